@@ -1,0 +1,1 @@
+"""Plans, checks and compiles the copies of GPU dataflow graphs."""

@@ -1,0 +1,77 @@
+"""Findings, and the exception that carries them."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Literal
+
+Severity = Literal["error", "warning"]
+
+WARNING_CODES = ("slow-copy", "dace-miscompile")
+ERROR_CODES = (
+    "in-kernel-cross-boundary",
+    "shared-outside-kernel",
+    "wrong-side-access",
+    "out-of-bounds",
+    "shape-mismatch",
+    "dtype-mismatch",
+    "overlap",
+    "forced-implementation",
+    "invalid-graph",
+)
+
+
+@dataclass(frozen=True)
+class Diagnostic:
+    """One finding.
+
+    Attributes:
+        code: The kind of finding, such as `out-of-bounds`.
+        message: What is wrong.
+        help: What to do about it.
+        file: The graph's file, if it has one.
+        pointer: The JSON pointer of the node or edge.
+        line: The line in the file, from 1.
+        column: The column in the file, from 1.
+        notes: Further context, such as the enclosing states and maps.
+    """
+
+    code: str
+    message: str
+    help: str
+    file: str | None = None
+    pointer: str = ""
+    line: int | None = None
+    column: int | None = None
+    notes: tuple[str, ...] = ()
+
+    @property
+    def severity(self) -> Severity:
+        """`error` or `warning`; the code decides."""
+        return "warning" if self.code in WARNING_CODES else "error"
+
+    def __str__(self) -> str:
+        place = ":".join(str(part) for part in (self.file, self.line, self.column) if part is not None)
+        return f"{place}{': ' if place else ''}{self.severity}[{self.code}]: {self.message}"
+
+
+class CopyPlanError(Exception):
+    """A graph or a call was refused.
+
+    Attributes:
+        diagnostics: The findings, at least one of which is an error.
+    """
+
+    def __init__(self, diagnostics: Iterable[Diagnostic]) -> None:
+        self.diagnostics = tuple(diagnostics)
+        super().__init__(self.diagnostics)
+
+    def __str__(self) -> str:
+        return "\n".join(f"{finding}\n  help: {finding.help}" for finding in self.diagnostics)
+
+
+def quoted(name: str) -> str:
+    """A user's name as messages show it: in backticks, with control characters escaped."""
+    return "`" + "".join(char if char.isprintable() else json.dumps(char)[1:-1] for char in name) + "`"
