@@ -1,1 +1,59 @@
-"""Plans, checks and compiles the copies of GPU dataflow graphs."""
+"""Plans, checks and compiles the copies of GPU dataflow graphs.
+
+Names are imported on first use, so that the linter never loads the compiler or the runtime.
+"""
+
+from typing import TYPE_CHECKING
+
+from copyplan._lazy import lazy_names
+
+if TYPE_CHECKING:
+    from copyplan.codegen.emit import emit
+    from copyplan.diagnostics import CopyPlanError, Diagnostic
+    from copyplan.graph.builder import GraphBuilder
+    from copyplan.graph.model import Graph
+    from copyplan.passes.plan import Plan
+    from copyplan.passes.profile import DeviceProfile
+    from copyplan.passes.select import SelectCopies
+    from copyplan.readers import load, loads, save
+    from copyplan.runtime.program import compile
+    from copyplan.runtime.toolchain import ToolchainError
+    from copyplan.single_copy import plan_copy
+
+__all__ = [
+    "CopyPlanError",
+    "DeviceProfile",
+    "Diagnostic",
+    "Graph",
+    "GraphBuilder",
+    "Plan",
+    "SelectCopies",
+    "ToolchainError",
+    "compile",
+    "emit",
+    "load",
+    "loads",
+    "plan_copy",
+    "save",
+]
+
+__getattr__, __dir__ = lazy_names(
+    globals(),
+    {
+        "CopyPlanError": "diagnostics",
+        "DeviceProfile": "passes.profile",
+        "Diagnostic": "diagnostics",
+        "Graph": "graph.model",
+        "GraphBuilder": "graph.builder",
+        "Plan": "passes.plan",
+        "SelectCopies": "passes.select",
+        "ToolchainError": "runtime.toolchain",
+        "compile": "runtime.program",
+        "emit": "codegen.emit",
+        "load": "readers",
+        "loads": "readers",
+        "plan_copy": "single_copy",
+        "save": "readers",
+    },
+    submodules=("dace", "passes", "testing"),
+)

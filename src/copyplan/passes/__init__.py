@@ -1,0 +1,17 @@
+"""Passes over graphs: checks, selection, lowering to steps, and repairs."""
+
+from typing import TYPE_CHECKING
+
+from copyplan._lazy import lazy_names
+
+if TYPE_CHECKING:
+    from copyplan.passes.mirrors import InsertMirrors
+    from copyplan.passes.pipeline import Pass, Pipeline
+    from copyplan.passes.select import SelectCopies
+
+__all__ = ["InsertMirrors", "Pass", "Pipeline", "SelectCopies"]
+
+__getattr__, __dir__ = lazy_names(
+    globals(),
+    {"InsertMirrors": "mirrors", "Pass": "pipeline", "Pipeline": "pipeline", "SelectCopies": "select"},
+)
