@@ -1,0 +1,46 @@
+"""The commands, and the one place where exceptions become exit codes."""
+
+from typing import Annotated, Any
+
+import typer
+from typer.core import TyperGroup
+
+from copyplan.cli import common
+
+
+class _Commands(TyperGroup):
+    def invoke(self, ctx: Any) -> Any:
+        with common.exit_codes():
+            return super().invoke(ctx)
+
+
+app = typer.Typer(
+    cls=_Commands,
+    add_completion=False,
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        from copyplan.reports import version
+
+        common.echo(f"copyplan {version()}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, is_eager=True, help="Print the version.")
+    ] = False,
+) -> None:
+    """Plan, check and compile the copies of GPU dataflow graphs.
+
+    A graph is a copyplan JSON file or a DaCe .sdfg or .sdfgz file.
+
+    Exit status: 0 no error, 1 errors found, 2 could not run.
+    """

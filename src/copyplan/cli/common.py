@@ -1,0 +1,187 @@
+"""What the commands share: options, reading a graph, printing, and exit codes.
+
+A command returns for exit 0. It raises `CopyPlanError` for findings (exit 1), and `CannotRun`,
+`ToolchainError` or `OSError` when it cannot do its job (exit 2).
+"""
+
+from __future__ import annotations
+
+import os
+import re
+import sys
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from enum import StrEnum
+from functools import cache
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, TextIO
+
+import typer
+
+from copyplan.cli import BROKEN_PIPE
+from copyplan.diagnostics import CopyPlanError, Diagnostic, quoted
+from copyplan.reports.text import render_text
+from copyplan.reports.words import printable
+
+if TYPE_CHECKING:
+    from copyplan.graph.model import Graph
+    from copyplan.passes.plan import Plan
+    from copyplan.passes.select import SelectCopies
+
+ERRORS_FOUND = 1
+COULD_NOT_RUN = 2
+STDIN = Path("-")
+STDIN_NAME = "<stdin>"
+
+
+class CannotRun(Exception):
+    """The command cannot do its job. The message says why, and what to do."""
+
+
+class Policy(StrEnum):
+    """The values of `--policy`."""
+
+    rules = "rules"
+    tuned = "tuned"
+
+
+FileArgument = Annotated[
+    Path, typer.Argument(metavar="FILE", help="A native graph or a DaCe SDFG; - reads standard input.")
+]
+DefineOption = Annotated[
+    list[str] | None,
+    typer.Option("-D", "--define", metavar="NAME=VALUE", help="Bind a symbol, as in -D N=256. Repeatable."),
+]
+PolicyOption = Annotated[Policy, typer.Option("--policy", help="How implementations are chosen.")]
+ProfileOption = Annotated[
+    Path | None,
+    typer.Option(
+        "--profile",
+        metavar="FILE",
+        help="A device profile from `copyplan calibrate`, in place of the H100's.",
+    ),
+]
+NoZeroCopyOption = Annotated[
+    bool, typer.Option("--no-zero-copy", help="Never copy with a kernel that addresses pinned memory.")
+]
+
+
+def parse_symbols(defines: Iterable[str] | None) -> dict[str, int]:
+    """The bindings of `-D NAME=VALUE` options."""
+    symbols: dict[str, int] = {}
+    for define in defines or ():
+        match = re.fullmatch(r"\s*([^=\s]+)\s*=\s*([-+]?[0-9](?:_?[0-9]){0,30})\s*", define)
+        if not match:
+            raise CannotRun(f"-D takes a name and an integer, as in `-D N=256`, not {quoted(define)}")
+        name, value = match[1], int(match[2])
+        if not -(2**63) <= value < 2**63:
+            raise CannotRun(f"-D {quoted(define)}: the value does not fit 64 bits")
+        if symbols.setdefault(name, value) != value:
+            raise CannotRun(f"-D gives {quoted(name)} two values, {symbols[name]} and {value}")
+    return symbols
+
+
+def selector(
+    policy: Policy, symbols: Mapping[str, int], profile: Path | None = None, no_zero_copy: bool = False
+) -> SelectCopies:
+    """The selection pass for the shared options."""
+    from copyplan.passes.profile import DeviceProfile
+    from copyplan.passes.select import SelectCopies
+
+    try:
+        device = DeviceProfile.load(profile) if profile else None
+    except ValueError as error:
+        raise CannotRun(str(error)) from error
+    return SelectCopies(policy=policy.value, symbols=symbols, profile=device, zero_copy=not no_zero_copy)
+
+
+@cache
+def _read_once(stream: TextIO) -> bytes:
+    return stream.buffer.read()
+
+
+def load_graph(path: Path) -> Graph:
+    """Read a graph from a file, or from standard input for `-`."""
+    from copyplan.readers import load, loads
+
+    return loads(_read_once(sys.stdin), STDIN_NAME) if path == STDIN else load(path)
+
+
+def checked_plan(path: Path, select: SelectCopies) -> Plan:
+    """Read a graph and plan it. Warnings go to standard error; errors raise `CopyPlanError`."""
+    plan = select.apply(load_graph(path))
+    report(plan.diagnostics)
+    return plan
+
+
+def source_text(file: str) -> str | None:
+    """The text of a file that a finding names; None if it cannot be read again."""
+    return None
+
+
+def use_colour(err: bool = False) -> bool:
+    """Whether standard output, or standard error, takes colours."""
+    if os.environ.get("NO_COLOR"):
+        return False
+    if os.environ.get("FORCE_COLOR", "0") not in ("", "0"):
+        return True
+    stream = sys.stderr if err else sys.stdout
+    return stream is not None and stream.isatty() and os.environ.get("TERM") != "dumb"
+
+
+def echo(text: str, err: bool = False) -> None:
+    """Print a line as it is. Pass users' text through `quoted` or `printable` first."""
+    stream = sys.stderr if err else sys.stdout
+    if stream is not None:
+        print(text, file=stream, flush=True)
+
+
+def report(findings: Iterable[Diagnostic]) -> None:
+    """Print findings to standard error."""
+    if text := render_text(findings, source_text, use_colour(err=True)):
+        echo(text, err=True)
+
+
+def complain(message: str) -> None:
+    """Print why something could not run."""
+    label = typer.style("error", fg="red", bold=True) if use_colour(err=True) else "error"
+    echo(f"{label}: " + "\n".join(printable(line.expandtabs(4)) for line in message.split("\n")), err=True)
+
+
+def describe(error: Exception) -> str:
+    """What went wrong, for an exception that is no finding."""
+    if isinstance(error, CannotRun):
+        return str(error)
+    if isinstance(error, OSError):
+        place = f"{printable(str(error.filename))}: " if error.filename else ""
+        return place + (error.strerror or str(error))
+    if isinstance(error, MemoryError):
+        return "out of memory"
+    import traceback
+
+    from copyplan.runtime.toolchain import ToolchainError
+
+    if isinstance(error, ToolchainError):
+        return str(error)
+    frame = traceback.extract_tb(error.__traceback__)[-1]
+    return (
+        f"internal fault at {Path(frame.filename).name}:{frame.lineno}: {type(error).__name__}: {error}\n"
+        "This is a bug in copyplan. Please report it with the command and the graph."
+    )
+
+
+@contextmanager
+def exit_codes() -> Iterator[None]:
+    """Turn whatever a command raises into a message and an exit code."""
+    try:
+        yield
+    except (typer.Exit, typer.Abort, typer.TyperException):
+        raise
+    except BrokenPipeError:
+        raise typer.Exit(BROKEN_PIPE) from None
+    except CopyPlanError as error:
+        report(error.diagnostics)
+        raise typer.Exit(ERRORS_FOUND) from None
+    except Exception as error:
+        complain(describe(error))
+        raise typer.Exit(COULD_NOT_RUN) from None
