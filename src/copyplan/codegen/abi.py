@@ -1,0 +1,228 @@
+"""The one description of a program's C interface.
+
+The header, the host code's prototypes, copyplan's own ctypes calls and the stand-alone bindings are
+all spelled from it.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Literal, NamedTuple, TypeAlias
+
+from copyplan.codegen import names
+from copyplan.graph.placement import Memory
+
+if TYPE_CHECKING:
+    from copyplan.passes.plan import Plan
+    from copyplan.passes.signature import ArrayParameter, EntryPoint
+
+Role: TypeAlias = Literal["create", "destroy", "configure", "wait", "error_message", "error_pointer", "entry"]
+
+
+class Status(NamedTuple):
+    """A value that the functions return. `code` is the diagnostic that it stands for."""
+
+    value: int
+    code: str
+    meaning: str
+    help: str
+
+    @property
+    def constant(self) -> str:
+        """The name in the header and the bindings."""
+        return "COPYPLAN_" + self.code.upper().replace("-", "_")
+
+
+STATUSES = (
+    Status(0, "ok", "success", ""),
+    Status(
+        1,
+        "out-of-bounds",
+        "a subset reaches outside its array",
+        "pass symbol values that keep the subset inside the array, or correct the subset",
+    ),
+    Status(
+        2,
+        "shape-mismatch",
+        "the ends of a copy differ in size",
+        "pass symbol values that give both ends the same extents, or correct a subset",
+    ),
+    Status(
+        3,
+        "overlap",
+        "a copy would write an element twice, or one that it reads",
+        "pass arrays that share no memory and strides that keep elements apart, or copy through a transient",
+    ),
+    Status(
+        4,
+        "wrong-side-access",
+        "a kernel would address host memory that is not pinned",
+        "allocate the array pinned, with cupyx.empty_pinned, Tensor.pin_memory or cudaHostAlloc",
+    ),
+    Status(
+        5,
+        "invalid-graph",
+        "a negative symbol, a failed assumption, a zero step or divisor, or an integer overflow",
+        "pass symbol values that meet the graph's assumptions and keep its sizes within 64 bits",
+    ),
+    Status(
+        6,
+        "invalid-argument",
+        "a null handle or array, a bad option, or a misaligned array of a tasklet",
+        "pass a live handle, and arrays that are aligned to their element type",
+    ),
+    Status(
+        7,
+        "cuda-error",
+        "a CUDA call failed",
+        "check that the arrays and the stream are alive and on the current device; "
+        "an earlier kernel's fault is reported here too",
+    ),
+    Status(
+        8,
+        "out-of-memory",
+        "an allocation failed",
+        "free some memory, or make the graph's transients smaller",
+    ),
+    Status(
+        9,
+        "wrong-architecture",
+        "the image holds no code that this device can run",
+        "compile for the device's architecture; the PTX fallback needs a driver as new as NVRTC",
+    ),
+)
+
+
+class Option(NamedTuple):
+    """A setting of a handle. `name` is also the keyword of `copyplan.compile`."""
+
+    value: int
+    name: str
+    meaning: str
+
+    @property
+    def constant(self) -> str:
+        """The name in the header and the bindings."""
+        return "COPYPLAN_OPTION_" + self.name.upper()
+
+
+OPTIONS = (
+    Option(0, "threads", "host threads that pack and unpack; 0 is automatic"),
+    Option(1, "pinned_scratch", "most bytes of pinned scratch memory"),
+    Option(2, "device_scratch", "most bytes of device scratch memory"),
+)
+
+
+class Type(NamedTuple):
+    """A type in each language. `ctypes` names an attribute of that module, or is None for `void`."""
+
+    c: str
+    ctypes: str | None
+    rust: str
+
+
+VOID = Type("void", None, "()")
+INT32 = Type("int32_t", "c_int32", "i32")
+INT64 = Type("int64_t", "c_int64", "i64")
+POINTER = Type("void*", "c_void_p", "*mut c_void")
+CONST_POINTER = Type("const void*", "c_void_p", "*const c_void")
+TEXT = Type("const char*", "c_char_p", "*const c_char")
+
+
+class Parameter(NamedTuple):
+    """A parameter. `doc` may hold users' text, so it goes through `names.comment` when spelled."""
+
+    name: str
+    type: Type
+    doc: str = ""
+
+
+@dataclass(frozen=True)
+class Function:
+    """An exported function."""
+
+    role: Role
+    name: str
+    returns: Type
+    parameters: tuple[Parameter, ...]
+    doc: tuple[str, ...]
+    entry: EntryPoint | None = None
+
+    def prototype(self) -> str:
+        """The C declaration, with no linkage and no semicolon."""
+        parameters = ", ".join(f"{parameter.type.c} {parameter.name}" for parameter in self.parameters)
+        return f"{self.returns.c} {self.name}({parameters or 'void'})"
+
+    def comment_lines(self) -> list[str]:
+        """The documentation, harmless inside any comment."""
+        described = [f"  {parameter.name}: {parameter.doc}" for parameter in self.parameters if parameter.doc]
+        return [names.comment(line) for line in (*self.doc, *described)]
+
+
+def title(plan: Plan) -> str:
+    """The opening comment of the header and the bindings."""
+    bound = "".join(f", {name}={value}" for name, value in sorted(plan.symbols.items()))
+    return names.comment(f"The interface of `{plan.graph.name}`{bound}. Generated by copyplan; do not edit.")
+
+
+def handle_type(plan: Plan) -> str:
+    """The name of the opaque struct."""
+    return f"{names.prefix(plan.graph.name)}_handle"
+
+
+def functions(plan: Plan) -> tuple[Function, ...]:
+    """Everything that the host code exports."""
+    prefix, opaque = names.prefix(plan.graph.name), handle_type(plan)
+    handle = Parameter("handle", Type(f"{opaque}*", "c_void_p", f"*mut {opaque}"))
+    result = Parameter(
+        "handle",
+        Type(f"{opaque}**", "c_void_p", f"*mut *mut {opaque}"),
+        "receives the handle; NULL on failure",
+    )
+    image = Parameter(
+        "image",
+        CONST_POINTER,
+        "a cubin or fatbin that outlives the handle; NULL if nvcc linked the kernels in",
+    )
+    stream = Parameter("stream", POINTER, "a cudaStream_t; NULL is the default stream")
+
+    def fixed(role: Role, returns: Type, parameters: tuple[Parameter, ...], doc: str) -> Function:
+        return Function(role, f"{prefix}_{role}", returns, parameters, (doc,))
+
+    def entry_function(entry: EntryPoint) -> Function:
+        name, what = "run", "the graph"
+        if plan.graph.separate_copies:
+            name, what = f"copy_{names.stem(entry.name)}", f"the copy `{entry.name}`"
+        doc = (
+            f"Queues {what}. The results are complete once the stream is synchronised.",
+            "An array is the address of its element at index 0. Strides count elements.",
+        )
+        symbols = (Parameter(names.variable(name), INT64, f"the symbol `{name}`") for name in entry.symbols)
+        parameters = (handle, *map(_array_parameter, entry.arrays), *symbols, stream)
+        return Function("entry", f"{prefix}_{name}", INT32, parameters, doc, entry)
+
+    setting = (handle, Parameter("option", INT32), Parameter("value", INT64))
+    return (
+        fixed("create", INT32, (result, image), "Makes a handle, which owns the loaded kernels and scratch."),
+        fixed(
+            "destroy", VOID, (handle,), "Waits for work on the handle's memory, then frees it. Takes NULL."
+        ),
+        fixed("configure", INT32, setting, "Sets one COPYPLAN_OPTION value."),
+        fixed("wait", INT32, (handle, stream), "Synchronises the stream."),
+        fixed("error_message", TEXT, (), "Describes this thread's last failure."),
+        fixed("error_pointer", TEXT, (), "The JSON pointer of the node of this thread's last failure."),
+        *map(entry_function, plan.entries),
+    )
+
+
+_PLACES = {Memory.PAGEABLE: "host memory", Memory.PINNED: "pinned host memory"}
+
+
+def _array_parameter(parameter: ArrayParameter) -> Parameter:
+    array = parameter.array
+    shape, strides = (", ".join(map(str, sizes)) for sizes in (array.shape, array.strides))
+    doc = (
+        f"`{array.name}`, {array.dtype.name}[{shape}], strides [{strides}], "
+        f"{_PLACES.get(parameter.memory, 'device memory')}, {'written' if parameter.written else 'not written'}"
+    )
+    return Parameter(names.variable(array.name), POINTER if parameter.written else CONST_POINTER, doc)

@@ -1,0 +1,47 @@
+"""The C header of a program."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+from copyplan.codegen import abi, names
+
+if TYPE_CHECKING:
+    from copyplan.passes.plan import Plan
+
+
+def header_text(plan: Plan) -> str:
+    """The header: valid C99 and C++, and free to share a unit with those of other programs."""
+    guard, handle = f"{names.prefix(plan.graph.name)}_h", abi.handle_type(plan)
+    lines = [
+        f"/* {abi.title(plan)} */",
+        f"#ifndef {guard}",
+        f"#define {guard}",
+        "",
+        "#include <stdint.h>",
+        "",
+        "#ifndef COPYPLAN_CONSTANTS",
+        "#define COPYPLAN_CONSTANTS",
+        "/* Statuses. A call that returns 1 to 6 has changed nothing. */",
+        *_enum([(status.constant, status.value, status.meaning) for status in abi.STATUSES]),
+        "/* Options of a handle. */",
+        *_enum([(option.constant, option.value, option.meaning) for option in abi.OPTIONS]),
+        "#endif",
+        "",
+        *_for_cpp('extern "C" {'),
+        "",
+        "/* Calls on one handle take turns; different handles work at the same time. */",
+        f"typedef struct {handle} {handle};",
+        "",
+    ]
+    for function in abi.functions(plan):
+        lines += ["/* " + "\n * ".join(function.comment_lines()) + " */", function.prototype() + ";", ""]
+    return "\n".join([*lines, *_for_cpp("}"), "", "#endif", ""])
+
+
+def _enum(members: list[tuple[str, int, str]]) -> list[str]:
+    return ["enum {", *(f"    {name} = {value}, /* {doc} */" for name, value, doc in members), "};"]
+
+
+def _for_cpp(line: str) -> list[str]:
+    return ["#ifdef __cplusplus", line, "#endif"]
