@@ -5,7 +5,7 @@ from typing import Annotated, Any
 import typer
 from typer.core import TyperGroup
 
-from copyplan.cli import common
+from copyplan.cli import common, draw, explain, lint, plan, schema
 
 
 class _Commands(TyperGroup):
@@ -44,3 +44,10 @@ def _options(
 
     Exit status: 0 no error, 1 errors found, 2 could not run.
     """
+
+
+app.command("plan")(plan.command)
+app.command("lint")(lint.command)
+app.command("explain")(explain.command)
+app.command("draw")(draw.command)
+app.command("schema")(schema.command)

@@ -8,30 +8,37 @@ from __future__ import annotations
 
 import os
 import re
+import shutil
 import sys
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from enum import StrEnum
-from functools import cache
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, TextIO
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from copyplan.cli import BROKEN_PIPE
-from copyplan.diagnostics import CopyPlanError, Diagnostic, quoted
+from copyplan.diagnostics import ERROR_CODES, WARNING_CODES, CopyPlanError, Diagnostic, Severity, quoted
+from copyplan.reports.terminal import paint
 from copyplan.reports.text import render_text
-from copyplan.reports.words import printable
+from copyplan.reports.words import printable, suggestion
 
 if TYPE_CHECKING:
     from copyplan.graph.model import Graph
     from copyplan.passes.plan import Plan
     from copyplan.passes.select import SelectCopies
+    from copyplan.readers.source import JsonSource
 
 ERRORS_FOUND = 1
 COULD_NOT_RUN = 2
 STDIN = Path("-")
 STDIN_NAME = "<stdin>"
+CODES = ERROR_CODES + WARNING_CODES
+_WIDEST_TEXT = 120
+
+_sources: dict[str, JsonSource] = {}
+"""The files read so far whose lines are worth quoting. A node of an SDFG starts with a bare brace."""
 
 
 class CannotRun(Exception):
@@ -81,6 +88,14 @@ def parse_symbols(defines: Iterable[str] | None) -> dict[str, int]:
     return symbols
 
 
+def known_code(text: str) -> str:
+    """The diagnostic code that `text` spells."""
+    code = text.strip().lower().replace("_", "-")
+    if code not in CODES:
+        raise CannotRun(f"there is no code {quoted(text.strip())}; {suggestion(code, CODES)}")
+    return code
+
+
 def selector(
     policy: Policy, symbols: Mapping[str, int], profile: Path | None = None, no_zero_copy: bool = False
 ) -> SelectCopies:
@@ -95,16 +110,28 @@ def selector(
     return SelectCopies(policy=policy.value, symbols=symbols, profile=device, zero_copy=not no_zero_copy)
 
 
-@cache
-def _read_once(stream: TextIO) -> bytes:
-    return stream.buffer.read()
+def load_graph(path: Path, lenient: bool = False) -> Graph:
+    """Read a graph from a file, or from standard input for `-`.
 
+    With `lenient`, malformed nodes are dropped and become findings, so that the rest is checked too.
+    """
+    from copyplan.readers import ReadError, load, loads
+    from copyplan.readers.source import JsonSource
 
-def load_graph(path: Path) -> Graph:
-    """Read a graph from a file, or from standard input for `-`."""
-    from copyplan.readers import load, loads
-
-    return loads(_read_once(sys.stdin), STDIN_NAME) if path == STDIN else load(path)
+    if path == STDIN and (sys.stdin is None or sys.stdin.isatty()):
+        raise CannotRun("`-` reads a graph from standard input, but nothing is piped in")
+    try:
+        if path == STDIN:
+            graph = loads(sys.stdin.buffer.read(), STDIN_NAME, lenient=lenient)
+        else:
+            graph = load(path, lenient=lenient)
+    except ReadError as error:
+        if error.source:
+            _sources[error.source.file] = error.source
+        raise
+    if isinstance(graph.source, JsonSource) and graph.source.native:
+        _sources[graph.source.file] = graph.source
+    return graph
 
 
 def checked_plan(path: Path, select: SelectCopies) -> Plan:
@@ -114,9 +141,10 @@ def checked_plan(path: Path, select: SelectCopies) -> Plan:
     return plan
 
 
-def source_text(file: str) -> str | None:
-    """The text of a file that a finding names; None if it cannot be read again."""
-    return None
+def source_line(finding: Diagnostic) -> str:
+    """The line that a finding points at, if `load_graph` kept its file."""
+    source = _sources.get(finding.file or "")
+    return source.line(finding.line) if source and finding.line else ""
 
 
 def use_colour(err: bool = False) -> bool:
@@ -129,6 +157,11 @@ def use_colour(err: bool = False) -> bool:
     return stream is not None and stream.isatty() and os.environ.get("TERM") != "dumb"
 
 
+def terminal_width() -> int:
+    """The width to wrap text to: the terminal's within reason, and 80 for a pipe."""
+    return max(40, min(shutil.get_terminal_size().columns, _WIDEST_TEXT))
+
+
 def echo(text: str, err: bool = False) -> None:
     """Print a line as it is. Pass users' text through `quoted` or `printable` first."""
     stream = sys.stderr if err else sys.stdout
@@ -138,13 +171,19 @@ def echo(text: str, err: bool = False) -> None:
 
 def report(findings: Iterable[Diagnostic]) -> None:
     """Print findings to standard error."""
-    if text := render_text(findings, source_text, use_colour(err=True)):
+    if text := render_text(findings, source_line, use_colour(err=True)):
         echo(text, err=True)
 
 
-def complain(message: str) -> None:
-    """Print why something could not run."""
-    label = typer.style("error", fg="red", bold=True) if use_colour(err=True) else "error"
+def exit_on_errors(findings: Iterable[Diagnostic]) -> None:
+    """End the command with status 1 if a finding, printed already, is an error."""
+    if any(finding.severity == "error" for finding in findings):
+        raise typer.Exit(ERRORS_FOUND)
+
+
+def complain(message: str, severity: Severity = "error") -> None:
+    """Print a problem with the command itself, as opposed to a finding about a graph."""
+    label = paint(severity, severity, use_colour(err=True))
     echo(f"{label}: " + "\n".join(printable(line.expandtabs(4)) for line in message.split("\n")), err=True)
 
 

@@ -1,0 +1,49 @@
+"""`copyplan plan`."""
+
+from enum import StrEnum
+from typing import Annotated
+
+import typer
+
+from copyplan.cli import common
+from copyplan.diagnostics import CopyPlanError
+
+
+class Format(StrEnum):
+    """The values of `--format`."""
+
+    text = "text"
+    json = "json"
+
+
+def command(
+    file: common.FileArgument,
+    output_format: Annotated[Format, typer.Option("--format", help="How the plan is printed.")] = Format.text,
+    why: Annotated[bool, typer.Option("--why", help="Add why each other implementation lost.")] = False,
+    define: common.DefineOption = None,
+    policy: common.PolicyOption = common.Policy.rules,
+    profile: common.ProfileOption = None,
+    no_zero_copy: common.NoZeroCopyOption = False,
+) -> None:
+    """Show how each copy of a graph is done, and why.
+
+    Times are predictions of the cost model. They need every size, so bind symbols with -D.
+    """
+    from copyplan.reports.plans import plan_json, plan_text
+
+    select = common.selector(policy, common.parse_symbols(define), profile, no_zero_copy)
+    try:
+        plan = select.analyze(common.load_graph(file, lenient=True))
+    except CopyPlanError as error:
+        if output_format is Format.text:
+            raise
+        common.echo(plan_json((), error.diagnostics))
+        raise typer.Exit(common.ERRORS_FOUND) from None
+    if output_format is Format.json:
+        common.echo(plan_json(plan.copies, plan.diagnostics, why))
+    else:
+        common.echo(plan_text(plan, why, common.terminal_width(), common.use_colour()))
+        if plan.diagnostics:
+            common.echo("", err=True)
+            common.report(plan.diagnostics)
+    common.exit_on_errors(plan.diagnostics)

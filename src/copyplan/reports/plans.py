@@ -1,0 +1,140 @@
+"""A plan as a table for people, and as JSON."""
+
+from __future__ import annotations
+
+import json
+import textwrap
+from collections.abc import Iterable, Iterator
+from typing import TYPE_CHECKING, Any
+
+from copyplan.diagnostics import Diagnostic, quoted
+from copyplan.reports.formats import records
+from copyplan.reports.terminal import cells, paint
+from copyplan.reports.words import counted, printable
+
+if TYPE_CHECKING:
+    from copyplan.passes.implementations import Alternative
+    from copyplan.passes.plan import CopyChoice, Plan
+
+_FIELDS = ("name", "pointer", "src", "dst", "kernel", "implementation", "calls", "reason")
+_ALTERNATIVE_FIELDS = ("implementation", "chosen", "possible", "reason", "predicted_us")
+_HEADINGS = ("COPY", "IMPLEMENTATION", "CALLS", "PREDICTED")
+_WIDEST_COLUMNS = (28, 22, 14, 9)
+_INDENT = "  "
+REFUSED = "refused"
+LEFT_ALONE = "left alone"
+
+
+def plan_json(copies: Iterable[CopyChoice], findings: Iterable[Diagnostic], why: bool = False) -> str:
+    """The copies and the findings. With `why`, each copy also lists its alternatives."""
+
+    def record(choice: CopyChoice) -> dict[str, Any]:
+        fields = {name: getattr(choice, name) for name in _FIELDS}
+        if why:
+            fields["alternatives"] = [
+                {name: getattr(other, name) for name in _ALTERNATIVE_FIELDS} for other in choice.alternatives
+            ]
+        return fields
+
+    return json.dumps({"copies": [record(c) for c in copies], "diagnostics": records(findings)}, indent=2)
+
+
+def verdicts(plan: Plan) -> list[str]:
+    """For each copy its implementation, or else `REFUSED` or `LEFT_ALONE`."""
+    errors = {finding.pointer for finding in plan.diagnostics if finding.severity == "error"}
+    return [
+        choice.implementation
+        or (LEFT_ALONE if choice.site.node.left_alone and choice.pointer not in errors else REFUSED)
+        for choice in plan.copies
+    ]
+
+
+def plan_text(plan: Plan, why: bool = False, width: int = 80, colour: bool = False) -> str:
+    """A row for each copy, with its ends and its reason below it. Nothing is cut short."""
+    bindings = "".join(f", {printable(name)}={value}" for name, value in plan.symbols.items())
+    title = f"{printable(plan.graph.name)}: {counted(len(plan.copies), 'copy', 'copies')}"
+    lines = _wrap(f"{title}, policy {plan.policy}{bindings}", width, "")
+    if not plan.copies:
+        return "\n".join(lines)
+    rows = [
+        (printable(choice.name), verdict, format_calls(choice), _duration(choice.predicted_us))
+        for choice, verdict in zip(plan.copies, verdicts(plan), strict=True)
+    ]
+    widths = [
+        max(cells(cell) for cell in column if cells(cell) <= widest)
+        for column, widest in zip(zip(_HEADINGS, *rows, strict=True), _WIDEST_COLUMNS, strict=True)
+    ]
+    lines += ["", _row(_HEADINGS, widths, ("faint",) * 4, colour)]
+    for choice, row in zip(plan.copies, rows, strict=True):
+        verdict_style = {REFUSED: "error", LEFT_ALONE: "warning"}.get(row[1], "good")
+        lines.append(_row(row, widths, ("strong", verdict_style, "strong", "strong"), colour))
+        lines += _details(choice, width)
+        lines += (paint(line, "faint", colour) for line in _others(choice, why, width))
+        lines.append("")
+    untimed = [c for c in plan.copies if c.implementation and c.kernel is None and c.predicted_us is None]
+    unbound = [name for name in plan.graph.symbols if name not in plan.symbols]
+    if untimed and unbound:
+        lines += _wrap(f"For predicted times, bind {', '.join(map(quoted, unbound))} with -D.", width, "")
+    return "\n".join(lines).rstrip("\n")
+
+
+def _row(texts: Iterable[str], widths: list[int], styles: Iterable[str], colour: bool) -> str:
+    """Align cells to their columns. One that is too wide moves the rest to the next line."""
+    line, start, used = "", 0, 0
+    for text, width, style in zip(texts, widths, styles, strict=True):
+        if used > max(start - 2, 0):
+            line, used = line + "\n", 0
+        line += " " * (start - used) + paint(text, style, colour)
+        start, used = start + width + 2, start + cells(text)
+    return line
+
+
+def _details(choice: CopyChoice, width: int) -> Iterator[str]:
+    src = f"{printable(choice.src)} ({choice.site.src.array.storage})"
+    dst = f"-> {printable(choice.dst)} ({choice.site.dst.array.storage})"
+    for end in [f"{src} {dst}"] if cells(f"{_INDENT}{src} {dst}") <= width else [src, dst]:
+        yield from _wrap(end, width, _INDENT)
+    kernel = "" if choice.kernel is None else f"in kernel {quoted(choice.kernel)}: "
+    yield from _wrap(kernel + choice.reason, width, _INDENT)
+
+
+def _others(choice: CopyChoice, why: bool, width: int) -> Iterator[str]:
+    """The implementations that lost: with `why` all and their reasons, else the times of the possible."""
+    others = sorted((other for other in choice.alternatives if not other.chosen), key=_rank)
+    if why:
+        for other in others:
+            time = "" if other.predicted_us is None else f" ({_duration(other.predicted_us)})"
+            yield from _wrap(f"{other.implementation}{time}: {other.reason}", width, f"{_INDENT}- ")
+    elif timed := [other for other in others if other.predicted_us is not None]:
+        times = ", ".join(f"{other.implementation} {_duration(other.predicted_us)}" for other in timed)
+        yield from _wrap(f"others: {times}", width, _INDENT)
+
+
+def _rank(other: Alternative) -> tuple[bool, float]:
+    return not other.possible, other.predicted_us or 0.0
+
+
+def format_calls(choice: CopyChoice) -> str:
+    """The number of calls, or its expression."""
+    calls = choice.calls
+    return f"{calls:,}" if isinstance(calls, int) else printable(calls or "-")
+
+
+def _duration(microseconds: float | None) -> str:
+    if microseconds is None:
+        return "-"
+    for unit, size in (("us", 1), ("ms", 1e3), ("s", 1e6)):
+        if microseconds < 999.5 * size:
+            return f"{microseconds / size:.3g} {unit}"
+    return f"{microseconds / 1e6:,.0f} s"
+
+
+def _wrap(text: str, width: int, lead: str) -> list[str]:
+    return textwrap.wrap(
+        printable(text),
+        width,
+        initial_indent=lead,
+        subsequent_indent=_INDENT * 2,
+        break_long_words=False,
+        break_on_hyphens=False,
+    )
