@@ -221,8 +221,7 @@ _PLACES = {Memory.PAGEABLE: "host memory", Memory.PINNED: "pinned host memory"}
 def _array_parameter(parameter: ArrayParameter) -> Parameter:
     array = parameter.array
     shape, strides = (", ".join(map(str, sizes)) for sizes in (array.shape, array.strides))
-    doc = (
-        f"`{array.name}`, {array.dtype.name}[{shape}], strides [{strides}], "
-        f"{_PLACES.get(parameter.memory, 'device memory')}, {'written' if parameter.written else 'not written'}"
-    )
+    place = _PLACES.get(parameter.memory, "device memory")
+    use = "written" if parameter.written else "not written"
+    doc = f"`{array.name}`, {array.dtype.name}[{shape}], strides [{strides}], {place}, {use}"
     return Parameter(names.variable(array.name), POINTER if parameter.written else CONST_POINTER, doc)

@@ -22,8 +22,8 @@ from typing import NamedTuple
 from copyplan.files import write_atomic
 
 _SEAL_BYTES = hashlib.sha256().digest_size
-# Also matches the temporary file of a write that was killed.
-_OURS = re.compile(r"\.?copyplan-[0-9a-f]{64}\..+")
+# An entry, or the temporary file of a write that was killed.
+_OURS = re.compile(r"copyplan-[0-9a-f]{64}\.\w+|\.copyplan-[0-9a-f]{16}\.tmp")
 
 
 class Entry(NamedTuple):

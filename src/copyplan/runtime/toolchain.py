@@ -94,10 +94,9 @@ def import_cupy() -> Any:
 def find_cuda_runtime(major: int) -> CudaRuntime:
     """The runtime of CUDA `major`: from NVIDIA's Python packages, else from a toolkit."""
     too_old = ""
-    for roots in _installations(major):
+    for roots in _installations(major, "cuda_runtime", "cuda_nvcc"):
         include = tuple(root / "include" for root in roots)
-        libraries = (roots[0] / folder / f"libcudart.so.{major}" for folder in ("lib", "lib64", _MULTIARCH))
-        library = next((path for path in libraries if path.is_file()), None)
+        library = _library_in(roots[0], f"libcudart.so.{major}")
         version = _header_version(include[0] / "cuda_runtime_api.h")
         whole = any((folder / "crt" / "host_defines.h").is_file() for folder in include)
         if library and whole and version // 1000 == major:
@@ -110,14 +109,23 @@ def find_cuda_runtime(major: int) -> CudaRuntime:
     )
 
 
-_MULTIARCH = f"lib/{os.uname().machine}-linux-gnu"
+def find_nvfatbin(major: int) -> Path:
+    """The library that packs several architectures into one image."""
+    for (root,) in _installations(major, "nvfatbin"):
+        if library := _library_in(root, f"libnvfatbin.so.{major}"):
+            return library
+    raise ToolchainError(f"several architectures, or PTX, need libnvfatbin: {INSTALL_EXTRA}")
 
 
-def _installations(major: int) -> Iterator[tuple[Path, ...]]:
-    """The folders of each place to look. The first of them holds the library."""
+def _library_in(root: Path, name: str) -> Path | None:
+    return next((path for folder in ("lib", "lib64") if (path := root / folder / name).is_file()), None)
+
+
+def _installations(major: int, *packages: str) -> Iterator[tuple[Path, ...]]:
+    """The folders of each place to look. Only CUDA 12's `packages` have a folder each."""
     for site in sys.path:
-        nvidia = Path(site, "nvidia").absolute()
-        yield (nvidia / "cuda_runtime", nvidia / "cuda_nvcc") if major == 12 else (nvidia / f"cu{major}",)
+        folders = packages if major == 12 else (f"cu{major}",)
+        yield tuple(Path(site, "nvidia", folder).absolute() for folder in folders)
     toolkits = [os.environ.get("CUDA_HOME"), os.environ.get("CUDA_PATH")]
     if nvcc := shutil.which("nvcc"):
         toolkits.append(str(Path(nvcc).resolve().parent.parent))

@@ -1,0 +1,70 @@
+"""`copyplan compile`: write a graph's source, header, compiled kernels and bindings."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from copyplan.cli import common
+from copyplan.diagnostics import quoted
+from copyplan.reports.words import printable, suggestion
+
+
+def command(
+    file: common.FileArgument,
+    output: Annotated[
+        Path, typer.Option("-o", "--output", metavar="DIR", help="The folder to write to; made if missing.")
+    ],
+    arch: Annotated[
+        list[str] | None,
+        typer.Option(
+            "--arch",
+            metavar="sm_90,...",
+            help="Architectures. Several also give NAME.fatbin, with PTX as the fallback. "
+            "Default: the present GPU's, else sm_90.",
+        ),
+    ] = None,
+    bindings: Annotated[
+        list[str] | None,
+        typer.Option("--bindings", metavar="python,rust", help="Also write NAME_bindings.py or .rs."),
+    ] = None,
+    define: common.DefineOption = None,
+    policy: common.PolicyOption = common.Policy.rules,
+    profile: common.ProfileOption = None,
+    no_zero_copy: common.NoZeroCopyOption = False,
+) -> None:
+    """Write NAME.cu, NAME.cpp, NAME.h and NAME.cubin. Needs no GPU."""
+    from copyplan.codegen.bindings import LANGUAGES
+    from copyplan.codegen.emit import emit
+    from copyplan.files import write_atomic
+    from copyplan.runtime.cuda import CudaBackend
+
+    languages = [name.strip().lower() for item in bindings or () for name in item.split(",")]
+    for name in languages:
+        if name not in LANGUAGES:
+            raise common.CannotRun(f"there are no bindings for {quoted(name)}; {suggestion(name, LANGUAGES)}")
+    if output.exists() and not output.is_dir():
+        raise common.CannotRun(f"-o takes a folder, and {printable(str(output))} is a file")
+    select = common.selector(policy, common.parse_symbols(define), profile, no_zero_copy)
+    plan = common.checked_plan(file, select)
+    code = emit(plan)
+    # Both units are built before the first write, so a failure leaves an earlier output as it was.
+    build = CudaBackend(code, arch).build
+    products = {
+        ".cu": code.device,
+        ".cpp": code.host,
+        ".h": code.header,
+        ".cubin": build.cubin,
+        ".fatbin": build.fatbin,
+        **{f"_bindings{suffix}": text(plan) for suffix, text in (LANGUAGES[name] for name in languages)},
+    }
+    output.mkdir(parents=True, exist_ok=True)
+    written = {output / f"{code.name}{ending}": data for ending, data in products.items() if data is not None}
+    for path, data in written.items():
+        write_atomic(path, data)
+    common.echo("\n".join(printable(str(path)) for path in written))
+    for stale in (output / f"{code.name}{ending}" for ending in (".cubin", ".fatbin")):
+        if stale not in written and stale.exists():
+            common.complain(f"{stale} is from an earlier run, and may not fit the new host code", "warning")

@@ -1,0 +1,94 @@
+"""Stand-alone modules that call a program from Python and from Rust."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
+
+from copyplan.codegen import abi, names
+
+if TYPE_CHECKING:
+    from copyplan.passes.plan import Plan
+
+_PYTHON_LOADER = '''
+
+class Error(Exception):
+    """A function failed. Has `status`, its diagnostic `code`, and the JSON `pointer` of the node."""
+
+    def __init__(self, status, message, pointer):
+        super().__init__(status, message, pointer)
+        self.status, self.code, self.message, self.pointer = status, CODES[status], message, pointer
+
+    def __str__(self):
+        return self.code + ": " + self.message
+
+
+def load(path):
+    """Open the shared library built from the host code. Its functions raise `Error` on failure."""
+    library = ctypes.CDLL(os.fspath(path))
+
+    def check(status, _function, _arguments):
+        if status:
+            texts = library.{prefix}_error_message(), library.{prefix}_error_pointer()
+            raise Error(status, *(text.decode(errors="replace") for text in texts))
+
+    for name, (restype, argtypes) in FUNCTIONS.items():
+        function = getattr(library, name)
+        function.restype, function.argtypes = restype, argtypes
+        if restype is ctypes.c_int32:
+            function.errcheck = check
+    return library
+'''
+
+
+def python_text(plan: Plan) -> str:
+    """A ctypes module that needs only the standard library."""
+    # Users' text stays out of the first two lines, where a comment can declare an encoding.
+    lines = ['"""ctypes bindings. `load(path)` gives the C functions."""', "", f"# {abi.title(plan)}", ""]
+    lines += ["import ctypes", "import os", ""]
+    lines += [f"{name} = {value}  # {doc}" for name, value, doc in _constants()]
+    lines += ["", "CODES = {", *(f'    {each.value}: "{each.code}",' for each in abi.STATUSES), "}"]
+    lines += ["", "FUNCTIONS = {"]
+    for function in abi.functions(plan):
+        parameters = ", ".join(_ctypes(parameter.type) for parameter in function.parameters)
+        lines += [f"    # {line}" for line in (function.prototype(), *function.comment_lines())]
+        lines += [f'    "{function.name}": ({_ctypes(function.returns)}, [{parameters}]),']
+    return "\n".join([*lines, "}", _PYTHON_LOADER.format(prefix=names.prefix(plan.graph.name))])
+
+
+def rust_text(plan: Plan) -> str:
+    """A module of `extern "C"` declarations, for Rust 1.82 and later in any edition."""
+    unused = "#[allow(dead_code)]"
+    lines = [f"// {abi.title(plan)}", "", "use std::ffi::{c_char, c_void};", ""]
+    for name, value, doc in _constants():
+        lines += [f"/// {doc}", unused, f"pub const {name}: i32 = {value};"]
+    lines += [
+        "",
+        "/// The diagnostic code of a status.",
+        unused,
+        "pub fn code(status: i32) -> &'static str {",
+    ]
+    lines += ["    match status {", *(f'        {each.constant} => "{each.code}",' for each in abi.STATUSES)]
+    lines += ['        _ => "unknown",', "    }", "}", ""]
+    lines += ["#[allow(non_camel_case_types)]", "#[repr(C)]", f"pub struct {abi.handle_type(plan)} {{"]
+    lines += ["    _opaque: [u8; 0],", "}", "", unused, 'unsafe extern "C" {']
+    for function in abi.functions(plan):
+        parameters = ", ".join(f"{each.name}: {each.type.rust}" for each in function.parameters)
+        returns = "" if function.returns is abi.VOID else f" -> {function.returns.rust}"
+        lines += [f"    /// {line}" for line in function.comment_lines()]
+        lines += [f"    pub fn {function.name}({parameters}){returns};"]
+    return "\n".join([*lines, "}", ""])
+
+
+def _constants() -> Iterator[tuple[str, int, str]]:
+    for status in abi.STATUSES:
+        yield status.constant, status.value, status.meaning
+    for option in abi.OPTIONS:
+        yield option.constant, option.value, option.meaning
+
+
+def _ctypes(kind: abi.Type) -> str:
+    return f"ctypes.{kind.ctypes}" if kind.ctypes else "None"
+
+
+LANGUAGES = {"python": (".py", python_text), "rust": (".rs", rust_text)}

@@ -1,0 +1,218 @@
+"""Checking a call's arguments against an entry point, before anything runs."""
+
+from __future__ import annotations
+
+import keyword
+import operator
+from collections.abc import Iterator, Mapping
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from copyplan.diagnostics import CopyPlanError, Diagnostic, quoted
+from copyplan.graph.dtypes import DTYPES, DType
+from copyplan.graph.model import Origin, Side
+from copyplan.graph.suggest import did_you_mean
+from copyplan.runtime.arrays import ArrayView, NotAnArrayError, view_of
+from copyplan.runtime.backend import Argument
+from copyplan.runtime.inference import infer_symbols
+from copyplan.symbolic import Expr, ExprError
+
+if TYPE_CHECKING:
+    from copyplan.passes.plan import Plan
+    from copyplan.passes.signature import ArrayParameter, EntryPoint
+
+# NumPy has no bfloat16 of its own, so such data often travels as 16-bit words.
+_BFLOAT16_CARRIERS = ("bfloat16", "uint16", "int16", "void16")
+_HOW_TO_PASS = {
+    Side.HOST: "pass a NumPy array or a CPU tensor",
+    Side.DEVICE: "pass a CuPy array, a CUDA tensor, or anything with __cuda_array_interface__ or DLPack",
+}
+
+
+class Checked(NamedTuple):
+    """A call's arrays and symbol values, in the order of the entry point's parameters."""
+
+    arrays: tuple[Argument, ...]
+    symbols: tuple[int, ...]
+
+
+class Signature:
+    """What one entry point accepts."""
+
+    def __init__(self, plan: Plan, entry: EntryPoint, host_stands_in: bool) -> None:
+        self._plan, self._entry, self._host_stands_in = plan, entry, host_stands_in
+        self._arrays = {parameter.array.name: parameter for parameter in entry.arrays}
+        self._symbols = {*plan.graph.symbols, *entry.symbols}
+
+    def takes(self, name: str) -> bool:
+        """Whether an array or a symbol has this name."""
+        return name in self._arrays or name in self._symbols
+
+    def check(self, given: Mapping[str, Any], stream: int | None) -> Checked:
+        """Return the arguments, or raise `CopyPlanError` with all that is wrong at the first stage."""
+        findings = list(self._name_findings(given))
+        values = dict(self._plan.symbols)
+        for name, value in given.items():
+            if name in self._symbols and name not in self._arrays:
+                if finding := self._symbol_finding(name, value):
+                    findings.append(finding)
+                else:
+                    values[name] = operator.index(value)
+        arguments = []
+        for name, parameter in self._arrays.items():
+            if name in given:
+                try:
+                    argument = Argument(parameter, view_of(given[name], stream))
+                except NotAnArrayError as error:
+                    help = _HOW_TO_PASS[self._side(parameter)]
+                    findings.append(self._about(parameter, "invalid-argument", str(error), help))
+                else:
+                    findings.extend(self._type_findings(*argument))
+                    arguments.append(argument)
+        _raise_any(findings)
+        return Checked(tuple(arguments), self._symbol_values(arguments, values))
+
+    def _symbol_values(self, arguments: list[Argument], values: dict[str, int]) -> tuple[int, ...]:
+        try:
+            values = infer_symbols(_observed(arguments), values, self._plan.graph.signed)
+            _raise_any(
+                [finding for argument in arguments if (finding := self._layout_finding(argument, values))]
+            )
+        except ExprError as error:
+            message = f"an array's shape or strides are undefined for these symbols: {error}"
+            raise CopyPlanError([self._finding("invalid-graph", message, "pass other values")]) from None
+        sizes = (size for parameter, _ in arguments for size in parameter.array.shape)
+        needed = set(self._entry.symbols).union(*(size.symbols for size in sizes))
+        _raise_any([self._undetermined(name) for name in sorted(needed - values.keys())])
+        return tuple(values[name] for name in self._entry.symbols)
+
+    def _side(self, parameter: ArrayParameter) -> Side:
+        return Side.HOST if self._host_stands_in else parameter.memory.side
+
+    def _finding(self, code: str, message: str, help: str) -> Diagnostic:
+        return self._plan.graph.diagnostic(code, Origin(), message, help)
+
+    def _about(self, parameter: ArrayParameter, code: str, message: str, help: str) -> Diagnostic:
+        array = parameter.array
+        return self._plan.graph.diagnostic(
+            code, array.origin, f"the argument {quoted(array.name)} {message}", help
+        )
+
+    def _undetermined(self, name: str) -> Diagnostic:
+        message = (
+            f"the symbol {quoted(name)} is missing, and the arrays' shapes and strides do not determine it"
+        )
+        return self._finding("invalid-argument", message, _how_to_name(name))
+
+    def _name_findings(self, given: Mapping[str, Any]) -> Iterator[Diagnostic]:
+        for name, parameter in self._arrays.items():
+            if name not in given:
+                yield self._about(parameter, "invalid-argument", "is missing", _how_to_name(name))
+        for name in given:
+            if not self.takes(name):
+                names = [*self._arrays, *self._entry.symbols]
+                listed = f"the parameters are: {', '.join(map(quoted, names)) or 'none'}"
+                help = did_you_mean(str(name), names) + listed
+                yield self._finding("invalid-argument", f"there is no parameter {quoted(str(name))}", help)
+
+    def _symbol_finding(self, name: str, given: Any) -> Diagnostic | None:
+        subject = f"the symbol {quoted(name)}"
+        try:
+            value = operator.index(given)
+        except TypeError:
+            message = f"{subject} is of type {type(given).__name__}"
+            return self._finding("invalid-argument", message, "pass an integer")
+        lowest = -(2**63) if name in self._plan.graph.signed else 0
+        if not lowest <= value < 2**63:
+            message = f"{subject} {'is negative' if value < 0 == lowest else 'does not fit 64 bits'}"
+            return self._finding("invalid-graph", message, f"pass a value from {lowest} to 2**63 - 1")
+        if (planned := self._plan.symbols.get(name, value)) != value:
+            message = f"{subject} is {value}, but the program was compiled for {planned}"
+            return self._finding(
+                "invalid-argument", message, "compile without binding it, to vary it by call"
+            )
+        return None
+
+    def _type_findings(self, parameter: ArrayParameter, view: ArrayView) -> Iterator[Diagnostic]:
+        array, side = parameter.array, self._side(parameter)
+        if view.side is not side:
+            needs = "the simulator takes" if self._host_stands_in else f"its storage {array.storage} needs"
+            message = f"is in {view.side} memory, but {needs} {side} memory"
+            yield self._about(parameter, "wrong-side-access", message, _HOW_TO_PASS[side])
+        if not _holds(view, array.dtype):
+            message = f"has dtype {view.dtype}, but the graph declares {array.dtype.name}"
+            yield self._about(
+                parameter, "dtype-mismatch", message, "convert the array: copies only move bytes"
+            )
+        if len(view.shape) != len(array.shape):
+            message = f"has shape {_listed(view.shape)}, but the graph declares {_listed(array.shape)}"
+            yield self._about(
+                parameter, "shape-mismatch", message, f"pass an array of rank {len(array.shape)}"
+            )
+        if parameter.written and not view.writable:
+            message = "is read-only, but the program writes it"
+            yield self._about(parameter, "invalid-argument", message, "pass a writable array")
+
+    def _layout_finding(self, argument: Argument, values: Mapping[str, int]) -> Diagnostic | None:
+        parameter, view = argument
+        shape, strides = parameter.array.shape, parameter.array.strides
+        if any(_differs(size, extent, values) for size, extent in zip(shape, view.shape, strict=True)):
+            message = f"has shape {_listed(view.shape)}, but the graph declares {_declared(shape, values)}"
+            help = "pass arrays and symbols that agree with the declared shapes"
+        elif any(
+            _differs(strides[axis], view.strides[axis], values, view.itemsize) for axis in _walked(view)
+        ):
+            actual = [
+                step / view.itemsize if step % view.itemsize else step // view.itemsize
+                for step in view.strides
+            ]
+            message = f"has strides {_listed(actual)}, but the graph declares {_declared(strides, values)}"
+            help = "pass an array in the declared layout, or declare this one's `strides`, in elements"
+        else:
+            return None
+        return self._about(parameter, "shape-mismatch", message, help)
+
+
+def _raise_any(findings: list[Diagnostic]) -> None:
+    if findings:
+        raise CopyPlanError(findings)
+
+
+def _how_to_name(name: str) -> str:
+    if name.isascii() and name.isidentifier() and not keyword.iskeyword(name):
+        return f"pass {name}=..."
+    return f"pass it in a mapping, as the one positional argument: {{{name!r}: ...}}"
+
+
+def _holds(view: ArrayView, dtype: DType) -> bool:
+    if dtype.name == "bfloat16":
+        return view.dtype in _BFLOAT16_CARRIERS
+    return view.dtype == dtype.name if dtype.name in DTYPES else view.itemsize == dtype.itemsize
+
+
+def _walked(view: ArrayView) -> list[int]:
+    """The axes whose strides matter. Libraries put anything in the others."""
+    return [] if 0 in view.shape else [axis for axis, extent in enumerate(view.shape) if extent > 1]
+
+
+def _observed(arguments: list[Argument]) -> Iterator[tuple[Expr, int]]:
+    for parameter, view in arguments:
+        yield from zip(parameter.array.shape, view.shape, strict=True)
+    for parameter, view in arguments:
+        for axis in _walked(view):
+            yield parameter.array.strides[axis], view.strides[axis] // view.itemsize
+
+
+def _differs(declared: Expr, actual: int, values: Mapping[str, int], unit: int = 1) -> bool:
+    return declared.symbols <= values.keys() and declared.evaluate(values) * unit != actual
+
+
+def _listed(items: Any) -> str:
+    return f"[{', '.join(map(str, items))}]"
+
+
+def _declared(sizes: tuple[Expr, ...], values: Mapping[str, int]) -> str:
+    used = sorted({name for size in sizes for name in size.symbols if name in values})
+    if not used:
+        return _listed(sizes)
+    bindings = ", ".join(f"{name}={values[name]}" for name in used)
+    return f"{_listed(sizes)}, which is {_listed(size.subs(values) for size in sizes)} for {bindings}"

@@ -1,0 +1,149 @@
+"""One description of the arrays that callers pass, whichever library made them."""
+
+from __future__ import annotations
+
+import sys
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from copyplan.graph.model import Side
+from copyplan.runtime import dlpack, streams
+
+
+class NotAnArrayError(Exception):
+    """A value offers no memory that a program can use. The message completes "the value ..."."""
+
+
+class ArrayView(NamedTuple):
+    """An array's memory.
+
+    `address` is that of the element at index 0, and `strides` count bytes. The memory lives as long
+    as `owner`, which is the caller's object, and `lease`.
+    """
+
+    owner: Any
+    address: int
+    dtype: str
+    itemsize: int
+    shape: tuple[int, ...]
+    strides: tuple[int, ...]
+    writable: bool
+    side: Side
+    device: int | None = None
+    producer: streams.Producer | None = None
+    lease: object = None
+
+    @property
+    def span(self) -> tuple[int, int]:
+        """The lowest address of any element, and the bytes from there to the end of the highest."""
+        if 0 in self.shape:
+            return self.address, 0
+        reaches = [(extent - 1) * stride for extent, stride in zip(self.shape, self.strides, strict=True)]
+        lowest = self.address + sum(reach for reach in reaches if reach < 0)
+        return lowest, sum(map(abs, reaches)) + self.itemsize
+
+
+def view_of(value: Any, stream: int | None = None) -> ArrayView:
+    """Describe `value`. `stream` is the one that the caller chose for the call, if any."""
+    if isinstance(value, np.ndarray):
+        return _numpy_view(value, value.flags.writeable)
+    if isinstance(value, np.generic):
+        return _numpy_view(np.asarray(value), writable=False)
+    try:
+        if _is_instance(value, "torch", "Tensor"):
+            return _torch_view(value)
+        if (interface := getattr(value, "__cuda_array_interface__", None)) is not None:
+            return _cuda_view(value, interface)
+        if hasattr(value, "__dlpack__"):
+            return _dlpack_view(value, stream)
+    except (BufferError, RuntimeError, TypeError, ValueError, KeyError) as error:
+        raise NotAnArrayError(f"does not share its memory: {error}") from error
+    raise NotAnArrayError(f"is of type {type(value).__name__}, which is no array")
+
+
+def _is_instance(value: object, module: str, name: str) -> bool:
+    """`isinstance`, without importing a library that the caller has not."""
+    return isinstance(value, getattr(sys.modules.get(module), name, ()))
+
+
+def _dtype_name(dtype: np.dtype[Any]) -> str:
+    return dtype.name if dtype.isnative else f"byte-swapped {dtype.name}"
+
+
+def _row_major(shape: tuple[int, ...], itemsize: int) -> tuple[int, ...]:
+    strides = [itemsize] * len(shape)
+    for axis in range(len(shape) - 1, 0, -1):
+        strides[axis - 1] = strides[axis] * shape[axis]
+    return tuple(strides)
+
+
+def _numpy_view(array: np.ndarray[Any, Any], writable: bool) -> ArrayView:
+    if array.dtype.hasobject:
+        raise NotAnArrayError("holds Python objects")
+    dtype = _dtype_name(array.dtype)
+    return ArrayView(
+        array, array.ctypes.data, dtype, array.itemsize, array.shape, array.strides, writable, Side.HOST
+    )
+
+
+def _cuda_view(value: Any, interface: dict[str, Any]) -> ArrayView:
+    if interface.get("mask") is not None:
+        raise NotAnArrayError("has a mask")
+    # The interface spells bfloat16 as two opaque bytes.
+    own_dtype = getattr(value, "dtype", None)
+    dtype = own_dtype if isinstance(own_dtype, np.dtype) else np.dtype(interface["typestr"])
+    shape = tuple(interface["shape"])
+    strides = tuple(interface.get("strides") or _row_major(shape, dtype.itemsize))
+    address, read_only = interface["data"]
+    view = ArrayView(
+        value, address or 0, _dtype_name(dtype), dtype.itemsize, shape, strides, not read_only, Side.DEVICE
+    )
+    if _is_instance(value, "cupy", "ndarray"):
+        return view._replace(
+            device=value.data.device_id if value.size else None, producer=streams.cupy_producer()
+        )
+    return view._replace(producer=lambda: value.__cuda_array_interface__.get("stream") or streams.DEFAULT)
+
+
+def _torch_view(tensor: Any) -> ArrayView:
+    if tensor.is_neg():
+        raise NotAnArrayError("is a lazily negated view: call resolve_neg()")
+    kind, device = tensor.__dlpack_device__()
+    view = _exported_view(tensor, kind, device, dlpack.NO_SYNCHRONISATION)
+    if kind == dlpack.CUDA_HOST:  # A non-blocking transfer may still be using it.
+        device = sys.modules["torch"].cuda.current_device()
+    return view if kind == dlpack.CPU else view._replace(producer=streams.torch_producer(device))
+
+
+def _dlpack_view(value: Any, stream: int | None) -> ArrayView:
+    view = _exported_view(value, *value.__dlpack_device__(), stream or streams.LEGACY)
+
+    def order_pending_work() -> int:
+        value.__dlpack__(stream=streams.LEGACY)
+        return streams.DEFAULT
+
+    return view._replace(producer=order_pending_work) if view.side is Side.DEVICE else view
+
+
+def _exported_view(value: Any, kind: int, device: int, stream: int) -> ArrayView:
+    on_host = kind in (dlpack.CPU, dlpack.CUDA_HOST)
+    if not on_host and kind not in (dlpack.CUDA, dlpack.CUDA_MANAGED):
+        raise NotAnArrayError(f"is on DLPack device type {int(kind)}, neither the host nor a CUDA device")
+    tensor = dlpack.export(value, None if on_host else stream)
+    if tensor.strides is None:
+        strides = _row_major(tensor.shape, tensor.itemsize)
+    else:
+        strides = tuple(stride * tensor.itemsize for stride in tensor.strides)
+    return ArrayView(
+        owner=value,
+        address=tensor.address,
+        dtype=tensor.dtype,
+        itemsize=tensor.itemsize,
+        shape=tensor.shape,
+        strides=strides,
+        writable=tensor.writable,
+        side=Side.HOST if on_host else Side.DEVICE,
+        device=device if kind == dlpack.CUDA else None,
+        lease=tensor.capsule,
+    )

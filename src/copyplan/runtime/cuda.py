@@ -1,0 +1,77 @@
+"""The target that runs on a GPU."""
+
+from __future__ import annotations
+
+import ctypes
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from copyplan.diagnostics import CopyPlanError, Diagnostic, quoted
+from copyplan.runtime import nvrtc
+from copyplan.runtime.backend import Argument, Loaded
+from copyplan.runtime.cxx import build_library
+from copyplan.runtime.toolchain import (
+    ToolchainError,
+    device_architecture,
+    file_identity,
+    find_cuda_runtime,
+    import_cupy,
+    require_gpu,
+)
+
+if TYPE_CHECKING:
+    from copyplan.codegen.emit import Code
+
+
+def build_host(code: Code) -> Path:
+    """Build the host code as a shared library, against the CUDA runtime that goes with NVRTC."""
+    runtime = find_cuda_runtime(nvrtc.version()[0])
+    key = [str(runtime.version), file_identity(runtime.library)]
+    return build_library({f"{code.name}.cpp": code.host}, runtime.compile_flags, runtime.link_flags, key)
+
+
+class CudaBackend:
+    """A program built by NVRTC and the C++ compiler. It belongs to the device current when it loads."""
+
+    host_stands_in = False
+
+    def __init__(self, code: Code, arch: str | Sequence[str] | None) -> None:
+        self._code = code
+        self._device: int | None = None
+        self.build = nvrtc.build_device(code, arch)
+        build_host(code)
+
+    def load(self) -> Loaded:
+        """Load the library, which is built again if the cache has lost it meanwhile."""
+        require_gpu()
+        self._device = import_cupy().cuda.runtime.getDevice()
+        try:
+            return Loaded(ctypes.CDLL(str(build_host(self._code))), self.build.image)
+        except OSError as error:
+            raise ToolchainError(
+                f"cannot load the host code ({error}): "
+                "set COPYPLAN_CACHE_DIR to a folder whose files may be executed"
+            ) from None
+
+    def prepare(self, call: Callable[[], int], arguments: Sequence[Argument]) -> Callable[[], int]:
+        """Refuse another device's memory, and otherwise add nothing to a call."""
+        places = {"the current device is": import_cupy().cuda.runtime.getDevice()}
+        for parameter, view in arguments:
+            if view.device is not None:
+                places[f"the argument {quoted(parameter.array.name)} is on"] = view.device
+        for subject, device in places.items():
+            if device != self._device:
+                message = f"{subject} GPU {device}, but the program was first called on GPU {self._device}"
+                help = "compile a program for each device, and make that device current for its calls"
+                raise CopyPlanError([Diagnostic("wrong-side-access", message, help)])
+        return call
+
+    def architecture_help(self) -> str:
+        """What to do when the device cannot run the image."""
+        built, needed = ", ".join(self.build.architectures), device_architecture()
+        help = f"the code is for {built}; compile with arch={needed!r} for this GPU"
+        driver = import_cupy().cuda.runtime.driverGetVersion()
+        if self.build.fatbin and (driver // 1000, driver % 1000 // 10) < nvrtc.version():
+            help += f" (the driver is too old for the PTX of NVRTC {nvrtc.version_text()})"
+        return help

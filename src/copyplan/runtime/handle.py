@@ -1,0 +1,133 @@
+"""The loaded host code and its handle. Statuses become exceptions here."""
+
+from __future__ import annotations
+
+import ctypes
+import os
+import threading
+import weakref
+from collections.abc import Callable, Mapping
+from typing import TYPE_CHECKING, Any
+
+from copyplan.codegen import abi
+from copyplan.diagnostics import CopyPlanError
+from copyplan.graph.model import Origin
+from copyplan.graph.scopes import walk
+from copyplan.runtime.backend import Backend
+from copyplan.runtime.cuda import CudaBackend
+
+if TYPE_CHECKING:
+    from copyplan.passes.plan import Plan
+
+
+class Export:
+    """A function of the host code, called with arguments that were converted beforehand."""
+
+    def __init__(self, library: ctypes.CDLL, function: abi.Function) -> None:
+        # Without `argtypes`, ctypes passes converted arguments on as they are.
+        self.call: Any = library[function.name]
+        self.call.restype = _ctype(function.returns)
+        self._converters = [_ctype(parameter.type).from_param for parameter in function.parameters]
+
+    def converted(self, *values: object) -> tuple[object, ...]:
+        """The arguments for `call`."""
+        return tuple(convert(value) for convert, value in zip(self._converters, values, strict=True))
+
+    def __call__(self, *values: object) -> Any:
+        return self.call(*self.converted(*values))
+
+
+def _ctype(kind: abi.Type) -> Any:
+    return getattr(ctypes, kind.ctypes) if kind.ctypes else None
+
+
+class Handle:
+    """A live handle, destroyed with its last reference.
+
+    Each call holds a reference while it runs, so closing a program needs no lock in the calls.
+    """
+
+    def __init__(self, address: int, destroy: Export, image: bytes | None) -> None:
+        self.address = address
+        weakref.finalize(self, _destroy, destroy, address, image, os.getpid()).atexit = False
+
+
+def _destroy(destroy: Export, address: int, _image_kept_alive: bytes | None, process: int) -> None:
+    if os.getpid() == process:  # A forked child has neither the context nor the worker threads.
+        destroy(address)
+
+
+class Session:
+    """A program's life in this process: not yet loaded, open, then closed."""
+
+    def __init__(self, plan: Plan, backend: Backend, options: Mapping[abi.Option, int]) -> None:
+        self.plan, self.backend, self._options = plan, backend, options
+        self.functions = abi.functions(plan)
+        self.handle: Handle | None = None
+        self._library: ctypes.CDLL | None = None
+        self._image: bytes | None = None
+        self._exports: dict[str, Export] = {}
+        self._closed = False
+        self._lock = threading.Lock()
+
+    def open(self) -> Handle:
+        """The handle, made on first use."""
+        with self._lock:
+            if self._closed:
+                raise self.closed_error()
+            if self.handle is None:
+                self.handle = self._create()
+            return self.handle
+
+    def close(self) -> None:
+        """Destroy the handle, once the calls that are running have returned."""
+        with self._lock:
+            self._closed, self.handle = True, None
+
+    def export(self, function: abi.Function) -> Export:
+        """A function of the loaded library."""
+        assert self._library is not None
+        if function.name not in self._exports:
+            self._exports[function.name] = Export(self._library, function)
+        return self._exports[function.name]
+
+    def role(self, role: abi.Role) -> Export:
+        """One of the functions that every program has."""
+        return self.export(next(function for function in self.functions if function.role == role))
+
+    def closed_error(self) -> CopyPlanError:
+        """The refusal of a call after `close`."""
+        return self.refusal("the program is closed", "compile it again")
+
+    def refusal(self, message: str, help: str) -> CopyPlanError:
+        """The refusal of a call that is wrong whatever its arrays."""
+        return CopyPlanError([self.plan.graph.diagnostic("invalid-argument", Origin(), message, help)])
+
+    def error(self, value: int) -> CopyPlanError:
+        """The exception for a status that this thread has just been given."""
+        status, graph = abi.STATUSES[value], self.plan.graph
+        message = self._text("error_message") or status.meaning
+        pointer = self._text("error_pointer")
+        origins = (node.origin for node, _ in walk(graph.body) if node.origin.pointer == pointer)
+        origin = next(origins, Origin(pointer)) if pointer else Origin()
+        help = status.help
+        if status.code == "wrong-architecture" and isinstance(self.backend, CudaBackend):
+            help = self.backend.architecture_help()
+        return CopyPlanError([graph.diagnostic(status.code, origin, message, help)])
+
+    def _text(self, role: abi.Role) -> str:
+        read: Callable[[], bytes | None] = self.role(role)
+        return (read() or b"").decode(errors="replace")
+
+    def _create(self) -> Handle:
+        if self._library is None:
+            loaded = self.backend.load()
+            self._library, self._image = loaded.library, loaded.image
+        address = ctypes.c_void_p()
+        if status := self.role("create")(ctypes.byref(address), self._image):
+            raise self.error(status)
+        handle = Handle(address.value or 0, self.role("destroy"), self._image)
+        for option, value in self._options.items():
+            if status := self.role("configure")(handle.address, option.value, value):
+                raise self.error(status)
+        return handle

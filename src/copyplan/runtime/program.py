@@ -1,0 +1,175 @@
+"""Compiling a graph into something that Python can call."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Mapping, Sequence
+from functools import cached_property
+from types import MappingProxyType
+from typing import TYPE_CHECKING, Any, Self
+
+from copyplan.codegen import abi
+from copyplan.codegen.emit import Code, emit
+from copyplan.diagnostics import CopyPlanError, quoted
+from copyplan.graph.model import Graph
+from copyplan.passes.plan import Plan
+from copyplan.passes.select import SelectCopies
+from copyplan.runtime import nvrtc
+from copyplan.runtime.backend import Backend
+from copyplan.runtime.cuda import CudaBackend
+from copyplan.runtime.entry import BoundCall, Entry, stream_address
+from copyplan.runtime.handle import Session
+from copyplan.runtime.kernels import Kernel
+
+if TYPE_CHECKING:
+    from copyplan.passes.profile import DeviceProfile
+
+
+class Program:
+    """A compiled graph, made by `copyplan.compile`.
+
+    Nothing is loaded until the first call or `bind`. Any thread may call it, and the calls take
+    turns. It is a context manager that closes on exit.
+
+    Attributes:
+        plan: What was compiled.
+        code: The generated source.
+        entries: The entry points by name: `run` for a native graph, and one for each host-level copy
+            of a DaCe graph. Each has `__call__` and `bind` as the program does.
+    """
+
+    def __init__(
+        self, plan: Plan, target: str, arch: str | Sequence[str] | None, options: Mapping[abi.Option, int]
+    ) -> None:
+        self.plan: Plan = plan
+        self.code: Code = emit(plan)
+        self.backend = _backend(self.code, target, arch)
+        self._arch = arch
+        self._session = Session(plan, self.backend, options)
+        self.entries: Mapping[str, Entry] = MappingProxyType(
+            {each.entry.name: Entry(self._session, each) for each in self._session.functions if each.entry}
+        )
+
+    @cached_property
+    def kernels(self) -> Mapping[str, Kernel]:
+        """The kernels by name, read from NVRTC's output under either target. Needs no GPU."""
+        if isinstance(self.backend, CudaBackend):
+            return MappingProxyType(self.backend.build.kernels)
+        return MappingProxyType(nvrtc.build_device(self.code, self._arch).kernels)
+
+    def __call__(
+        self, arguments: Mapping[str, Any] | None = None, /, *, stream: Any = None, **named: Any
+    ) -> None:
+        """Run the program.
+
+        Args:
+            arguments: Arrays and symbols whose names cannot be keywords.
+            stream: A CuPy or PyTorch stream, or a `cudaStream_t` as an integer, to queue the work on.
+                Without one, the call follows the arrays' pending work and returns when it is done.
+            **named: Arrays and symbols. Symbols that shapes and strides determine may be left out.
+
+        Raises:
+            CopyPlanError: The call was refused, and has changed nothing; or CUDA failed.
+            ToolchainError: There is no GPU.
+        """
+        self._only_entry()(arguments, stream=stream, **named)
+
+    def bind(
+        self, arguments: Mapping[str, Any] | None = None, /, *, stream: Any = None, **named: Any
+    ) -> BoundCall:
+        """Check the arguments of a call once, and return a function that makes the call."""
+        return self._only_entry().bind(arguments, stream=stream, **named)
+
+    def wait(self, stream: Any) -> None:
+        """Return when the work queued on `stream` is done."""
+        session = self._session
+        address, handle = stream_address(session, stream), session.open()
+        status = session.role("wait")(handle.address, address)
+        del handle
+        if status:
+            raise session.error(status)
+
+    def close(self) -> None:
+        """Free the kernels, transients and scratch now, and not at garbage collection."""
+        self._session.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def _only_entry(self) -> Entry:
+        if self.plan.graph.separate_copies:
+            listed = ", ".join(map(quoted, self.entries)) or "there are none"
+            message = "a DaCe graph is compiled copy by copy, and cannot be called as a whole"
+            raise self._session.refusal(message, f"call one of program.entries: {listed}")
+        return next(iter(self.entries.values()))
+
+
+def compile(
+    graph: Graph | Plan,
+    policy: str = "rules",
+    target: str = "cuda",
+    arch: str | Sequence[str] | None = None,
+    *,
+    symbols: Mapping[str, int] | None = None,
+    profile: DeviceProfile | None = None,
+    zero_copy: bool = True,
+    threads: int | None = None,
+    pinned_scratch: int | None = None,
+    device_scratch: int | None = None,
+) -> Program:
+    """Select, emit and build a graph. Needs no GPU.
+
+    Args:
+        graph: A graph, or a plan. A plan has already fixed `policy`, `symbols`, `profile` and `zero_copy`.
+        policy: `rules` or `tuned`.
+        target: `cuda`, or `sim` to run on the CPU.
+        arch: One architecture such as `sm_90`, or several, which adds PTX as the fallback. By default
+            the present device's, else `sm_90`.
+        symbols: Values to compile in.
+        profile: The device that `tuned` plans for.
+        zero_copy: Whether `tuned` may use kernels that address pinned memory.
+        threads: The host threads that pack and unpack. By default, or with 0, chosen at run time.
+        pinned_scratch: The most bytes of pinned scratch memory; 64 MiB by default.
+        device_scratch: The most bytes of device scratch memory; 64 MiB by default.
+
+    Raises:
+        CopyPlanError: The graph has errors.
+        ToolchainError: A package or compiler is missing, or a compiler failed.
+    """
+    options = _options(threads=threads, pinned_scratch=pinned_scratch, device_scratch=device_scratch)
+    if isinstance(graph, Graph):
+        plan = SelectCopies(policy, symbols or {}, profile, zero_copy).apply(graph)
+    elif not isinstance(graph, Plan):
+        raise TypeError(f"expected a Graph or a Plan, not {type(graph).__name__}; copyplan.load reads a file")
+    elif policy not in ("rules", graph.policy) or symbols or profile or not zero_copy:
+        raise ValueError(
+            "a plan is already selected: give policy, symbols, profile and zero_copy to SelectCopies"
+        )
+    elif any(finding.severity == "error" for finding in graph.diagnostics):
+        raise CopyPlanError(graph.diagnostics)
+    else:
+        plan = graph
+    return Program(plan, target, arch, options)
+
+
+def _options(**values: int | None) -> dict[abi.Option, int]:
+    options = {
+        option: operator.index(value) for option in abi.OPTIONS if (value := values[option.name]) is not None
+    }
+    for option, value in options.items():
+        if not 0 <= value < 2**63:
+            raise ValueError(f"{option.name} is {value}, and must be from 0 to 2**63 - 1")
+    return options
+
+
+def _backend(code: Code, target: str, arch: str | Sequence[str] | None) -> Backend:
+    if target == "cuda":
+        return CudaBackend(code, arch)
+    if target == "sim":
+        from copyplan.runtime.sim import SimBackend
+
+        return SimBackend(code)
+    raise ValueError(f"the target is {target!r}, and must be 'cuda' or 'sim'")
