@@ -5,11 +5,15 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import StrEnum
-from typing import Literal, NamedTuple, Protocol, TypeAlias
+from functools import cached_property
+from typing import TYPE_CHECKING, Literal, NamedTuple, Protocol, TypeAlias
 
 from copyplan.diagnostics import Diagnostic
 from copyplan.graph.dtypes import DType
 from copyplan.symbolic import ONE, Expr, ExprLike, Range
+
+if TYPE_CHECKING:
+    import networkx
 
 Order: TypeAlias = Literal["C", "F"]
 
@@ -204,6 +208,13 @@ class Graph:
     separate_copies: bool = False
     findings: tuple[Diagnostic, ...] = field(default=(), compare=False)
     source: Source | None = field(default=None, compare=False, repr=False)
+
+    @cached_property
+    def dataflow(self) -> networkx.MultiDiGraph:
+        """The SDFG-style networkx graph: access nodes, copies, tasklets and map scopes, joined by memlets."""
+        from copyplan.graph.dataflow import build_dataflow
+
+        return build_dataflow(self)
 
     def diagnostic(self, code: str, origin: Origin, message: str, help: str) -> Diagnostic:
         """A finding placed at `origin` in this graph's file."""

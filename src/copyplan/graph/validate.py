@@ -1,0 +1,232 @@
+"""The structural rules of a native graph: names, ranks, connectors and limits.
+
+What needs placement or a proof, such as bounds and overlap, is checked by selection.
+"""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Collection, Iterable, Mapping, Sequence
+
+from copyplan.diagnostics import Diagnostic
+from copyplan.graph.model import Access, Array, Copy, Graph, Map, Node, Tasklet
+from copyplan.graph.problems import Place, Problem
+from copyplan.graph.suggest import did_you_mean, excerpt
+from copyplan.symbolic import Expr, ExprError, Range
+
+MAX_RANK = 32
+MAX_PARAMETERS = 64
+"""Of all the maps around a node together, so it bounds their nesting too."""
+
+_INT64_MAX = 2**63 - 1
+# Each suggestion compares a name with every candidate, so a large broken file gets only the first ones.
+_NAME_COMPARISONS = 50_000
+_CPP_IDENTIFIER = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
+_CPP_RESERVED = re.compile(
+    "alignas|alignof|and|and_eq|asm|auto|bitand|bitor|bool|break|case|catch|char|char(8|16|32)_t|class|co_await|"
+    "co_return|co_yield|compl|concept|const|const_cast|consteval|constexpr|constinit|continue|decltype|default|"
+    "delete|do|double|dynamic_cast|else|enum|explicit|export|extern|false|float|for|friend|goto|if|inline|int|"
+    "long|mutable|namespace|new|noexcept|not|not_eq|nullptr|operator|or|or_eq|private|protected|public|register|"
+    "reinterpret_cast|requires|return|short|signed|sizeof|static|static_assert|static_cast|struct|switch|"
+    "template|this|thread_local|throw|true|try|typedef|typeid|typename|union|unsigned|using|virtual|void|"
+    "volatile|wchar_t|while|xor|xor_eq|u?int(8|16|32|64)_t|size_t|threadIdx|blockIdx|blockDim|gridDim|NULL"
+)
+_NAME_HELP = "use letters, digits and underscores, and do not start with a digit"
+
+
+class Rules:
+    """Checks the parts of one graph, and collects what is wrong in `problems`.
+
+    `parameters` are always those of the enclosing maps.
+    """
+
+    def __init__(self, symbols: Sequence[str], array_names: Collection[str], problems: list[Problem]) -> None:
+        self.symbols = frozenset(symbols)
+        self.array_names = array_names
+        self.problems = problems
+        self._comparisons_left = _NAME_COMPARISONS
+        seen: set[str] = set()
+        for index, name in enumerate(symbols):
+            self._new_name("symbol", name, seen, Place() / "symbols" / index)
+            seen.add(name)
+
+    def report(self, place: Place, message: str, help: str) -> None:
+        """Record a fault."""
+        self.problems.append(Problem(place, message, help))
+
+    def _hint(self, name: str, *groups: Collection[str]) -> str:
+        if self._comparisons_left < 0:
+            return ""
+        options = [option for group in groups for option in group]
+        self._comparisons_left -= len(options)
+        return did_you_mean(name, options)
+
+    def _new_name(self, what: str, name: str, taken: Collection[str], place: Place) -> None:
+        if not name.isidentifier():
+            self.report(place, f"{excerpt(name)} cannot be the name of a {what}", _NAME_HELP)
+        elif name in self.array_names:
+            self.report(place, f"the {what} {excerpt(name)} has the name of an array", "rename one of them")
+        elif name in taken:
+            self.report(place, f"the {what} {excerpt(name)} is already declared", "give each its own name")
+
+    def expressions(self, values: Iterable[Expr], parameters: Collection[str], place: Place) -> None:
+        """Symbols are declared and numbers fit 64 bits."""
+        used: set[str] = set()
+        fits = True
+        for value in values:
+            used |= value.symbols
+            fits = fits and _fits_int64(value)
+        if not fits:
+            self.report(place, "a number does not fit a signed 64-bit integer", "keep numbers below 2**63")
+        for name in sorted(used.difference(self.symbols, parameters)):
+            if name in self.array_names:
+                self.report(
+                    place,
+                    f"{excerpt(name)} is an array, not a symbol",
+                    "indices and sizes cannot depend on data; pass the value as a symbol",
+                )
+            else:
+                hint = self._hint(name, self.symbols, parameters)
+                self.report(place, f"unknown symbol {excerpt(name)}", f'{hint}declare it in "symbols"')
+
+    def rank(self, name: str, rank: int, place: Place) -> bool:
+        """The rank is within the limit."""
+        if rank > MAX_RANK:
+            message = f"{excerpt(name)} has {rank} axes, and the limit is {MAX_RANK}"
+            self.report(place / "shape", message, "merge neighbouring axes that are always copied whole")
+        return rank <= MAX_RANK
+
+    def shape(self, shape: Sequence[Expr], place: Place) -> None:
+        """Extents use only symbols, and no literal one is negative."""
+        for axis, extent in enumerate(shape):
+            self.expressions([extent], (), place / "shape" / axis)
+            if extent.value is not None and extent.value < 0:
+                self.report(
+                    place / "shape" / axis, f"the extent {extent} is negative", "give the axis's length"
+                )
+
+    def strides(self, strides: Sequence[Expr], rank: int, place: Place) -> None:
+        """There is one stride for each axis, and they use only symbols."""
+        if len(strides) != rank:
+            message = f"the shape has length {rank}, but the strides have length {len(strides)}"
+            self.report(place / "strides", message, "give one stride, in elements, for each axis")
+        for axis, stride in enumerate(strides):
+            self.expressions([stride], (), place / "strides" / axis)
+
+    def array_name(self, name: str, place: Place) -> bool:
+        """The array is declared."""
+        if name not in self.array_names:
+            hint = self._hint(name, self.array_names)
+            self.report(place, f"unknown array {excerpt(name)}", f'{hint}declare it in "arrays"')
+        return name in self.array_names
+
+    def access(self, access: Access, array: Array, parameters: Collection[str], place: Place) -> None:
+        """The subset has the array's rank and no tiles, and uses names that are in scope."""
+        if len(access.ranges) != len(array.shape) or any(axis.tile.value != 1 for axis in access.ranges):
+            message = f"{excerpt(str(access))} does not have one plain range for each axis"
+            self.report(place, message, f"give {len(array.shape)} ranges without tiles")
+        self.expressions((part for axis in access.ranges for part in axis[:3]), parameters, place)
+
+    def element(self, access: Access, place: Place) -> None:
+        """A tasklet's access is one element."""
+        if not all(map(_is_one_index, access.ranges)):
+            self.report(
+                place,
+                f"a tasklet's connector holds one element, but {excerpt(str(access))} may be another number",
+                "give an index for each axis, and put the tasklet in a map to cover a range",
+            )
+
+    def connectors(self, inputs: Collection[str], outputs: Collection[str], place: Place) -> None:
+        """Connectors can be declared as variables of one C++ block."""
+        for key, names in (("inputs", inputs), ("outputs", outputs)):
+            for name in sorted(names):
+                at = (place / key).key(name)
+                if not _CPP_IDENTIFIER.fullmatch(name):
+                    self.report(at, f"the connector {excerpt(name)} is no ASCII C++ identifier", _NAME_HELP)
+                elif _CPP_RESERVED.fullmatch(name):
+                    help = f"rename it, here and in the code, for example to `{name}_value`"
+                    self.report(at, f"the connector `{name}` is a reserved word of CUDA C++", help)
+                elif key == "outputs" and name in inputs:
+                    help = "give the output its own name; both may refer to the same element"
+                    self.report(at, f"the connector {excerpt(name)} is both an input and an output", help)
+
+    def parameters(self, names: Collection[str], parameters: Collection[str], place: Place) -> bool:
+        """A map's parameters are new names. Returns whether their number allows its body to be checked."""
+        if not names:
+            self.report(place / "range", "the map has no parameter", 'add one, as in "range": {"i": "0:N"}')
+            return False
+        if len(names) + len(parameters) > MAX_PARAMETERS:
+            message = f"this map and those around it have more than {MAX_PARAMETERS} parameters"
+            self.report(place / "range", message, "merge maps, or replace the inner ones by a copy")
+            return False
+        for name in sorted(names):
+            taken = self.symbols if name in self.symbols else parameters
+            self._new_name("map parameter", name, taken, (place / "range").key(name))
+        return True
+
+    def ranges(self, ranges: Mapping[str, Range], parameters: Collection[str], place: Place) -> None:
+        """Each range uses only the parameters before it."""
+        visible = [*parameters, *ranges]
+        later = set(ranges).difference(parameters, self.symbols)
+        for name, values in ranges.items():
+            self.expressions(values[:3], visible, place / "range" / name)
+            if needed := sorted(values.symbols & later):
+                self.report(
+                    place / "range" / name,
+                    f"the range of {excerpt(name)} depends on {excerpt(needed[0])}, which has no value yet",
+                    "a range may use the map's other parameters, but not in a circle",
+                )
+            later.discard(name)
+
+
+def _is_one_index(axis: Range) -> bool:
+    try:
+        return axis.extent == 1
+    except ExprError:
+        return False
+
+
+def _fits_int64(value: Expr) -> bool:
+    if value.value is not None:
+        return abs(value.value) <= _INT64_MAX
+    return all(abs(coefficient) <= _INT64_MAX for _, coefficient in value.terms) and all(
+        _fits_int64(arg) for call in value.calls() for arg in call.args
+    )
+
+
+def validate(graph: Graph) -> tuple[Diagnostic, ...]:
+    """The structural faults of a native graph that a pass has made; readers check their own."""
+    rules = Rules(graph.symbols, graph.arrays, [])
+    for index, assumption in enumerate(graph.assumptions):
+        rules.expressions(assumption.nonnegative, (), Place() / "assume" / index)
+    for name, array in sorted(graph.arrays.items()):
+        place = (Place() / "arrays").child(name)
+        rules.rank(name, len(array.shape), place)
+        rules.shape(array.shape, place)
+        rules.strides(array.strides, len(array.shape), place)
+    _validate_body(graph, graph.body, (), Place() / "body", rules)
+    return tuple(problem.diagnostic() for problem in rules.problems)
+
+
+def _validate_body(
+    graph: Graph, body: Sequence[Node], parameters: tuple[str, ...], at: Place, rules: Rules
+) -> None:
+    for index, node in enumerate(body):
+        place = at.child(index)
+        used: dict[Place, Access] = {}
+        if isinstance(node, Copy):
+            used = {place / "src": node.src, place / "dst": node.dst}
+        elif isinstance(node, Tasklet):
+            rules.connectors(node.inputs, node.outputs, place)
+            for key, connectors in (("inputs", node.inputs), ("outputs", node.outputs)):
+                for name, access in sorted(connectors.items()):
+                    rules.element(access, place / key / name)
+                    used[place / key / name] = access
+        elif not isinstance(node, Map):
+            rules.report(place, "a native graph has no control-flow regions", "use a Sequential map")
+        elif rules.parameters(node.ranges, parameters, place):
+            rules.ranges(node.ranges, parameters, place)
+            _validate_body(graph, node.body, (*parameters, *node.ranges), place / "body", rules)
+        for part, access in used.items():
+            if rules.array_name(access.array, part):
+                rules.access(access, graph.arrays[access.array], parameters, part)
