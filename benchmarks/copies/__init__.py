@@ -1,0 +1,1 @@
+"""Host-level copies against the flat-transfer limit, DaCe, CuPy and PyTorch."""
