@@ -1,0 +1,55 @@
+"""Building the simulator library, and code that runs on it."""
+
+from __future__ import annotations
+
+import shutil
+from pathlib import Path
+
+from copyplan.runtime.cxx import build_library
+
+INCLUDE = Path(__file__).parent / "include"
+_SOURCES = Path(__file__).parent / "src"
+_SONAME = "libcopyplan_sim.so"
+_PRELUDE = "copyplan_sim.h"
+# Simulated programs are built far more often than they run for long.
+_PROGRAM_FLAGS = ("-O0", "-w", "-pipe", "-I.", "-include", _PRELUDE)
+
+
+def _texts(folder: Path) -> dict[str, str]:
+    return {path.name: path.read_text(encoding="utf-8") for path in sorted(folder.iterdir())}
+
+
+def simulator_library() -> Path:
+    """The library that stands in for CUDA's runtime.
+
+    Its symbols carry a version, so that they are never confused with those of a real runtime in the
+    same process.
+    """
+    # One unit that includes the sources compiles faster than they do one by one.
+    sources = {
+        f"{name}.inc" if name.endswith(".cpp") else name: text for name, text in _texts(_SOURCES).items()
+    }
+    unit = "".join(f'#include "{name}"\n' for name in sources if name.endswith(".inc"))
+    return build_library(
+        {**_texts(INCLUDE), **sources, "library.cpp": unit},
+        flags=("-O1", "-U_FORTIFY_SOURCE", "-fno-semantic-interposition"),
+        libraries=(f"-Wl,-soname,{_SONAME},--default-symver",),
+    )
+
+
+def build_program(source: str) -> Path:
+    """A shared library of device and host code that runs on the simulator."""
+    return build_library(
+        {**_texts(INCLUDE), "program.cpp": source}, _PROGRAM_FLAGS, (str(simulator_library()),)
+    )
+
+
+def compile_flags() -> list[str]:
+    """What a C++ compiler needs to build `NAME.cpp`, and `NAME.cu` given `-x c++`, for the simulator."""
+    return ["-std=c++17", "-ffp-contract=off", "-I", str(INCLUDE), "-include", _PRELUDE]
+
+
+def link_flags(folder: Path) -> list[str]:
+    """Put the simulator library into `folder`, and return what links an executable against it."""
+    shutil.copyfile(simulator_library(), folder / _SONAME)
+    return [f"-L{folder}", "-lcopyplan_sim", f"-Wl,-rpath,{folder}", "-pthread"]

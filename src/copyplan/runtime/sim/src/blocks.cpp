@@ -1,0 +1,204 @@
+// Runs a kernel, one block at a time, and checks every access of its threads.
+//
+// A fiber runs thread after thread until one of them reaches a barrier. It then stays with that
+// thread, and the next fiber carries on. So a kernel without barriers needs one fiber in all.
+// Fibers switch by longjmp, as swapcontext costs a system call; build without _FORTIFY_SOURCE.
+#include <setjmp.h>
+#include <sys/mman.h>
+#include <ucontext.h>
+
+#include <cstring>
+
+#include "simulator.h"
+
+dim3 threadIdx, blockIdx, blockDim, gridDim;
+
+namespace sim {
+namespace {
+
+constexpr size_t stack_bytes = size_t(1) << 20;  // A CUDA thread may have 512 KiB of locals.
+constexpr size_t guard_bytes = size_t(64) << 10;
+// All blocks run the same code, so races are looked for only in this many at each end of the grid.
+constexpr uint64_t blocks_watched = 8;
+
+struct Fiber {
+    uintptr_t stack;
+    jmp_buf home, barrier;
+    unsigned thread;
+    int barrier_line;
+};
+
+struct Running {
+    const Kernel* kernel;
+    void* const* arguments;
+    unsigned threads, next_thread, finished_threads;
+    bool watched, faulted;
+    Fiber* fiber;
+    std::vector<Fiber*> waiting;
+    // The regions of the latest read and write. None can go away while a kernel runs.
+    const Region* recent[2];
+    SharedArray* recent_shared;
+};
+
+thread_local bool on_device = false;
+Running running;
+uint64_t blocks_run = 0;
+jmp_buf scheduler;
+std::vector<Fiber*> fibers;
+
+dim3 coordinates(uint64_t index, dim3 size) {
+    if (index < size.x) return {unsigned(index), 0, 0};
+    return {unsigned(index % size.x), unsigned(index / size.x % size.y), unsigned(index / size.x / size.y)};
+}
+
+__attribute__((noinline)) void run_threads() {
+    Fiber* fiber = running.fiber;
+    while (running.next_thread < running.threads) {
+        fiber->thread = running.next_thread++;
+        threadIdx = coordinates(fiber->thread, blockDim);
+        running.kernel->call(running.arguments);
+        ++running.finished_threads;
+    }
+}
+
+void fiber_main() {
+    if (_setjmp(fibers.back()->home)) run_threads();
+    _longjmp(scheduler, 1);
+}
+
+__attribute__((noinline)) void enter(jmp_buf target) {
+    if (!_setjmp(scheduler)) _longjmp(target, 1);
+}
+
+__attribute__((noinline)) bool add_fiber() {
+    void* memory = mmap(nullptr, guard_bytes + stack_bytes, PROT_READ | PROT_WRITE,
+                        MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+    if (memory == MAP_FAILED) return false;
+    mprotect(memory, guard_bytes, PROT_NONE);
+    fibers.push_back(new Fiber{uintptr_t(memory) + guard_bytes, {}, {}, 0, 0});
+    ucontext_t context;
+    getcontext(&context);
+    context.uc_stack.ss_sp = reinterpret_cast<void*>(fibers.back()->stack);
+    context.uc_stack.ss_size = stack_bytes;
+    context.uc_link = nullptr;
+    makecontext(&context, fiber_main, 0);
+    if (!_setjmp(scheduler)) setcontext(&context);
+    return true;
+}
+
+void fault(const std::string& what) {
+    violation(format("kernel %s, block %u: %s", running.kernel->name.c_str(), blockIdx.x, what.c_str()));
+    running.faulted = true;
+}
+
+void pass_barrier() {
+    std::vector<Fiber*> released;
+    released.swap(running.waiting);
+    if (running.finished_threads) return fault("divergent barrier: some threads have returned");
+    for (const Fiber* fiber : released) {
+        if (fiber->barrier_line != released[0]->barrier_line) {
+            return fault(format("divergent barrier: threads wait at lines %d and %d", released[0]->barrier_line,
+                                fiber->barrier_line));
+        }
+    }
+    forget_accesses();
+    for (size_t index = 0; index < released.size() && !running.faulted; ++index) {
+        running.fiber = released[index];
+        threadIdx = coordinates(running.fiber->thread, blockDim);
+        enter(running.fiber->barrier);
+    }
+}
+
+void run_block() {
+    ++blocks_run;
+    forget_accesses();
+    running.next_thread = running.finished_threads = 0;
+    for (size_t used = 0; running.next_thread < running.threads && !running.faulted; ++used) {
+        if (used == fibers.size() && !add_fiber()) return fault("no memory for a thread's stack");
+        running.fiber = fibers[used];
+        enter(running.fiber->home);
+    }
+    while (!running.waiting.empty() && !running.faulted) pass_barrier();
+}
+
+bool in_shared_array(uintptr_t address, size_t bytes) {
+    const auto holds = [&](const SharedArray& array) { return array.begin <= address && address + bytes <= array.end; };
+    if (!running.recent_shared || !holds(*running.recent_shared)) {
+        running.recent_shared = nullptr;
+        for (SharedArray& array : *running.kernel->shared) {
+            if (holds(array)) running.recent_shared = &array;
+        }
+    }
+    SharedArray* array = running.recent_shared;
+    if (array && array->poisoned_for_block != blocks_run) {
+        array->poisoned_for_block = blocks_run;
+        memset(reinterpret_cast<void*>(array->begin), poison, array->end - array->begin);
+    }
+    return array;
+}
+
+void access_fault(bool write, const std::string& what) {
+    fault(format("thread %u %s %s", running.fiber->thread, write ? "writes" : "reads", what.c_str()));
+}
+
+void check_device_access(uintptr_t address, size_t bytes, size_t alignment, bool write) {
+    if (address & (alignment - 1)) return access_fault(write, format("%zu bytes misaligned for %zu", bytes, alignment));
+    if (address - running.fiber->stack < stack_bytes) return;
+    const Region*& recent = running.recent[write];
+    if (!(recent && recent->holds(address, bytes)) && !in_shared_array(address, bytes)) {
+        const auto& shared = *running.kernel->shared;
+        if (shared.front().begin <= address && address < shared.back().end + sizeof CP_SIM_SHARED_GUARD) {
+            return access_fault(write, format("%zu bytes out of bounds of a shared array", bytes));
+        }
+        const Lookup found = locate(address, bytes, User::kernel);
+        if (!found.region) return access_fault(write, found.problem);
+        recent = found.region.get();
+    }
+    const int other = running.watched ? racing_thread(address, bytes, write, running.fiber->thread) : -1;
+    if (other >= 0) {
+        const std::string who = other == many_threads ? "other threads" : format("thread %d", other);
+        access_fault(write, format("%zu bytes in a race with %s: no barrier lies between", bytes, who.c_str()));
+    }
+}
+
+}  // namespace
+
+void run_kernel(const Kernel& kernel, dim3 grid, dim3 block, void* const* arguments) {
+    running = {};
+    running.kernel = &kernel;
+    running.arguments = arguments;
+    running.threads = block.x * block.y * block.z;
+    gridDim = grid;
+    blockDim = block;
+    on_device = true;
+    // Last block first: CUDA promises no order, and this is the one that code least expects.
+    const uint64_t blocks = uint64_t(grid.x) * grid.y * grid.z;
+    for (uint64_t index = blocks; index-- > 0 && !running.faulted;) {
+        blockIdx = coordinates(index, grid);
+        running.watched = index < blocks_watched || blocks - index <= blocks_watched;
+        run_block();
+    }
+    on_device = false;
+}
+
+}  // namespace sim
+
+using namespace sim;
+
+extern "C" {
+
+void cp_sim_barrier(int line) {
+    Fiber* fiber = running.fiber;
+    fiber->barrier_line = line;
+    running.waiting.push_back(fiber);
+    if (!_setjmp(fiber->barrier)) _longjmp(scheduler, 1);
+}
+
+void cp_sim_access(const void* address, size_t bytes, size_t alignment, bool write) {
+    if (bytes == 0) return;
+    if (!on_device) return check_host_access(uintptr_t(address), bytes, alignment, write);
+    check_device_access(uintptr_t(address), bytes, alignment, write);
+    if (running.faulted) _longjmp(scheduler, 1);
+}
+
+}  // extern "C"

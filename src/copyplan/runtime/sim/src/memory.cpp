@@ -1,0 +1,184 @@
+// The side and bounds of every allocation and of every array that a caller has declared.
+#include <algorithm>
+#include <cstdlib>
+#include <cstring>
+
+#include "simulator.h"
+
+namespace sim {
+namespace {
+
+constexpr size_t largest_allocation = size_t(64) << 30;
+constexpr size_t largest_poisoned = size_t(4) << 20;
+constexpr size_t margin = 256;
+
+// Declared arrays may alias each other, so this is no interval map.
+std::vector<std::shared_ptr<Region>> regions;
+size_t declared_arrays = 0;
+
+const char* kind_name(Kind kind) {
+    return kind == Kind::device ? "device" : kind == Kind::pinned ? "pinned" : "pageable";
+}
+
+std::string describe(const Region& region) { return format("%s %s", kind_name(region.kind), region.name.c_str()); }
+
+bool may_use(User user, Kind kind) {
+    return user == User::memcpy || kind != (user == User::host ? Kind::device : Kind::pageable);
+}
+
+uintptr_t distance(const Region& region, uintptr_t address) {
+    return address < region.begin ? region.begin - address : address < region.end ? 0 : address - region.end + 1;
+}
+
+bool on_this_stack(uintptr_t address) {
+    thread_local uintptr_t begin = 0;
+    thread_local size_t bytes = 0;
+    pthread_attr_t attributes;
+    if (bytes == 0 && pthread_getattr_np(pthread_self(), &attributes) == 0) {
+        void* low;
+        pthread_attr_getstack(&attributes, &low, &bytes);
+        pthread_attr_destroy(&attributes);
+        begin = uintptr_t(low);
+    }
+    return address - begin < bytes;
+}
+
+void remove(const Region* region) {
+    const auto found = std::find_if(regions.begin(), regions.end(), [&](auto& r) { return r.get() == region; });
+    (*found)->live = false;
+    regions.erase(found);
+}
+
+void* allocate(size_t bytes, Kind kind) {
+    void* block;
+    if (bytes > largest_allocation || posix_memalign(&block, margin, bytes + 3 * margin) != 0) return nullptr;
+    // Pageable memory gets no more alignment than malloc promises.
+    char* begin = static_cast<char*>(block) + margin + (kind == Kind::pageable ? 16 : 0);
+    memset(begin, poison, std::min(bytes, largest_poisoned));
+    const uintptr_t address = uintptr_t(begin);
+    regions.push_back(std::make_shared<Region>(Region{address, address + bytes, kind, "allocation", block}));
+    return begin;
+}
+
+bool release(void* pointer, Kind kind) {
+    if (!pointer) return true;
+    for (const auto& region : regions) {
+        if (region->block && region->begin == uintptr_t(pointer) && region->kind == kind) {
+            free(region->block);
+            remove(region.get());
+            return true;
+        }
+    }
+    return false;
+}
+
+cudaError_t cuda_allocate(const char* name, void** pointer, size_t bytes, Kind kind) {
+    Call call(name);
+    if (call.injected()) return call.fail(cudaErrorMemoryAllocation);
+    *pointer = bytes ? allocate(bytes, kind) : nullptr;
+    return *pointer || !bytes ? cudaSuccess : call.fail(cudaErrorMemoryAllocation);
+}
+
+cudaError_t cuda_release(const char* name, void* pointer, Kind kind) {
+    Call call(name);
+    if (pointer) finish_all_streams();  // As the driver does.
+    if (release(pointer, kind)) return call.done();
+    return call.reject(cudaErrorInvalidValue, format("the pointer is no live %s allocation", kind_name(kind)));
+}
+
+}  // namespace
+
+Lookup locate(uintptr_t address, size_t bytes, User user) {
+    const Region *wrong_side = nullptr, *nearest = nullptr;
+    for (auto at = regions.rbegin(); at != regions.rend(); ++at) {
+        const Region& region = **at;
+        if (region.holds(address, bytes)) {
+            if (may_use(user, region.kind)) return {*at, ""};
+            wrong_side = &region;
+        }
+        if (!nearest || distance(region, address) < distance(*nearest, address)) nearest = &region;
+    }
+    if (wrong_side) return {nullptr, format("%zu bytes on the wrong side, in %s", bytes, describe(*wrong_side).c_str())};
+    // A C caller declares nothing, so there unknown memory is taken for its own.
+    const bool near = nearest && nearest->block && distance(*nearest, address) < margin;
+    if (user != User::kernel && address && !near && (declared_arrays == 0 || on_this_stack(address))) return {};
+    if (!nearest) return {nullptr, format("%zu bytes out of bounds of every buffer", bytes)};
+    return {nullptr, format("%zu bytes out of bounds, at offset %lld of %s, which has %zu bytes", bytes,
+                            (long long)(address - nearest->begin), describe(*nearest).c_str(),
+                            size_t(nearest->end - nearest->begin))};
+}
+
+void check_host_access(uintptr_t address, size_t bytes, size_t alignment, bool write) {
+    std::lock_guard<std::mutex> guard(state_lock);
+    const char* verb = write ? "writes" : "reads";
+    const Lookup found = locate(address, bytes, User::host);
+    if (!found.problem.empty()) {
+        violation(format("host code %s %s", verb, found.problem.c_str()));
+    } else if (address % alignment) {
+        violation(format("host code %s %zu bytes misaligned for %zu", verb, bytes, alignment));
+    } else if (conflicts_with_queued_work(address, bytes, write)) {
+        violation(format("host code %s %s without waiting for a queued memcpy that uses it", verb,
+                         found.region ? describe(*found.region).c_str() : "memory"));
+    }
+}
+
+size_t live_allocations() { return regions.size() - declared_arrays; }
+
+}  // namespace sim
+
+using namespace sim;
+
+extern "C" {
+
+cudaError_t cudaMalloc(void** pointer, size_t bytes) {
+    return cuda_allocate("cudaMalloc", pointer, bytes, Kind::device);
+}
+
+cudaError_t cudaHostAlloc(void** pointer, size_t bytes, unsigned) {
+    return cuda_allocate("cudaHostAlloc", pointer, bytes, Kind::pinned);
+}
+
+cudaError_t cudaMallocHost(void** pointer, size_t bytes) {
+    return cuda_allocate("cudaMallocHost", pointer, bytes, Kind::pinned);
+}
+
+cudaError_t cudaFree(void* pointer) { return cuda_release("cudaFree", pointer, Kind::device); }
+
+cudaError_t cudaFreeHost(void* pointer) { return cuda_release("cudaFreeHost", pointer, Kind::pinned); }
+
+cudaError_t cudaHostGetDevicePointer(void** device, void* host, unsigned flags) {
+    Call call("cudaHostGetDevicePointer");
+    if (call.injected()) return call.fail();
+    if (flags) return call.reject(cudaErrorInvalidValue, "the flags must be 0");
+    // Asking about memory that is not pinned is how code finds out, so it is no violation.
+    const Lookup found = locate(uintptr_t(host), 1, User::host);
+    if (!found.region || found.region->kind != Kind::pinned) return call.fail(cudaErrorInvalidValue);
+    *device = host;
+    return cudaSuccess;
+}
+
+void* cp_sim_host_alloc(size_t bytes) {
+    Call call("malloc");
+    return call.injected() ? nullptr : allocate(bytes, Kind::pageable);
+}
+
+void cp_sim_host_free(void* pointer) {
+    std::lock_guard<std::mutex> guard(state_lock);
+    if (!release(pointer, Kind::pageable)) violation("free: the pointer is no live pageable allocation");
+}
+
+// Say that a caller's array spans these bytes. `kind` numbers a Kind. Returns what cp_sim_forget takes.
+const void* cp_sim_declare(uintptr_t begin, size_t bytes, int kind, const char* name) {
+    std::lock_guard<std::mutex> guard(state_lock);
+    regions.push_back(std::make_shared<Region>(Region{begin, begin + bytes, Kind(kind), name, nullptr}));
+    ++declared_arrays;
+    return regions.back().get();
+}
+
+void cp_sim_forget(const void* declaration) {
+    std::lock_guard<std::mutex> guard(state_lock);
+    remove(static_cast<const Region*>(declaration));
+    --declared_arrays;
+}
+
+}  // extern "C"

@@ -1,0 +1,124 @@
+// The simulator's inside. One lock guards all state, and a kernel runs while its waiter holds it.
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <mutex>
+#include <string>
+#include <vector>
+
+#include "copyplan_sim_kernel.h"
+
+namespace sim {
+
+// calls.cpp: counting, injected failures and violations.
+
+extern std::mutex state_lock;
+
+// The frame of one API call: it holds the lock, counts the call and decides whether it fails.
+class Call {
+public:
+    explicit Call(const char* name);
+    bool injected() const { return injected_; }
+    // Return `error`, and remember it for cudaGetLastError.
+    cudaError_t fail(cudaError_t error = cudaErrorUnknown) const;
+    // Record a violation, and fail.
+    cudaError_t reject(cudaError_t error, const std::string& why) const;
+    // The result of a call that takes effect even where a failure is injected.
+    cudaError_t done() const;
+    // The same for a wait, which also reports outstanding violations.
+    cudaError_t waited() const;
+
+private:
+    std::lock_guard<std::mutex> guard_;
+    const char* name_;
+    bool injected_;
+};
+
+std::string format(const char* pattern, ...) __attribute__((format(printf, 1, 2)));
+void count(const std::string& name);
+void violation(const std::string& message);
+
+// memory.cpp: which memory is on which side.
+
+constexpr int poison = 0xCD;
+
+enum class Kind { pageable, pinned, device };
+
+struct Region {
+    uintptr_t begin, end;
+    Kind kind;
+    std::string name;
+    void* block;  // What to free; null for a caller's array.
+    bool live = true;
+
+    bool holds(uintptr_t address, size_t bytes) const {
+        return begin <= address && address <= end && bytes <= end - address;
+    }
+};
+
+enum class User { host, kernel, memcpy };
+
+// Either why `user` may not touch the bytes, or their region, which is null for unknown host memory.
+struct Lookup {
+    std::shared_ptr<Region> region;
+    std::string problem;
+};
+Lookup locate(uintptr_t address, size_t bytes, User user);
+void check_host_access(uintptr_t address, size_t bytes, size_t alignment, bool write);
+size_t live_allocations();
+
+// memcpy.cpp
+
+// One end of a memcpy: `depth` slices of `height` rows of `width` bytes.
+struct Box {
+    uintptr_t base;
+    size_t width, height, depth, pitch, slice_pitch;
+
+    size_t rows() const { return height * depth; }
+    uintptr_t row(size_t index) const { return base + index / height * slice_pitch + index % height * pitch; }
+    uintptr_t end() const { return row(rows() - 1) + width; }
+    bool touches(uintptr_t address, size_t bytes) const;
+};
+
+// streams.cpp: work that is held back until something waits for it.
+
+struct Work {
+    virtual ~Work() = default;
+    virtual void run() = 0;
+    // Whether the host may not access these bytes before the work has run.
+    virtual bool conflicts(uintptr_t, size_t, bool) const { return false; }
+};
+
+cudaError_t enqueue(const Call& call, cudaStream_t stream, std::unique_ptr<Work> work);
+bool conflicts_with_queued_work(uintptr_t address, size_t bytes, bool write);
+void finish_all_streams();
+void finish_blocking_streams();
+size_t live_events();
+
+// launch.cpp and blocks.cpp: kernels.
+
+struct SharedArray {
+    uintptr_t begin, end;
+    uint64_t poisoned_for_block = 0;
+};
+
+struct Kernel {
+    std::string name;
+    void (*call)(void* const* arguments);
+    std::vector<size_t> argument_bytes;
+    std::shared_ptr<std::vector<SharedArray>> shared;
+    unsigned most_threads = 1024;
+};
+
+void run_kernel(const Kernel& kernel, dim3 grid, dim3 block, void* const* arguments);
+size_t live_libraries();
+
+// races.cpp: accesses of one block's threads between two barriers.
+
+void forget_accesses();
+// The other thread of a race with this access, or -1. Several readers count as `many_threads`.
+int racing_thread(uintptr_t address, size_t bytes, bool write, unsigned thread);
+constexpr int many_threads = 0xFFFE;
+
+}  // namespace sim
