@@ -1,0 +1,36 @@
+"""The context that a finding shows: the path of states and maps, and the line of Python."""
+
+from __future__ import annotations
+
+import re
+
+from copyplan.graph.model import Origin
+from copyplan.readers.dace.fields import Json
+
+# A node that DaCe made itself points at DaCe's own source, which is of no use to the reader.
+_INSIDE_DACE = re.compile(r"[/\\]dace[/\\](?:sdfg|frontend|transformation|libraries|codegen)[/\\]")
+
+
+class Origins:
+    """Builds the origins of one file's nodes and edges."""
+
+    def __init__(self, root: Json) -> None:
+        files = root.fields.get("source_files")
+        self._files = dict(enumerate(files)) if isinstance(files, list) else {}
+
+    def of(self, item: Json, path: tuple[str, ...], *attributes: Json) -> Origin:
+        """The origin of `item`. The first of `attributes` with usable debug information gives the line."""
+        notes = [f"in {' > '.join(path)}"] if path else []
+        lines = (self._python_line(candidate.fields.get("debuginfo")) for candidate in attributes)
+        if line := next(filter(None, lines), None):
+            notes.append(f"from {line}")
+        return Origin(item.pointer, tuple(notes))
+
+    def _python_line(self, info: object) -> str | None:
+        if not isinstance(info, dict):
+            return None
+        index, line = info.get("file_index"), info.get("start_line")
+        file = info.get("filename") or (self._files.get(index) if isinstance(index, int) else None)
+        if not isinstance(file, str) or not isinstance(line, int) or line < 1 or _INSIDE_DACE.search(file):
+            return None
+        return f"{file}:{line}"
