@@ -5,7 +5,7 @@ from typing import Annotated, Any
 import typer
 from typer.core import TyperGroup
 
-from copyplan.cli import common, draw, explain, lint, plan, schema
+from copyplan.cli import cache, common, compile, draw, explain, lint, plan, schema, verify
 
 
 class _Commands(TyperGroup):
@@ -48,6 +48,9 @@ def _options(
 
 app.command("plan")(plan.command)
 app.command("lint")(lint.command)
+app.command("compile")(compile.command)
+app.command("verify")(verify.command)
 app.command("explain")(explain.command)
 app.command("draw")(draw.command)
 app.command("schema")(schema.command)
+app.add_typer(cache.app, name="cache")

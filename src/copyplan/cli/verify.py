@@ -1,0 +1,52 @@
+"""`copyplan verify`."""
+
+from __future__ import annotations
+
+from enum import StrEnum
+from typing import Annotated
+
+import typer
+
+from copyplan.cli import common
+
+
+class Target(StrEnum):
+    """The values of `--target`."""
+
+    cuda = "cuda"
+    sim = "sim"
+
+
+def command(
+    file: common.FileArgument,
+    define: common.DefineOption = None,
+    policy: common.PolicyOption = common.Policy.rules,
+    target: Annotated[
+        Target | None,
+        typer.Option("--target", help="Where to run: by default the GPU, or the simulator if there is none."),
+    ] = None,
+    seed: Annotated[int, typer.Option("--seed", min=0, metavar="N", help="Seeds the random data.")] = 0,
+    profile: common.ProfileOption = None,
+    no_zero_copy: common.NoZeroCopyOption = False,
+) -> None:
+    """Run the generated code on random data and compare every byte with NumPy.
+
+    Values are picked for the symbols that -D leaves unbound.
+    """
+    from copyplan.verification import verify
+
+    select = common.selector(policy, common.parse_symbols(define), profile, no_zero_copy)
+    report = verify(
+        common.checked_plan(file, select).graph,
+        select.symbols,
+        policy=select.policy,
+        target=target.value if target else None,
+        seed=seed,
+        profile=select.profile,
+        zero_copy=select.zero_copy,
+    )
+    if target is None and report.target == Target.sim:
+        common.echo("No GPU was found, so the code ran in the simulator.", err=True)
+    common.echo(str(report))
+    if not report.ok:
+        raise typer.Exit(common.ERRORS_FOUND)

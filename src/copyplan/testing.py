@@ -1,0 +1,91 @@
+"""Tests for your own graphs: snapshots of the generated code, and a comparison with NumPy."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Mapping, Sequence
+from functools import cache
+from typing import TYPE_CHECKING, Any
+
+from copyplan.verification import verify
+
+if TYPE_CHECKING:
+    from copyplan.codegen.emit import Code
+    from copyplan.graph.model import Graph
+
+__all__ = ["assert_matches_reference", "assert_matches_snapshot", "code_extension"]
+
+_SUPPORT = re.compile(
+    r"^// begin copyplan support: (.+)\n(?s:.*?)^// end copyplan support: \1$", re.MULTILINE
+)
+
+
+def assert_matches_reference(
+    graph: Graph,
+    symbols: Mapping[str, int] | Sequence[Mapping[str, int]] | None = None,
+    *,
+    policy: str = "rules",
+    target: str = "sim",
+    reference: Graph | None = None,
+    **options: Any,
+) -> None:
+    """Assert that a graph's generated code leaves the same bytes as NumPy, as `copyplan verify` does.
+
+    Args:
+        graph: The graph. Each copy of a DaCe graph runs by itself.
+        symbols: One binding, which is tried both compiled in and passed at call time; or a list of
+            bindings, which share one compile. Values are picked for the symbols left out.
+        policy: `rules` or `tuned`.
+        target: `sim` or `cuda`.
+        reference: A native graph with the same arguments, whose meaning is expected instead. Use it
+            to test a pass that rewrites graphs.
+        **options: `seed` for the data, and `profile`, `zero_copy`, `threads`, `pinned_scratch` and
+            `device_scratch` as for `copyplan.compile`.
+
+    Raises:
+        AssertionError: A byte differs, the simulator found a violation, or there was nothing to run.
+        CopyPlanError: The graph is refused at these values.
+    """
+    __tracebackhide__ = True
+    report = verify(graph, symbols, policy=policy, target=target, reference=reference, **options)
+    if not report.ok or not report.runs:
+        raise AssertionError(str(report))
+
+
+def assert_matches_snapshot(code: Code, snapshot: Any, *, fold_support: bool = True) -> None:
+    """Assert that the three generated files equal their snapshots, a `.cu`, a `.cpp` and a `.h` file.
+
+    Args:
+        code: What `copyplan.emit` returned.
+        snapshot: syrupy's fixture. `pytest --snapshot-update` writes the files.
+        fold_support: As for `code_extension`.
+    """
+    __tracebackhide__ = True
+    differences = []
+    for part, suffix in ("device", "cu"), ("host", "cpp"), ("header", "h"):
+        stored = snapshot(name=part, extension_class=code_extension(suffix, fold_support=fold_support))
+        if getattr(code, part) != stored:
+            differences += [f"the {part} code differs from its snapshot:", *stored.get_assert_diff()]
+    if differences:
+        raise AssertionError("\n".join(differences))
+
+
+@cache
+def code_extension(suffix: str = "cu", *, fold_support: bool = True) -> type[Any]:
+    """A syrupy extension that stores each snapshot as one source file.
+
+    Args:
+        suffix: `cu`, `cpp` or `h`.
+        fold_support: Store each block of copyplan's fixed support code as one line, so that the
+            file shows only what the graph decides.
+    """
+    from syrupy.extensions.single_file import SingleFileSnapshotExtension, WriteMode
+
+    class CodeExtension(SingleFileSnapshotExtension):
+        file_extension = suffix
+        _write_mode = WriteMode.TEXT
+
+        def serialize(self, data: Any, **options: Any) -> str:
+            return _SUPPORT.sub(r"// copyplan support: \1", str(data)) if fold_support else str(data)
+
+    return CodeExtension

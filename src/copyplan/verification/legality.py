@@ -1,0 +1,125 @@
+"""Whether a graph has a meaning at given symbol values, decided by enumeration."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from copyplan.diagnostics import quoted
+from copyplan.graph.model import Access, Copy, Graph, Map, Node, Tasklet
+from copyplan.graph.scopes import accesses
+from copyplan.symbolic import ExprError
+from copyplan.verification.indexing import (
+    Batch,
+    Strided,
+    Values,
+    evaluate_batch,
+    iterations,
+    steps,
+    subset,
+    tasklet_batch,
+    whole,
+)
+
+
+class IllegalError(Exception):
+    """The graph has no meaning at these values. `code` is that of the diagnostic that says so."""
+
+    def __init__(self, code: str, message: str) -> None:
+        super().__init__(message)
+        self.code = code
+
+
+def check_symbols(graph: Graph, values: Values) -> None:
+    """Raise `IllegalError` unless the values are allowed, and give every array a size."""
+    try:
+        for name in set(graph.symbols) - graph.signed:
+            if values[name] < 0:
+                raise IllegalError("invalid-graph", f"the symbol {quoted(name)} is negative")
+        for fact in graph.assumptions:
+            if any(expr.evaluate(values) < 0 for expr in fact.nonnegative):
+                raise IllegalError("invalid-graph", f"the assumption {quoted(fact.text)} does not hold")
+        for array in graph.arrays.values():
+            if min(whole(array, values).shape, default=0) < 0:
+                raise IllegalError("invalid-graph", f"the array {quoted(array.name)} has a negative extent")
+    except ExprError as error:
+        raise IllegalError("invalid-graph", str(error)) from None
+
+
+def check_body(graph: Graph, values: Values) -> int:
+    """Raise `IllegalError` for the first fault, or return how many copies and tasklets do anything."""
+    active: set[int] = set()
+    try:
+        _check_nodes(graph, graph.body, values, active)
+    except ExprError as error:
+        raise IllegalError("invalid-graph", str(error)) from None
+    return len(active)
+
+
+def _check_nodes(graph: Graph, body: Sequence[Node], values: Values, active: set[int]) -> None:
+    for node in body:
+        if isinstance(node, Copy):
+            if _check_copy(graph, node, values):
+                active.add(id(node))
+        elif isinstance(node, Tasklet):
+            _check_tasklet(graph, node, values)
+            active.add(id(node))
+        elif not isinstance(node, Map):
+            _check_nodes(graph, node.body, values, active)
+        elif batched := tasklet_batch(node, values):
+            tasklet, batch, count = batched
+            if count:
+                _check_tasklet(graph, tasklet, batch)
+                active.add(id(tasklet))
+        else:
+            for inside in iterations(node, values):
+                _check_nodes(graph, node.body, inside, active)
+
+
+def _check_tasklet(graph: Graph, tasklet: Tasklet, batch: Batch) -> None:
+    for access, _ in accesses(tasklet):
+        for axis, extent in zip(access.ranges, graph.arrays[access.array].shape, strict=True):
+            index = evaluate_batch(axis.start, batch)
+            if np.min(index) < 0 or np.max(index) >= extent.evaluate(batch):
+                raise IllegalError("out-of-bounds", f"{quoted(tasklet.name)} leaves {quoted(access.array)}")
+
+
+def _check_copy(graph: Graph, copy: Copy, values: Values) -> bool:
+    src, dst = (subset(graph.arrays[end.array], end, values) for end in (copy.src, copy.dst))
+    if not src.size and not dst.size:
+        return False
+    shapes = [_written_shape(end, values) for end in (copy.src, copy.dst)]
+    by_index = copy.reshape is None and len(shapes[0]) == len(shapes[1])
+    if src.size != dst.size or (by_index and shapes[0] != shapes[1]):
+        raise IllegalError("shape-mismatch", f"{quoted(copy.name)} copies {shapes[0]} into {shapes[1]}")
+    for end in copy.src, copy.dst:
+        for axis, extent in zip(end.ranges, whole(graph.arrays[end.array], values).shape, strict=True):
+            starts = steps(axis, values)
+            low, high = sorted((starts[0], starts[-1]))
+            if low < 0 or high + axis.tile.evaluate(values) > extent:
+                raise IllegalError("out-of-bounds", f"{quoted(copy.name)} leaves {quoted(end.array)}")
+    if _repeats(dst) or (copy.src.array == copy.dst.array and _share(src, dst)):
+        raise IllegalError("overlap", f"{quoted(copy.name)} writes an element that it also reads or writes")
+    return True
+
+
+def _written_shape(access: Access, values: Values) -> list[int]:
+    """The extents of the axes that are not 1 as written."""
+    kept = (axis for axis in access.ranges if axis.extent * axis.tile != 1)
+    return [len(steps(axis, values)) * axis.tile.evaluate(values) for axis in kept]
+
+
+def _repeats(elements: Strided) -> bool:
+    reach = 0
+    for stride, extent in sorted(zip(map(abs, elements.strides), elements.shape, strict=True)):
+        if stride <= reach:
+            return len(np.unique(elements.offsets())) < elements.size
+        reach += (extent - 1) * stride
+    return False
+
+
+def _share(first: Strided, second: Strided) -> bool:
+    if first.span.stop <= second.span.start or second.span.stop <= first.span.start:
+        return False
+    return bool(np.isin(first.offsets(), second.offsets()).any())
