@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from typing import Any, NamedTuple, TypeVar, cast
@@ -35,7 +36,7 @@ from copyplan.graph.schema import (
     read_entry,
 )
 from copyplan.graph.suggest import did_you_mean
-from copyplan.graph.validate import Rules
+from copyplan.graph.validate import Rules, fits_int64
 from copyplan.symbolic import ZERO, Expr, ExprError, Facts, Range
 
 Value = TypeVar("Value")
@@ -65,7 +66,7 @@ def _version_problems(version: object) -> list[Problem]:
         number = 0
     if number == FORMAT_VERSION:
         return []
-    if number > FORMAT_VERSION:
+    if number > FORMAT_VERSION and math.isfinite(number):
         message = (
             f"format version {number:g} is newer than this copyplan, which reads version {FORMAT_VERSION}"
         )
@@ -150,10 +151,13 @@ class _Assembler:
             self.rules.strides(strides, len(shape), place)
             return strides
         try:
-            return packed_strides(shape, cast(Order, entry.layout or "C"))
+            strides = packed_strides(shape, cast(Order, entry.layout or "C"))
         except ExprError as error:
             self.rules.report(place / "shape", f"cannot work out the strides: {error}", "simplify the shape")
             return ()
+        if all(map(fits_int64, shape)) and not all(map(fits_int64, strides)):
+            self.rules.report(place / "shape", "the array is too large for 64-bit offsets", "check its shape")
+        return strides
 
     def body(self, nodes: Sequence[object], context: _Context, at: Place) -> tuple[Node, ...]:
         read = [self.node(raw, context, at.child(index)) for index, raw in enumerate(nodes)]

@@ -154,15 +154,14 @@ class _Builder:
             reads = [(use, versions[memory]) for use, memory in uses if not use.written]
             sources = [self.source(use.access, version, child_scope, boundary) for use, version in reads]
             first, last = self.unit(child, child_scope)
-            for (use, _), source in zip(reads, sources, strict=True):
+            for (use, version), source in zip(reads, sources, strict=True):
                 self.carry(source, first, use.access, use.connector)
-            for memory in dict.fromkeys(memory for use, memory in uses if use.written):
-                self.overwrite(versions[memory], first)
-            for use, memory in uses:
-                if use.written:
-                    self.write(use, last, versions[memory], child_scope, boundary, last_user[memory] > index)
-                else:
-                    versions[memory].readers.append(last)
+                version.readers.append(last)
+            writes = [(use, memory) for use, memory in uses if use.written]
+            for memory in dict.fromkeys(memory for _, memory in writes):
+                self.overwrite(versions[memory], first, last)
+            for use, memory in writes:
+                self.write(use, last, versions[memory], child_scope, boundary, last_user[memory] > index)
         if boundary:
             self.enclose(range(own_from, len(self.flow)), boundary)
 
@@ -189,10 +188,11 @@ class _Builder:
             version.nodes[access.array] = number
         return version.nodes[access.array]
 
-    def overwrite(self, version: _Version, writer: int) -> None:
+    def overwrite(self, version: _Version, first: int, last: int) -> None:
         """Order a writer after the readers and the writer before it, and start the next version."""
         for earlier in version.readers or version.nodes.values():
-            self.order(earlier, writer)
+            if earlier != last:
+                self.order(earlier, first)
         version.nodes.clear()
         version.readers.clear()
 

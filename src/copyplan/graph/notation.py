@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Container
+from functools import lru_cache
 
 from copyplan.graph.model import Access, Array, Assumption
 from copyplan.graph.problems import NotationError
@@ -88,6 +89,7 @@ def read_subset(text: str, array: Array, facts: Facts) -> Access:
         raise NotationError(f"cannot use the subset {excerpt(text)}: {error}", "simplify it") from None
 
 
+@lru_cache(maxsize=1 << 14)
 def _read_axis(text: str, extent: Expr, facts: Facts) -> Range:
     if ":" not in text:
         return Range.index(_from_start(read_expression(text), extent))

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+from functools import lru_cache
 from typing import NamedTuple
 
 from copyplan.diagnostics import Diagnostic
 
 
+@lru_cache(maxsize=1 << 10)
 def pointer_step(key: str | int) -> str:
     """What a JSON pointer gains on entering `key`."""
     return "/" + str(key).replace("~", "~0").replace("/", "~1")

@@ -73,6 +73,7 @@ def _listed(options: Iterable[str]) -> WithJsonSchema:
 Expression = Annotated[
     str, BeforeValidator(_expression_text), WithJsonSchema({"type": ["integer", "string"]})
 ]
+RangeText = Annotated[Expression, WithJsonSchema({"type": "string"})]
 DTypeName = Annotated[str, _one_of("dtype", DTYPES), _listed(DTYPES)]
 StorageName = Annotated[str, _one_of("storage", Storage), _listed(Storage)]
 ScheduleName = Annotated[str, _one_of("schedule", Schedule), _listed(Schedule)]
@@ -120,7 +121,7 @@ class MapEntry(Entry):
 
     name: str = Field(alias="map", description="The map's name.")
     schedule: ScheduleName = Field("Sequential", description="How the iterations run.")
-    range: dict[str, Expression] = Field(description="start:stop[:step] for each parameter, outermost first.")
+    range: dict[str, RangeText] = Field(description="start:stop[:step] for each parameter, outermost first.")
     body: list[SkipValidation[CopyEntry | TaskletEntry | MapEntry]] = Field(description="Nodes in order.")
 
 

@@ -6,7 +6,8 @@ What needs placement or a proof, such as bounds and overlap, is checked by selec
 from __future__ import annotations
 
 import re
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
+from functools import lru_cache
 
 from copyplan.diagnostics import Diagnostic
 from copyplan.graph.model import Access, Array, Copy, Graph, Map, Node, Tasklet
@@ -69,15 +70,11 @@ class Rules:
         elif name in taken:
             self.report(place, f"the {what} {excerpt(name)} is already declared", "give each its own name")
 
-    def expressions(self, values: Iterable[Expr], parameters: Collection[str], place: Place) -> None:
+    def expressions(self, values: Sequence[Expr], parameters: Collection[str], place: Place) -> None:
         """Symbols are declared and numbers fit 64 bits."""
-        used: set[str] = set()
-        fits = True
-        for value in values:
-            used |= value.symbols
-            fits = fits and _fits_int64(value)
-        if not fits:
+        if not all(map(fits_int64, values)):
             self.report(place, "a number does not fit a signed 64-bit integer", "keep numbers below 2**63")
+        used = {name for value in values for name in value.symbols}
         for name in sorted(used.difference(self.symbols, parameters)):
             if name in self.array_names:
                 self.report(
@@ -98,8 +95,8 @@ class Rules:
 
     def shape(self, shape: Sequence[Expr], place: Place) -> None:
         """Extents use only symbols, and no literal one is negative."""
+        self._sizes(shape, place / "shape")
         for axis, extent in enumerate(shape):
-            self.expressions([extent], (), place / "shape" / axis)
             if extent.value is not None and extent.value < 0:
                 self.report(
                     place / "shape" / axis, f"the extent {extent} is negative", "give the axis's length"
@@ -110,8 +107,12 @@ class Rules:
         if len(strides) != rank:
             message = f"the shape has length {rank}, but the strides have length {len(strides)}"
             self.report(place / "strides", message, "give one stride, in elements, for each axis")
-        for axis, stride in enumerate(strides):
-            self.expressions([stride], (), place / "strides" / axis)
+        self._sizes(strides, place / "strides")
+
+    def _sizes(self, values: Sequence[Expr], place: Place) -> None:
+        for axis, value in enumerate(values):
+            if not (value.symbols <= self.symbols and fits_int64(value)):
+                self.expressions([value], (), place / axis)
 
     def array_name(self, name: str, place: Place) -> bool:
         """The array is declared."""
@@ -125,7 +126,7 @@ class Rules:
         if len(access.ranges) != len(array.shape) or any(axis.tile.value != 1 for axis in access.ranges):
             message = f"{excerpt(str(access))} does not have one plain range for each axis"
             self.report(place, message, f"give {len(array.shape)} ranges without tiles")
-        self.expressions((part for axis in access.ranges for part in axis[:3]), parameters, place)
+        self.expressions([part for axis in access.ranges for part in axis[:3]], parameters, place)
 
     def element(self, access: Access, place: Place) -> None:
         """A tasklet's access is one element."""
@@ -186,11 +187,11 @@ def _is_one_index(axis: Range) -> bool:
         return False
 
 
-def _fits_int64(value: Expr) -> bool:
-    if value.value is not None:
-        return abs(value.value) <= _INT64_MAX
+@lru_cache(maxsize=1 << 16)
+def fits_int64(value: Expr) -> bool:
+    """Whether every number written in `value` is a signed 64-bit integer."""
     return all(abs(coefficient) <= _INT64_MAX for _, coefficient in value.terms) and all(
-        _fits_int64(arg) for call in value.calls() for arg in call.args
+        fits_int64(arg) for call in value.calls() for arg in call.args
     )
 
 

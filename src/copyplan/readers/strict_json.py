@@ -25,6 +25,7 @@ _CAUSES = (
     (r"//|/\*|#", "JSON has no comments", "remove the comment"),
     (r"<<<<<<<|=======|>>>>>>>", "the file has a merge conflict", "resolve it and remove the markers"),
     ("['\u2018\u2019\u201c\u201d]", "JSON text is in straight double quotes", 'replace these quotes by "'),
+    (r"```", "this is a Markdown fence, not JSON", "remove the lines that start with backticks"),
     (r"True|False|None", "this is Python's spelling, not JSON's", "write true, false or null"),
     (
         r"[^\S \t\n]|[\ufeff\u200b]",
