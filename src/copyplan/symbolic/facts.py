@@ -15,6 +15,7 @@ from copyplan.symbolic.ranges import Range
 
 _STEPS_PER_PROOF = 300
 _FACTS_PER_PROOF = 3
+_SAMPLE_REPAIRS = 8
 
 
 class Truth(Enum):
@@ -39,6 +40,7 @@ class _Sample(dict[str, int]):
         return self.default
 
 
+@lru_cache(maxsize=1 << 14)
 def typical_value(expr: Expr) -> int:
     """The value with every symbol large; orders strides where the order is only a preference."""
     try:
@@ -123,11 +125,19 @@ class Facts:
         """Symbol values that satisfy the facts. A claim that fails on them needs no search."""
         values = _Sample(61)
         try:
-            for name, span in self.loops:
-                values[name] = span.start.evaluate(values)
-            return values if all(fact.evaluate(values) >= 0 for fact in self.known) else None
+            for _ in range(_SAMPLE_REPAIRS):
+                for name, span in self.loops:
+                    values[name] = span.start.evaluate(values)
+                broken = next((fact for fact in self.known if fact.evaluate(values) < 0), None)
+                if broken is None:
+                    return values
+                shortfall = -broken.evaluate(values)
+                for monomial, coefficient in broken.terms:
+                    if monomial and coefficient > 0 and not isinstance(monomial[0], Call):
+                        values[monomial[0]] += shortfall + 7
         except ExprError:
-            return None
+            pass
+        return None
 
 
 @lru_cache(maxsize=1 << 14)
@@ -170,7 +180,9 @@ class _Search:
             return False
         shifts = tuple((factor, bounds[factor]) for factor in factors if bounds.get(factor))
         shifted = _shifted(expr, shifts) if shifts else expr
-        return all(coefficient > 0 for _, coefficient in shifted.terms) and set(shifted.calls()) <= set(factors)
+        return all(coefficient > 0 for _, coefficient in shifted.terms) and set(shifted.calls()) <= set(
+            factors
+        )
 
     def _natural(self, factor: str) -> bool:
         if not isinstance(factor, Call):

@@ -1,0 +1,102 @@
+"""Rules for what a kernel can hold."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+
+from copyplan.diagnostics import quoted
+from copyplan.graph.model import Access, Array, Map, Schedule
+from copyplan.graph.placement import Memory
+from copyplan.graph.scopes import Scope, accesses, body_accesses, walk
+from copyplan.layout import View
+from copyplan.passes.checks.requirements import Requirement
+from copyplan.passes.site import BoundGraph
+from copyplan.symbolic import Facts
+
+SHARED_BYTES = 48 * 1024
+PRIVATE_BYTES = 512 * 1024
+LOCAL_ALIGNMENT = 16
+MAX_BLOCK_THREADS = 1024
+
+
+def whole_view(array: Array) -> View:
+    """All of an array."""
+    return View.of(array.dtype.itemsize, array.strides, Access.whole(array).ranges)
+
+
+def literal_span(array: Array) -> tuple[int, int] | None:
+    """The bytes that an array covers, relative to its pointer, if they are numbers."""
+    view = whole_view(array)
+    if any(expr.value is None for expr in view.expressions()):
+        return None
+    if any(extent.constant < 1 for extent in view.extents):
+        return 0, 0
+    low, high = view.span(Facts())
+    return low.constant, high.constant
+
+
+def carries_registers(kernel: Map, memory: Mapping[str, Memory]) -> bool:
+    """Whether a thread-block map reads a `Register` that such maps write, without writing it first.
+
+    Then each iteration of such a map needs a thread of its own.
+    """
+    written_inside: set[str] = set()
+    first_use_writes: dict[tuple[str, int], bool] = {}
+    for node, scope in walk(kernel.body, Scope((kernel,))):
+        blocks = (p for p in scope.parents if isinstance(p, Map) and p.schedule is Schedule.GPU_ThreadBlock)
+        block = next(blocks, None)
+        for access, written in accesses(node):
+            if block and memory[access.array] is Memory.PRIVATE:
+                first_use_writes.setdefault((access.array, id(block)), written)
+                if written:
+                    written_inside.add(access.array)
+    return any(name in written_inside and not written for (name, _), written in first_use_writes.items())
+
+
+def kernel_requirements(bound: BoundGraph, kernel: Map, seen_shared: set[str]) -> Iterator[Requirement]:
+    """Rules for the `Register` and `GPU_Shared` arrays of a kernel that copyplan generates.
+
+    `seen_shared` holds the shared arrays of earlier kernels, and gains this one's.
+    """
+    subject = f"kernel {quoted(kernel.name)}"
+    first_use_writes: dict[str, bool] = {}
+    for access, written in body_accesses(kernel.body):
+        first_use_writes.setdefault(access.array, written)
+    used = {Memory.SHARED: 0, Memory.PRIVATE: 0}
+    for name, written in first_use_writes.items():
+        array, memory = bound.array(name), bound.memory[name]
+        if memory not in used:
+            continue
+        label = f"{array.storage} array {quoted(name)}"
+        span = literal_span(array)
+        if not array.transient:
+            yield _invalid(
+                f"{label} is an argument, but no caller can pass shared memory", 'mark it "transient": true'
+            )
+        elif span is None:
+            yield _invalid(
+                f"{label} of {subject} has a symbolic size, but a kernel's own arrays are sized when it is compiled",
+                "give it a literal shape and strides, bind the symbols with -D, or store it as GPU_Global",
+            )
+        else:
+            used[memory] += -((span[0] - span[1]) // LOCAL_ALIGNMENT) * LOCAL_ALIGNMENT
+        if memory is Memory.SHARED:
+            if name in seen_shared and not written:
+                yield _invalid(
+                    f"{subject} reads {label} before writing it, but shared memory does not outlast a kernel",
+                    "pass the values from one kernel to the next in a GPU_Global array",
+                )
+            seen_shared.add(name)
+    for memory, limit, kind in (
+        (Memory.SHARED, SHARED_BYTES, "shared"),
+        (Memory.PRIVATE, PRIVATE_BYTES, "thread-private"),
+    ):
+        if used[memory] > limit:
+            yield _invalid(
+                f"{subject} needs {used[memory]} bytes of {kind} memory, above the limit of {limit}",
+                "use smaller tiles, or store an array as GPU_Global",
+            )
+
+
+def _invalid(message: str, help: str) -> Requirement:
+    return Requirement("invalid-graph", False, (message,), help)

@@ -1,0 +1,120 @@
+"""Which rules apply to which part of a graph."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from copyplan.diagnostics import quoted
+from copyplan.graph.model import Map, Schedule, Tasklet
+from copyplan.graph.scopes import accesses
+from copyplan.graph.suggest import did_you_mean
+from copyplan.passes.checks.kernels import MAX_BLOCK_THREADS, carries_registers, literal_span, whole_view
+from copyplan.passes.checks.requirements import INT64_MAX, Representable, Requirement, defined, overflow
+from copyplan.passes.checks.sides import copy_sides, tasklet_sides
+from copyplan.passes.checks.subsets import copy_requirements, in_bounds, well_formed
+from copyplan.passes.conditions import all_of, at_least
+from copyplan.passes.site import BoundGraph, CopySite, Place, inside
+from copyplan.symbolic import Facts, maximum, product
+
+
+def binding_requirements(bound: BoundGraph) -> Iterator[Requirement]:
+    """Rules for the symbols bound at planning time."""
+    graph = bound.graph
+    for name, value in sorted(bound.symbols.items()):
+        if name not in graph.symbols:
+            known = f"its symbols are {', '.join(graph.symbols)}" if graph.symbols else "it has no symbols"
+            message = f"cannot bind {quoted(name)}: the graph has no such symbol"
+            yield Requirement("invalid-graph", False, (message,), did_you_mean(name, graph.symbols) + known)
+        elif not (-INT64_MAX if name in graph.signed else 0) <= value <= INT64_MAX:
+            message = f"symbol {quoted(name)} cannot be {value}"
+            yield Requirement("invalid-graph", False, (message,), "bind it to a value from 0 to 2**63 - 1")
+
+
+def assumption_requirements(bound: BoundGraph) -> Iterator[Requirement]:
+    """The graph's `assume` list holds."""
+    facts = Facts(bound.graph.signed)
+    for assumption in bound.graph.assumptions:
+        subject = f"the assumption {quoted(assumption.text)}"
+        exprs = [expr.subs(bound.symbols) for expr in assumption.nonnegative]
+        yield from defined(subject, exprs, facts)
+        test = all_of(at_least(expr, 0, facts) for expr in exprs)
+        help = "pass symbol values that satisfy it, or remove the assumption"
+        yield Requirement("invalid-graph", test, (f"{subject} does not hold",), help)
+
+
+def array_requirements(bound: BoundGraph, name: str) -> Iterator[Requirement]:
+    """An array's size is defined."""
+    array, facts = bound.array(name), Facts(bound.graph.signed)
+    subject = f"array {quoted(array.name)}"
+    yield from defined(subject, (*array.shape, *array.strides, *whole_view(array).expressions()), facts)
+    span = literal_span(array)
+    if span is not None and span[1] - span[0] > INT64_MAX:
+        yield overflow(subject, False)
+
+
+def map_requirements(bound: BoundGraph, node: Map, place: Place) -> Iterator[tuple[Place, Requirement]]:
+    """Rules for a map, each with the loops that it is tested in."""
+    subject = f"map {quoted(node.name)}"
+    if node.schedule is Schedule.GPU_ThreadBlock and not place.scope.kernel:
+        message = f"{subject} is scheduled GPU_ThreadBlock outside any kernel"
+        yield place, Requirement("invalid-graph", False, (message,), "put it inside a GPU_Device map")
+    extents = []
+    for name, values in bound.ranges(node):
+        yield from ((place, found) for found in well_formed(subject, [values], place.facts))
+        if values.extent.symbols.isdisjoint(loop for loop, _ in place.loops):
+            extents.append(maximum(values.extent, 0))
+            count = product(extents)
+            yield (
+                place,
+                overflow(subject, Representable((count,)) if count.symbols else count.constant <= INT64_MAX),
+            )
+        place = inside(place, name, values)
+    kernel = place.scope.kernel
+    splits_block = node.schedule is Schedule.GPU_ThreadBlock and not place.scope.in_thread_block
+    if kernel and splits_block and carries_registers(kernel, bound.memory):
+        count = product(maximum(values.extent, 0) for _, values in bound.ranges(node))
+        message = f"{subject} keeps Register values in its threads, but has more iterations than a block has threads: "
+        help = f"keep it to {MAX_BLOCK_THREADS} iterations, or keep the values in a GPU_Shared array"
+        yield (
+            place,
+            Requirement(
+                "invalid-graph", at_least(MAX_BLOCK_THREADS, count, place.facts), (message, count), help
+            ),
+        )
+
+
+def _certain(bound: BoundGraph, place: Place) -> bool:
+    # A branch that the bound values would not take must not give errors.
+    return not (bound.symbols and place.scope.conditional)
+
+
+def tasklet_requirements(bound: BoundGraph, node: Tasklet, place: Place) -> Iterator[Requirement]:
+    """Rules for a tasklet."""
+    subject = f"tasklet {quoted(node.name)}"
+    for access, written in accesses(node):
+        end = bound.end(access)
+        yield from tasklet_sides(
+            node, end, place.scope, written=written, fixable=not bound.graph.separate_copies
+        )
+        if node.code is not None and not place.dead:
+            yield from well_formed(subject, end.access.ranges, place.facts)
+            yield from defined(subject, [end.view.offset], place.facts)
+            verb = f"{subject} {'writes' if written else 'reads'}"
+            yield from in_bounds(verb, end, place, place.facts, True, certain=_certain(bound, place))
+
+
+def site_requirements(bound: BoundGraph, site: CopySite) -> Iterator[Requirement]:
+    """Rules for a copy."""
+    node, src, dst = site.node, site.src, site.dst
+    if not site.empty and (node.left_alone is None or site.scope.kernel):
+        yield from copy_sides(site, fixable=not bound.graph.separate_copies)
+    if node.left_alone is not None:
+        return
+    if not site.empty and src.array.dtype != dst.array.dtype:
+        message = (
+            f"copy {quoted(node.name)} reads {src.array.dtype.name} from {quoted(src.array.name)} "
+            f"but writes {dst.array.dtype.name} to {quoted(dst.array.name)}"
+        )
+        help = "a copy moves bytes: give both arrays one dtype, or convert in a tasklet"
+        yield Requirement("dtype-mismatch", False, (message,), help)
+    yield from copy_requirements(site, certain=_certain(bound, site.place))

@@ -1,0 +1,53 @@
+"""Applying the cost model to a copy."""
+
+from __future__ import annotations
+
+from copyplan.graph.placement import Memory
+from copyplan.layout import CopyLayout
+from copyplan.passes.cost.model import Arithmetic, Method, Route, predict
+from copyplan.passes.cost.shape import Shape
+from copyplan.passes.profile import DeviceProfile
+from copyplan.passes.site import CopySite
+from copyplan.passes.steps import local
+from copyplan.symbolic import Expr, ExprLike, as_expr, maximum, minimum
+
+_FEMTOSECONDS_PER_NANOSECOND = 1_000_000
+
+
+def route_of(site: CopySite) -> Route | None:
+    """The route of a host-level copy that involves the device."""
+    if site.scope.kernel or (site.src.on_host and site.dst.on_host):
+        return None
+    if not site.crossing:
+        return "device"
+    if site.host_end.memory is Memory.PINNED:
+        return "pinned_upload" if site.src.on_host else "pinned_download"
+    return "pageable_upload" if site.src.on_host else "pageable_download"
+
+
+def _femtoseconds(profile: DeviceProfile, route: Route, method: Method) -> dict[str, int]:
+    # Whole numbers make the choice exact, and the same at planning time and at call time.
+    return {
+        name: round(ns * _FEMTOSECONDS_PER_NANOSECOND)
+        for name, ns in profile.nanoseconds[route][method].items()
+    }
+
+
+def microseconds(profile: DeviceProfile, route: Route, method: Method, shape: Shape) -> float:
+    """The predicted time of a copy of known size, from the call until its stream is synchronised."""
+    time: int = predict(
+        method, route, _femtoseconds(profile, route, method), shape._asdict(), Arithmetic(min, max)
+    )
+    return time / (1000 * _FEMTOSECONDS_PER_NANOSECOND)
+
+
+def formula(profile: DeviceProfile, route: Route, method: Method, layout: CopyLayout) -> Expr:
+    """The predicted femtoseconds, in terms of the features that an `Estimate` step measures."""
+    features: dict[str, ExprLike] = {name: local(f"shape.{name}") for name in Shape._fields}
+    if layout.dense:
+        features |= dict.fromkeys(("rows", "calls", "src_chunks", "dst_chunks"), 1)
+        features |= dict.fromkeys(("deep", "tiled", "src_gaps", "dst_gaps"), 0)
+        features |= dict.fromkeys(("src_touched", "dst_touched"), features["bytes"])
+    return as_expr(
+        predict(method, route, _femtoseconds(profile, route, method), features, Arithmetic(minimum, maximum))
+    )

@@ -1,0 +1,66 @@
+"""Choosing by the cost model at call time."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from copyplan.passes.conditions import Compare, all_of
+from copyplan.passes.cost.estimate import formula, route_of
+from copyplan.passes.implementations.base import Declined, Lowering, Match, Options
+from copyplan.passes.implementations.crossing import staged_memcpy, zero_copy_kernel
+from copyplan.passes.implementations.mapped import mapped_tasklet, tiled_transpose
+from copyplan.passes.implementations.memcpy import memcpy_1d, transfer_steps
+from copyplan.passes.site import CopySite
+from copyplan.passes.steps import Describe, Estimate, Steps, branch, local
+from copyplan.symbolic import ONE, Expr, Facts
+
+
+def contenders(site: CopySite, options: Options) -> list[tuple[Lowering, Expr]]:
+    """The ways that can be the fastest for some symbol values, each with its predicted time."""
+    route, layout = route_of(site), site.layout
+    assert route is not None and layout.knot is None
+    memcpy = memcpy_1d(site, options)
+    if isinstance(memcpy, Declined):
+        name = "MemcpyCUDA2D" if len(layout.axes) == 1 else "MemcpyCUDA3D"
+        memcpy = Lowering(name, "pitched calls", ONE, lambda: transfer_steps(site), "memcpy")
+    others = (
+        match(site, options) for match in (mapped_tasklet, tiled_transpose, zero_copy_kernel, staged_memcpy)
+    )
+    found: list[tuple[Lowering, Expr]] = []
+    for way in (memcpy, *others):
+        if isinstance(way, Lowering) and way.method and worth_considering(site, way):
+            cost = formula(options.profile, route, way.method, layout)
+            if not (layout.dense and any(Facts().proves(cost - earlier) for _, earlier in found)):
+                found.append((way, cost))
+    return found
+
+
+def worth_considering(site: CopySite, way: Lowering) -> bool:
+    """False for ways that come down to the flat call itself, or that only tie with it but hold multiprocessors."""
+    plain = site.layout.dense and route_of(site) in ("device", "pinned_upload", "pinned_download")
+    return not plain or way.method == "memcpy"
+
+
+def runtime_dispatch(site: CopySite, options: Options) -> Match:
+    """Branch to whichever way the cost model predicts to be fastest for the symbols' values."""
+    if route_of(site) is None:
+        return Declined("it is for host-level copies with a device end")
+    if site.layout.knot:
+        return Declined("the two shapes of the reshape share no common axes")
+    ways = contenders(site, options)
+    if len(ways) < 2:
+        return Declined(f"{ways[0][0].implementation} is the fastest for all symbol values")
+
+    def steps() -> Steps:
+        names = [local(f"{way.method}_time") for way, _ in ways]
+        chain: Steps = ()
+        for at in reversed(range(len(ways))):
+            own = tuple(step for step in ways[at][0].steps() if not isinstance(step, Describe))
+            chain = branch(all_of(Compare(later, ">=", names[at]) for later in names[at + 1 :]), own, chain)
+        estimate = Estimate(tuple((str(name), cost) for name, (_, cost) in zip(names, ways, strict=True)))
+        return Describe(site.layout), estimate, *chain
+
+    *most, last = (way.implementation for way, _ in ways)
+    reason = f"symbol values decide between {', '.join(most)} and {last}"
+    return replace(ways[-1][0], implementation="RuntimeDispatch", reason=reason, steps=steps, method=None)

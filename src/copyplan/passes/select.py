@@ -1,0 +1,153 @@
+"""The selection pass."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field, replace
+
+from copyplan.diagnostics import CopyPlanError, Diagnostic, quoted
+from copyplan.graph.model import Copy, Graph, Map, Node, Origin, Schedule, Tasklet
+from copyplan.graph.scopes import Scope, walk
+from copyplan.graph.suggest import did_you_mean
+from copyplan.passes import dace_miscompile
+from copyplan.passes.checks import nodes
+from copyplan.passes.checks.kernels import kernel_requirements
+from copyplan.passes.checks.requirements import Requirement
+from copyplan.passes.implementations import NAMES, choose, possible
+from copyplan.passes.implementations.base import Declined, Options
+from copyplan.passes.plan import CopyChoice, Plan
+from copyplan.passes.profile import DeviceProfile
+from copyplan.passes.site import BoundGraph, CopySite
+from copyplan.passes.slow_copy import slow_copy
+from copyplan.symbolic import ExprError
+
+POLICIES = ("rules", "tuned")
+
+
+@dataclass(frozen=True)
+class SelectCopies:
+    """Checks a graph and chooses an implementation for every copy. Needs no GPU.
+
+    Attributes:
+        policy: `rules` needs no scratch memory and no knowledge of the device. `tuned` takes the
+            way that the cost model predicts to be fastest.
+        symbols: Values for some or all symbols. The code is specialised to them.
+        profile: The device profile for the cost model; by default the H100's.
+        zero_copy: Whether kernels may address pinned memory, which takes multiprocessors from
+            other work for the length of the transfer.
+        force: An implementation to use for every copy that it can do.
+    """
+
+    policy: str = "rules"
+    symbols: Mapping[str, int] | None = field(default_factory=dict)
+    profile: DeviceProfile | None = None
+    zero_copy: bool = True
+    force: str | None = None
+
+    def __post_init__(self) -> None:
+        if self.policy not in POLICIES:
+            raise ValueError(f"unknown policy {self.policy!r}: use 'rules' or 'tuned'")
+        if self.force is not None and self.force not in NAMES:
+            raise ValueError(f"unknown implementation {self.force!r}: use one of {', '.join(NAMES)}")
+
+    def apply(self, graph: Graph) -> Plan:
+        """Plan `graph`, which stays as it is. Raises `CopyPlanError` with all findings if one is an error."""
+        plan = self.analyze(graph)
+        if any(finding.severity == "error" for finding in plan.diagnostics):
+            raise CopyPlanError(plan.diagnostics)
+        return plan
+
+    def analyze(self, graph: Graph) -> Plan:
+        """Plan as much of `graph` as is legal. Errors are only listed in the plan's `diagnostics`."""
+        symbols = {name: operator.index(value) for name, value in (self.symbols or {}).items()}
+        options = Options(
+            str(self.policy), self.profile or DeviceProfile.default(), self.zero_copy, self.force
+        )
+        return _Selection(BoundGraph(graph, symbols), options).run()
+
+
+class _Selection:
+    """One run of the pass over one graph."""
+
+    def __init__(self, bound: BoundGraph, options: Options) -> None:
+        self.bound, self.graph, self.options = bound, bound.graph, options
+        self.findings: dict[Diagnostic, None] = dict.fromkeys(self.graph.findings)
+        self.choices: list[CopyChoice] = []
+        self.seen_shared: set[str] = set()
+
+    def run(self) -> Plan:
+        graph, bound = self.graph, self.bound
+        usable = not self._report(Origin(), nodes.binding_requirements(bound))
+        if usable and not self._report(Origin("/assume"), nodes.assumption_requirements(bound)):
+            for name in sorted(graph.arrays):
+                self._report(graph.arrays[name].origin, nodes.array_requirements(bound, name))
+            for node, scope in walk(graph.body):
+                try:
+                    self._visit(node, scope)
+                except ExprError as error:
+                    self._undefined(node.origin, error)
+        if graph.separate_copies:
+            self.findings.update(dict.fromkeys(dace_miscompile.findings(graph, self.choices)))
+        ordered = sorted(self.findings, key=lambda finding: (finding.line or 0, finding.column or 0))
+        return Plan(graph, self.options.policy, bound.symbols, tuple(self.choices), tuple(ordered), bound)
+
+    def _visit(self, node: Node, scope: Scope) -> None:
+        bound = self.bound
+        if isinstance(node, Copy):
+            choice = self._decide(bound.site(node, scope))
+            self.choices.append(choice)
+            if warning := slow_copy(self.graph, choice):
+                self.findings[warning] = None
+        elif isinstance(node, Tasklet):
+            self._report(node.origin, nodes.tasklet_requirements(bound, node, bound.place(scope)))
+        elif isinstance(node, Map) and not self.graph.separate_copies:
+            self._report(
+                node.origin, (found for _, found in nodes.map_requirements(bound, node, bound.place(scope)))
+            )
+            if node.schedule is Schedule.GPU_Device and scope.kernel is None:
+                self._report(node.origin, kernel_requirements(bound, node, self.seen_shared))
+
+    def _decide(self, site: CopySite) -> CopyChoice:
+        node = site.node
+        undecided = CopyChoice(site, self.options, None, "", legal=False)
+        if codes := self._report(node.origin, nodes.site_requirements(self.bound, site)):
+            return replace(undecided, reason=f"refused: {', '.join(codes)}")
+        if node.left_alone is not None:
+            return replace(undecided, reason=f"left alone: {node.left_alone}")
+        forced = node.implementation
+        found = (
+            choose(site, self.options)
+            if forced in (None, *NAMES)
+            else Declined("there is no such implementation")
+        )
+        if not isinstance(found, Declined):
+            return CopyChoice(site, self.options, found, found.reason, legal=True)
+        assert forced is not None
+        able = [way.implementation for way in possible(site, self.options)]
+        message = f"copy {quoted(node.name)} forces {quoted(forced)}, which cannot do it: {found.reason}"
+        near = "" if forced in NAMES else did_you_mean(forced, NAMES)
+        help = f"{near}leave the choice to the policy, or force one that can: {', '.join(able)}"
+        self.findings[self.graph.diagnostic("forced-implementation", node.origin, message, help)] = None
+        return replace(undecided, reason="refused: forced-implementation", legal=True)
+
+    def _report(self, origin: Origin, requirements: Iterable[Requirement]) -> list[str]:
+        """Record the requirements that are provably broken, and return their codes."""
+        codes = {}
+        try:
+            for requirement in requirements:
+                if requirement.test is False and requirement.when is not False:
+                    codes[requirement.code] = True
+                    finding = self.graph.diagnostic(
+                        requirement.code, origin, requirement.text, requirement.help
+                    )
+                    self.findings[finding] = None
+        except ExprError as error:
+            self._undefined(origin, error)
+            codes["invalid-graph"] = True
+        return list(codes)
+
+    def _undefined(self, origin: Origin, error: ExprError) -> None:
+        message = f"an expression cannot be evaluated: {error}"
+        help = "check the expressions here, and the values bound to their symbols"
+        self.findings[self.graph.diagnostic("invalid-graph", origin, message, help)] = None

@@ -1,0 +1,52 @@
+"""The `slow-copy` warning."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from copyplan.diagnostics import Diagnostic, quoted
+from copyplan.graph.model import Graph
+from copyplan.passes.cost.estimate import route_of
+from copyplan.passes.implementations import by_cost, predicted_us
+from copyplan.passes.plan import CopyChoice
+
+_SLOWDOWN = 5
+
+
+def _duration(microseconds: float) -> str:
+    for unit, size in (("s", 1e6), ("ms", 1e3)):
+        if microseconds >= size:
+            return f"{microseconds / size:,.1f} {unit}"
+    return f"{microseconds:.0f} us"
+
+
+def slow_copy(graph: Graph, choice: CopyChoice) -> Diagnostic | None:
+    """Warn of a copy that `tuned` is predicted to do five times faster, or whose calls grow with symbols."""
+    site, lowering, options = choice.site, choice.lowering, choice.options
+    forced = site.node.implementation is not None
+    if lowering is None or site.empty or route_of(site) is None or (options.policy == "tuned" and not forced):
+        return None
+    subject = f"copy {quoted(choice.name)}"
+    own = predicted_us(site, options, lowering)
+    if own is not None:
+        tuned = replace(options, policy="tuned")
+        best = by_cost(site, tuned)
+        fastest = predicted_us(site, tuned, best)
+        if fastest is None or own < _SLOWDOWN * fastest:
+            return None
+        calls = lowering.calls.constant
+        message = (
+            f"{subject} takes {calls:,} call{'s' * (calls != 1)} and about {_duration(own)} as "
+            f"{lowering.implementation}, where {best.implementation} takes about {_duration(fastest)}"
+        )
+    elif lowering.method == "memcpy" and lowering.calls.value is None:
+        message = f"{subject} takes {lowering.calls} calls as {lowering.implementation}, a number that grows with its size"
+    else:
+        return None
+    if graph.separate_copies:
+        help = 'apply `copyplan.dace.PlanCopies(policy="tuned")` to the SDFG before compiling it'
+    else:
+        help = "use `--policy tuned`"
+    if forced:
+        help = f"stop forcing the implementation, and {help}"
+    return graph.diagnostic("slow-copy", site.node.origin, message, help)
