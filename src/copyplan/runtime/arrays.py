@@ -117,7 +117,8 @@ def _torch_view(tensor: Any) -> ArrayView:
 
 
 def _dlpack_view(value: Any, stream: int | None) -> ArrayView:
-    view = _exported_view(value, *value.__dlpack_device__(), stream or streams.LEGACY)
+    kind, device = value.__dlpack_device__()
+    view = _exported_view(value, kind, device, stream or streams.LEGACY)
 
     def order_pending_work() -> int:
         value.__dlpack__(stream=streams.LEGACY)

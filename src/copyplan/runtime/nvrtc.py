@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+import struct
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cache
@@ -95,7 +96,7 @@ def compile_source(source: str, file_name: str, architecture: str) -> Compiled:
         program = nvrtc.createProgram(source.encode(errors="replace").decode(), file_name, [], [])
         try:
             nvrtc.compileProgram(program, options)
-            cubin = nvrtc.getCUBIN(program) if architecture.startswith("sm_") else b""
+            cubin = _whole(nvrtc.getCUBIN(program)) if architecture.startswith("sm_") else b""
             return bytes(nvrtc.getPTX(program).rstrip(b"\0") + b"\0" + cubin)
         except nvrtc.NVRTCError as error:
             log = nvrtc.getProgramLog(program).rstrip("\0\n")
@@ -105,6 +106,12 @@ def compile_source(source: str, file_name: str, architecture: str) -> Compiled:
 
     ptx, _, cubin = cached([_identity(), *options, file_name, source], ".nvrtc", build).data.partition(b"\0")
     return Compiled(ptx, cubin)
+
+
+def _whole(cubin: bytes) -> bytes:
+    """Restore the last byte, a zero, which CuPy takes for a string's terminator. ELF's tables tell."""
+    segments, sections, *sizes = struct.unpack_from("<32xQQ6x4H", cubin)
+    return cubin.ljust(max(segments + sizes[0] * sizes[1], sections + sizes[2] * sizes[3]), b"\0")
 
 
 @cache
