@@ -9,7 +9,7 @@ from copyplan.diagnostics import Diagnostic, quoted
 from copyplan.graph.model import Copy, Graph, Map, Schedule
 from copyplan.graph.scopes import Scope
 from copyplan.readers.dace import lowering
-from copyplan.readers.dace.geometry import Footprint, is_packed, shared_order
+from copyplan.readers.dace.geometry import Footprint, is_packed
 from copyplan.readers.dace.lowering import Expansion, Hint
 from copyplan.readers.dace.symbols import is_negative
 from copyplan.symbolic import ONE, Facts
@@ -39,7 +39,7 @@ def findings(graph: Graph, choices: Iterable[CopyChoice]) -> Iterator[Diagnostic
 
 def chosen_by_dace(graph: Graph, copy: Copy, scope: Scope) -> Expansion | None:
     """The implementation that DaCe would use; None if it refuses to choose."""
-    if copy.implementation in Expansion.__members__:
+    if copy.implementation and copy.implementation in Expansion.__members__:
         return Expansion(copy.implementation)
     parallel = any(isinstance(p, Map) and p.schedule is Schedule.CPU_Multicore for p in scope.parents)
     return lowering.expansion(
@@ -58,17 +58,21 @@ def fault(graph: Graph, copy: Copy, scope: Scope) -> Fault | None:
         return found
     chosen = chosen_by_dace(graph, copy, scope)
     src, dst = _ends(graph, copy)
+    if chosen is None or not lowering.expands(chosen, src, dst):
+        return None
     if chosen in lowering.FLAT:
         return _flat_fault(copy, src, dst)
-    if chosen in (Expansion.MappedTasklet, Expansion.MemcpyCUDANDStrided) and _has_negative_literal(src, dst):
-        return None  # These build a nested SDFG, whose arrays cannot have such strides.
+    if found := _reversal_fault(src, dst):
+        return found
     if chosen is Expansion.MappedTasklet:
-        return (_reversal_fault(src) if dst.descends else None) or _mapped_fault(copy, src, dst)
-    if chosen is Expansion.MemcpyCUDA2D:
-        return _pitch_fault(src, dst) or _extent_fault(src, dst)
-    if chosen in (Expansion.MemcpyCUDANDStrided, Expansion.SharedMemoryCollective):
-        return _reversal_fault(src) or _extent_fault(src, dst)
-    return None
+        return _mapped_fault(copy, src, dst)
+    return (_pitch_fault(src, dst) if chosen is Expansion.MemcpyCUDA2D else None) or _extent_fault(src, dst)
+
+
+def refused_by_dace(graph: Graph, copy: Copy, scope: Scope) -> bool:
+    """Whether DaCe gives no code for a copy, or none that compiles."""
+    chosen = chosen_by_dace(graph, copy, scope)
+    return chosen is None or not lowering.expands(chosen, *_ends(graph, copy))
 
 
 def _ends(graph: Graph, copy: Copy) -> tuple[Footprint, Footprint]:
@@ -126,7 +130,7 @@ def _flat_fault(copy: Copy, src: Footprint, dst: Footprint) -> Fault | None:
 
 
 def _mapped_fault(copy: Copy, src: Footprint, dst: Footprint) -> Fault | None:
-    if src.rank == dst.rank or shared_order(src.array, dst.array) is None:
+    if src.rank == dst.rank:
         return None
     walked, meant = "C" if is_packed(src.array, "C") else "F", copy.reshape or "C"
     if walked == meant or max(src.rank, dst.rank) < 2:
@@ -138,12 +142,8 @@ def _mapped_fault(copy: Copy, src: Footprint, dst: Footprint) -> Fault | None:
     )
 
 
-def _has_negative_literal(src: Footprint, dst: Footprint) -> bool:
-    return any((stride.value or 0) < 0 for stride in (*src.strides, *dst.strides))
-
-
-def _reversal_fault(src: Footprint) -> Fault | None:
-    if not src.descends:
+def _reversal_fault(src: Footprint, dst: Footprint) -> Fault | None:
+    if all(end.as_counted().extents == end.extents for end in (src, dst)):
         return None
     return Fault("it miscounts the elements of a descending range", _USE_THE_PASS + "reverse with a map")
 
@@ -165,11 +165,7 @@ def _pitch_fault(src: Footprint, dst: Footprint) -> Fault | None:
 
 def _extent_fault(src: Footprint, dst: Footprint) -> Fault | None:
     """These implementations walk the source's extents with the destination's strides."""
-    if src.rank == dst.rank:
-        fits = not any((ours - theirs).value for ours, theirs in zip(src.extents, dst.extents, strict=True))
-    else:
-        fits = src.rank == 0 or src.rank > dst.rank  # With strides missing, the code does not compile.
-    if fits:
+    if src.rank == dst.rank and not lowering.evidently_differ(src, dst):
         return None
     return Fault(
         f"it applies the source's extents to {quoted(dst.array.name)}, and writes outside the subset",

@@ -71,7 +71,7 @@ class Containers:
 
     def at_end(self, edge: Edge, is_source: bool, depth: int = 0) -> Data:
         """The data at one end of an edge's path."""
-        node = edge.first().src if is_source else edge.last().dst
+        node = edge.end(is_source)
         if not node.is_access:
             return self.named(edge.data, None, edge.json.pointer)
         name = edge.data if edge.names(node) else node.data
@@ -124,7 +124,8 @@ class Containers:
             else:
                 home = self._home(name, descriptor, scope, depth)
                 data = self._arrays.add(
-                    describe(name, descriptor, self.places[scope].symbols, home), self._nested_name
+                    describe(name, descriptor, self.places.get(scope, self.top).symbols, home),
+                    self._nested_name,
                 )
             self._resolved[name, scope] = data
         return self._resolved[name, scope]
@@ -135,7 +136,7 @@ class Containers:
         transient = descriptor.attributes.flag("transient")
         if owner:
             fallback = self.named(owner, scope, descriptor.pointer, depth + 1).home
-        elif target and target.data != name and target.parent in self.places:
+        elif target and target.data != name:
             fallback = self.named(target.data, target.parent, target.json.pointer, depth + 1).home
         else:
             in_kernel = self.top.defaults.in_kernel or (
@@ -158,12 +159,11 @@ class Containers:
 
     def _view(self, node: Vertex, depth: int) -> Data:
         descriptor = self.descriptor(node.data, node.json.pointer)
-        symbols = self.places[node.parent].symbols
+        symbols = self.places.get(node.parent, self.top).symbols
         stated = partial(describe, node.data, descriptor, symbols)
         binding = view_binding(node)
         is_source = binding is not None and binding.dst is node
-        target = binding and (binding.first().src if is_source else binding.last().dst)
-        if binding is None or target is None or not target.is_access:
+        if binding is None or not binding.end(is_source).is_access:
             view = stated(self._unbound_home(node))
             return replace(view, obstacle=f"no edge tells what the View {quoted(node.data)} views")
         viewed = self.at_end(binding, is_source, depth + 1)
@@ -171,7 +171,7 @@ class Containers:
             return stated(self._element_home(binding, is_source, viewed, descriptor))
         view = stated(viewed.home)
         view = replace(view, array=replace(view.array, view_of=viewed.owner))
-        subset = binding.subset_of(target, is_source)
+        subset = binding.subset(is_source)
         try:
             window = viewed.access(symbols.subset(subset).ranges) if subset else Access.whole(viewed.array)
         except ExprError as error:
@@ -182,12 +182,12 @@ class Containers:
         return replace(view, window=(viewed, window))
 
     def _unbound_home(self, node: Vertex) -> Home:
-        in_kernel = self.places[node.parent].defaults.in_kernel
+        in_kernel = self.places.get(node.parent, self.top).defaults.in_kernel
         return Home(Storage.Register, Side.DEVICE if in_kernel else Side.HOST, transient=True)
 
     def _element_home(self, binding: Edge, is_source: bool, container: Data, view: Json) -> Home:
         """A container holds pointers, so what a View takes out of it may live anywhere."""
-        node = binding.first().src if is_source else binding.last().dst
+        node = binding.end(is_source)
         connector = binding.first().src_connector if is_source else binding.last().dst_connector
         descriptor = self.descriptor(binding.data if binding.names(node) else node.data, node.json.pointer)
         element = _member(descriptor, connector) or descriptor.attributes.child("stype")

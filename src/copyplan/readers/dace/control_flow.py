@@ -14,6 +14,7 @@ MAX_DEPTH = 150
 _JUMPS = ("BreakBlock", "ContinueBlock", "ReturnBlock")
 _KINDS = {"SDFGState": "state", "LoopRegion": "loop", "ConditionalBlock": "conditional"}
 _ASSIGNED = re.compile(r"(\w+)\s*[-+*/%]*=(?!=)")
+_NAME = re.compile(r"\w+")
 _ALWAYS = ("", "1", "True", "true")
 
 
@@ -21,8 +22,8 @@ _ALWAYS = ("", "1", "True", "true")
 class Block:
     """A state, or a region of further blocks in order of execution.
 
-    `variables` are the names assigned in it, at any depth. A `conditional` block may be skipped
-    when the region around it runs.
+    `variables` are the names assigned in it, and `tested` those that its branches test, at any depth.
+    A `conditional` block may be skipped when the region around it runs.
     """
 
     json: Json
@@ -30,6 +31,7 @@ class Block:
     state: State | None = None
     blocks: list[Block] = field(default_factory=list)
     variables: set[str] = field(default_factory=set)
+    tested: set[str] = field(default_factory=set)
     conditional: bool = True
     jumps: bool = False
 
@@ -64,6 +66,7 @@ def read_block(json: Json, depth: int) -> Block:
             raise Malformed(pointer, "a branch must be a condition and a region")
         block.blocks.append(read_block(Json.of(branch[1], f"{pointer}/1"), depth + 1))
         block.blocks[-1].kind = "branch"
+        block.tested.update(_NAME.findall(Json({"condition": branch[0]}, pointer).code("condition")))
     index = Index([(node, read_block(node, depth + 1)) for node in json.children("nodes")])
     block.blocks += _connect(block, index)
     attributes = json.attributes
@@ -72,6 +75,7 @@ def read_block(json: Json, depth: int) -> Block:
         block.variables.update(_ASSIGNED.findall(statements), attributes.get("loop_variable", str).split())
     for inner in block.blocks:
         block.variables |= inner.variables
+        block.tested |= inner.tested
         block.jumps |= inner.jumps
     return block
 
@@ -83,7 +87,9 @@ def _connect(region: Block, index: Index[Block]) -> list[Block]:
         src, dst = index.ends(edge)
         attributes = edge.attributes.child("data").attributes
         region.variables.update(attributes.get("assignments", dict))
-        ways_out[src].append((dst, attributes.code("condition").strip() in _ALWAYS))
+        condition = attributes.code("condition")
+        region.tested.update(_NAME.findall(condition))
+        ways_out[src].append((dst, condition.strip() in _ALWAYS))
     blocks = list(ways_out)
     start = index.items.get(str(region.json.fields.get("start_block", region.json.fields.get("start_state"))))
     if start:

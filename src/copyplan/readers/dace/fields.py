@@ -9,7 +9,7 @@ from copyplan.diagnostics import quoted
 
 Value = TypeVar("Value")
 
-_KINDS = {dict: "an object", list: "a list", str: "a string"}
+_KINDS: dict[type, str] = {dict: "an object", list: "a list", str: "a string"}
 RESAVE = "save the SDFG again from DaCe, after `sdfg.validate()`"
 
 

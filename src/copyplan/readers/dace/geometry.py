@@ -46,10 +46,14 @@ class Footprint:
         """Whether any step takes more than one element."""
         return any(axis.tile.value != 1 for axis in self.access.ranges)
 
-    @property
-    def descends(self) -> bool:
-        """Whether any axis with several elements is walked downwards."""
-        return any(map(is_negative, self.strides))
+    def as_counted(self) -> Footprint:
+        """The axes that DaCe's strided copies walk. They measure a descending range two indices short."""
+        ranges = tuple(r._replace(stop=r.stop + 2) if is_negative(r.step) else r for r in self.access.ranges)
+        return (
+            self
+            if ranges == self.access.ranges
+            else Footprint.of(self.array, Access(self.access.array, ranges))
+        )
 
     def dense_order(self) -> tuple[int, ...] | None:
         """The axes from fastest to slowest, if the elements are one contiguous run without tiles."""

@@ -5,7 +5,7 @@ from __future__ import annotations
 from enum import StrEnum
 
 from copyplan.graph.model import Storage
-from copyplan.readers.dace.geometry import Footprint, shared_order
+from copyplan.readers.dace.geometry import Footprint, is_packed, shared_order
 from copyplan.symbolic import ONE, Expr, product
 
 # From this many elements, DaCe spreads a host copy over threads instead of calling memcpy.
@@ -45,8 +45,7 @@ class Hint(StrEnum):
 
 def flat_count(end: Footprint) -> Expr:
     """The elements that DaCe's flat memcpy moves: those from the first index to the stated last."""
-    spans = (axis.stop - axis.start + (2 if axis.step.value == -1 else 0) for axis in end.access.ranges)
-    return product(spans) * product(axis.tile for axis in end.access.ranges)
+    return product((axis.stop - axis.start) * axis.tile for axis in end.as_counted().access.ranges)
 
 
 def pitched_axis(src: Footprint, dst: Footprint) -> int | None:
@@ -78,14 +77,35 @@ def expansion(
         return Expansion.MemcpyCPU if not single and _is_host_memcpy(src, dst, in_parallel) else elementwise
     if src.dense_order() is not None and dst.dense_order() is not None:
         return Expansion.MemcpyCUDA1D
-    # DaCe miscounts a descending range, so its length equals only that of another such range.
-    same_length = src.extents == dst.extents and src.descends == dst.descends
-    if pitched_axis(src, dst) is not None and (src.rank == 2 or same_length):
+    src, dst = src.as_counted(), dst.as_counted()
+    if pitched_axis(src, dst) is not None and (src.rank == 2 or src.extents == dst.extents):
         return Expansion.MemcpyCUDA2D
     if storages[0] == storages[1]:
         return Expansion.MappedTasklet
     chunked = src.rank == dst.rank and (ONE, ONE) in zip(src.strides, dst.strides, strict=True)
     return Expansion.MemcpyCUDANDStrided if chunked else None
+
+
+def expands(chosen: Expansion, src: Footprint, dst: Footprint) -> bool:
+    """Whether DaCe goes on to produce code that compiles, once it has chosen `chosen`."""
+    dense = src.dense_order() is not None and dst.dense_order() is not None
+    src, dst = src.as_counted(), dst.as_counted()
+    if chosen is Expansion.SharedMemoryCollective:
+        return 0 < src.rank <= dst.rank
+    if chosen not in (Expansion.MappedTasklet, Expansion.MemcpyCUDANDStrided):
+        return True
+    if any((stride.value or 0) < 0 for stride in (*src.strides, *dst.strides)):
+        return False  # These two build a nested SDFG, whose arrays cannot have such strides.
+    if chosen is Expansion.MemcpyCUDANDStrided:
+        return True
+    if src.rank == dst.rank:
+        return not evidently_differ(src, dst)
+    return shared_order(src.array, dst.array) is not None and (dense or is_packed(src.array, "C"))
+
+
+def evidently_differ(src: Footprint, dst: Footprint) -> bool:
+    """Whether ends of one rank have extents that differ by a number."""
+    return any((ours - theirs).value for ours, theirs in zip(src.extents, dst.extents, strict=True))
 
 
 def _is_host_memcpy(src: Footprint, dst: Footprint, in_parallel: bool) -> bool:

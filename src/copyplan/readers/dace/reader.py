@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from typing import Any
 
 from copyplan.diagnostics import CopyPlanError, quoted
@@ -17,7 +18,7 @@ from copyplan.readers.dace.fields import Json, Malformed
 from copyplan.readers.dace.origins import Origins
 from copyplan.readers.dace.state import Edge, State, Vertex
 from copyplan.readers.dace.symbols import Names, Namespace, Symbols
-from copyplan.readers.dace.tasklets import read_tasklet
+from copyplan.readers.dace.tasklets import launch_access, read_tasklet
 from copyplan.symbolic import Expr, ExprError, Range, as_expr, symbol
 
 
@@ -88,9 +89,13 @@ class _Reader:
         """An SDFG's symbols: its constants, what its parent maps, and its own variables."""
         values = {}
         for name, entry in flow.json.attributes.get("constants_prop", dict).items():
-            if isinstance(entry, list | tuple) and len(entry) == 2 and type(entry[1]) is int:
-                values[name] = as_expr(entry[1] if entry[1].bit_length() <= 64 else 0)
+            if isinstance(entry, list | tuple) and len(entry) == 2 and _is_int64(entry[1]):
+                values[name] = as_expr(entry[1])
         values |= mapped
+        for name in sorted(flow.tested & values.keys()):
+            # A branch may exist for other values than this one, and be wrong for this one without harm.
+            if str(values[name]) not in self.names.spellings:
+                values[name] = symbol(self.names.new_symbol(name))
         values |= {
             name: symbol(self.names.new_symbol(name, assigned=True)) for name in sorted(flow.variables)
         }
@@ -240,8 +245,8 @@ class _Reader:
     ) -> Node:
         """A copy node with its two edges, or with no node, the one edge that is both."""
         first, last = reading.first().src, writing.last().dst
-        src = Stated(containers.at_end(reading, True), reading.subset_of(first, True), reading.memlet)
-        dst = Stated(containers.at_end(writing, False), writing.subset_of(last, False), writing.memlet)
+        src = Stated(containers.at_end(reading, True), reading.subset(True), reading.memlet)
+        dst = Stated(containers.at_end(writing, False), writing.subset(False), writing.memlet)
         if place.defaults.in_kernel and containers.is_constant(reading.data if node else first.data):
             src = src._replace(data=containers.on_device(src.data))
         if node:
@@ -252,7 +257,10 @@ class _Reader:
                 reading.json, place.path, reading.memlet, last.attributes, first.attributes
             )
         name = self.copy_names.fresh(name)
-        copy = read_copy(name, src, dst, node and node.attributes, place, self.version, origin)
+        copy = read_copy(name, src, dst, node.attributes if node else None, place, self.version, origin)
+        if not any(extent != 1 for axis in copy.src.ranges for extent in (axis.extent, axis.tile)):
+            read = launch_access(src.data, copy.src, place)
+            copy = copy if read is copy.src else replace(copy, src=read)
         if reading.memlet.flag("dynamic") or writing.memlet.flag("dynamic"):
             return Region(name, "dynamic memlet", (copy,), conditional=True, origin=origin)
         return copy
@@ -267,6 +275,10 @@ class _Reader:
         self.arrays.by_name[nothing.name] = nothing
         end = Access.whole(nothing)
         return Copy(name, end, end, left_alone="it is not connected", origin=origin)
+
+
+def _is_int64(value: object) -> bool:
+    return type(value) is int and value.bit_length() < 64
 
 
 def _is_innermost(edge: Edge) -> bool:
@@ -284,8 +296,7 @@ def _map_range(symbols: Symbols, axis: list[Any]) -> Range | None:
 
 def _argument(edge: Edge, is_source: bool, containers: Containers, place: Place) -> Argument:
     data = containers.at_end(edge, is_source)
-    subset = edge.subset_of(edge.first().src if is_source else edge.last().dst, is_source)
     try:
-        return Argument(data, data.access(place.symbols.subset(subset).ranges))
+        return Argument(data, data.access(place.symbols.subset(edge.subset(is_source)).ranges))
     except ExprError:
         return Argument(data, None)

@@ -76,8 +76,12 @@ class Edge:
             edge = edge.dst.outputs.get("OUT_" + edge.dst_connector.removeprefix("IN_"), edge)
         return edge
 
-    def subset_of(self, vertex: Vertex, is_source: bool) -> object:
-        """The JSON of the subset at the end `vertex` of this edge's path; None if it is omitted."""
+    def end(self, is_source: bool) -> Vertex:
+        """The node at which this edge's path starts or ends."""
+        return self.first().src if is_source else self.last().dst
+
+    def subset(self, is_source: bool) -> object:
+        """The JSON of the subset at one end of this edge's path; None if it is omitted."""
         fields = self.memlet.fields
         names_source = self.memlet.flag("is_data_src", default=True)
         if "src_subset" in fields or "dst_subset" in fields:
@@ -86,7 +90,7 @@ class Edge:
                 named, other = other, named
         else:
             named, other = fields.get("subset"), fields.get("other_subset")
-        far = self.last().dst if is_source else self.first().src
+        vertex, far = self.end(is_source), self.end(not is_source)
         if self.names(vertex) != self.names(far):
             return named if self.names(vertex) else other
         return named if not far.is_access or names_source == is_source else other

@@ -29,7 +29,7 @@ def read_tasklet(node: Vertex, containers: Containers, place: Place, origin: Ori
 def _access(
     node: Vertex, connector: str, edge: Edge, reads: bool, containers: Containers, place: Place
 ) -> Access | None:
-    end = edge.first().src if reads else edge.last().dst
+    end = edge.end(reads)
     if not connector or not end.is_access or containers.is_constant(end.data):
         return None
     declared = node.attributes.get("in_connectors" if reads else "out_connectors", dict).get(connector)
@@ -38,7 +38,7 @@ def _access(
     data = containers.at_end(edge, is_source=reads)
     if data.obstacle:
         return None
-    access = rough_access(data, edge.subset_of(end, reads), place.symbols)
+    access = rough_access(data, edge.subset(reads), place.symbols)
     in_python = node.attributes.child("code").member("language") in ("Python", "Default")
     if any(axis.stop - axis.start != 1 or axis.tile != 1 for axis in access.ranges):
         # DaCe passes a pointer, which the code may only hand on. One pinned element is in any side's reach.
