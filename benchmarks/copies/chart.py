@@ -48,8 +48,8 @@ def draw(table: Sequence[Row], device: str, path: Path) -> None:
         panel.spines[:].set_visible(False)
     figure.legend(legend.values(), legend, loc="outside upper center", ncols=len(SERIES), frameon=False)
     figure.supxlabel(
-        f"Time over that of one flat transfer of as many bytes, {device}. Left is faster; cut off at {MOST}.\n"
-        "No mark: wrong data, refused, or too slow to time.",
+        f"Time over that of one flat transfer of as many bytes, {device}. Left is faster.\n"
+        f"Cut off at {MOST}. No mark: wrong data, refused, or too slow to time.",
         fontsize="medium",
     )
     with matplotlib.rc_context({"svg.hashsalt": "copies", "svg.fonttype": "none"}):
