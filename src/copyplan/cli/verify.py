@@ -36,15 +36,19 @@ def command(
     from copyplan.verification import verify
 
     select = common.selector(policy, common.parse_symbols(define), profile, no_zero_copy)
-    report = verify(
-        common.checked_plan(file, select).graph,
-        select.symbols,
-        policy=select.policy,
-        target=target.value if target else None,
-        seed=seed,
-        profile=select.profile,
-        zero_copy=select.zero_copy,
-    )
+    graph = common.checked_plan(file, select).graph
+    try:
+        report = verify(
+            graph,
+            select.symbols,
+            policy=select.policy,
+            target=target.value if target else None,
+            seed=seed,
+            profile=select.profile,
+            zero_copy=select.zero_copy,
+        )
+    except MemoryError as error:
+        raise common.CannotRun(f"{error}: bind smaller sizes with -D") from None
     if target is None and report.target == Target.sim:
         common.echo("No GPU was found, so the code ran in the simulator.", err=True)
     common.echo(str(report))

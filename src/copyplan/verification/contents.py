@@ -147,4 +147,5 @@ def _floats(dtype: DType, rows: NDArray) -> NDArray:
     """A row of one number, or of two for a complex type, for each row of bytes."""
     if dtype.name == "bfloat16":
         return (rows.view(np.uint16).astype(np.uint32) << 16).view(np.float32)
-    return rows.view(np.finfo(dtype.name).dtype).astype(np.float64)
+    parts: NDArray = rows.view(np.finfo(dtype.name).dtype)
+    return parts.astype(np.float64)

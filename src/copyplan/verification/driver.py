@@ -57,6 +57,7 @@ def verify(
 
     Raises:
         CopyPlanError: The graph is refused at these values, or no legal values were found.
+        MemoryError: The arrays are too large for this machine.
         ToolchainError: The compiler or the GPU is missing.
     """
     if reference is not None and graph.separate_copies:
@@ -119,7 +120,7 @@ class _Verifier:
     def copy_by_copy(self, program: Program, given: Values) -> Iterator[Run]:
         plan = program.plan
         entries = {id(entry.body[0]): entry for entry in plan.entries}
-        wrapped = []
+        wrapped: list[tuple[Values, Graph, Values]] = []
         for choice in plan.copies:
             if choice.implementation is None:
                 continue

@@ -13,6 +13,7 @@ auto max(A a, B b) { return a < b ? b : a; }
 namespace reference {
 
 // Where a connector's element and its certainty are in each iteration.
+// For a symbol or a map parameter, `offsets` holds its values.
 struct Port {
     char* data;
     uint8_t* certainty;
@@ -81,6 +82,8 @@ struct Step {
     const Port* ports;
     int64_t iteration;
     uint8_t certainty;
+
+    int64_t variable(int index) { return ports[index].offsets[iteration]; }
 
     template <class Format>
     typename Format::Value read(int index) {

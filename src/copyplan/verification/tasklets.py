@@ -16,6 +16,7 @@ from copyplan.verification.contents import Certainty, Contents
 from copyplan.verification.indexing import Batch, evaluate_batch
 
 _HEADER = Path(__file__).with_name("tasklet_runner.h")
+_IDENTIFIER = re.compile(r"\b[A-Za-z_]\w*", re.ASCII)
 # IEEE 754 leaves the rounding of these open, and a GPU's differs from the C library's.
 _INEXACT_CALL = re.compile(
     r"\b(a?(sin|cos|tan)h?|atan2|sincos|exp(2|10|m1)?|log(2|10|1p)?|pow|cbrt|hypot|erfc?|[lt]gamma|[jy][01n])f?\s*\("
@@ -26,11 +27,16 @@ class Tasklets:
     """The tasklets of one graph."""
 
     def __init__(self, graph: Graph) -> None:
-        tasklets = [node for node, _ in walk(graph.body) if isinstance(node, Tasklet)]
-        sources = {id(tasklet): _body(graph, tasklet) for tasklet in tasklets}
+        self._variables: dict[int, list[str]] = {}
+        sources = {}
+        for node, scope in walk(graph.body):
+            if isinstance(node, Tasklet):
+                visible = {*graph.symbols, *dict(scope.loops)} - node.inputs.keys() - node.outputs.keys()
+                self._variables[id(node)] = sorted(visible.intersection(_IDENTIFIER.findall(node.code or "")))
+                sources[id(node)] = _body(graph, node, self._variables[id(node)])
         names = {body: f"reference_{index}" for index, body in enumerate(dict.fromkeys(sources.values()))}
         self._names = {key: names[body] for key, body in sources.items()}
-        if tasklets:
+        if names:
             functions = (
                 f'extern "C" void {name}(reference::Step& _Step) {body}' for body, name in names.items()
             )
@@ -39,7 +45,8 @@ class Tasklets:
 
     def run(self, tasklet: Tasklet, arrays: Mapping[str, Contents], batch: Batch, count: int) -> None:
         """Run the `count` iterations of a batch, one after the other."""
-        ports, kept = [], []
+        ports: list[int | None] = []
+        kept = []
         for access, _ in accesses(tasklet):
             contents = arrays[access.array]
             offsets = np.zeros(count, np.int64)
@@ -48,14 +55,17 @@ class Tasklets:
             certainty = contents.certainty.ctypes.data - contents.layout.span.start
             ports += [contents.data.ctypes.data + contents.origin, certainty, offsets.ctypes.data]
             kept.append(offsets)
+        for name in self._variables[id(tasklet)]:
+            kept.append(np.zeros(count, np.int64) + batch[name])
+            ports += [None, None, kept[-1].ctypes.data]
         best = Certainty.APPROXIMATE if _INEXACT_CALL.search(tasklet.code or "") else Certainty.COMPUTED
         function = self._library[self._names[id(tasklet)]]
         table = (ctypes.c_void_p * len(ports))(*ports)
         self._library.reference_run(function, table, ctypes.c_int64(count), ctypes.c_uint8(best))
 
 
-def _body(graph: Graph, tasklet: Tasklet) -> str:
-    """The function's body. Its own name is reserved in C++, so no connector has it."""
+def _body(graph: Graph, tasklet: Tasklet, variables: list[str]) -> str:
+    """The function's body. `_Step` is a name that C++ reserves, so it hides none of the tasklet's."""
     before, after = [], []
     connectors = [*sorted(tasklet.inputs), *sorted(tasklet.outputs)]
     for port, (name, (access, written)) in enumerate(zip(connectors, accesses(tasklet), strict=True)):
@@ -63,5 +73,7 @@ def _body(graph: Graph, tasklet: Tasklet) -> str:
         before.append(f"{kind}::Value {name} = {'{}' if written else f'_Step.read<{kind}>({port})'};")
         if written:
             after.append(f"_Step.write<{kind}>({port}, {name});")
+    for port, name in enumerate(variables, len(connectors)):
+        before.append(f"const ::int64_t {name} = _Step.variable({port});")
     code = ["if (_Step.certainty != ::reference::undefined) [&] {", tasklet.code or "", "}();"]
     return "\n".join(["{", *before, *code, *after, "}"])

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -13,18 +14,27 @@ from copyplan.graph.scopes import accesses, walk
 from copyplan.passes.signature import EntryPoint
 from copyplan.runtime.sim import SimulatorError
 from copyplan.verification.buffers import place
-from copyplan.verification.indexing import Values
+from copyplan.verification.indexing import Values, whole
 from copyplan.verification.legality import IllegalError, check_body
 from copyplan.verification.reference import random_arguments, run_reference
 
 _SHIFTS = (1, 2, 3, 4, 8, 12, 16, 24)
 
 
+def _require_memory(graph: Graph, values: Values) -> None:
+    """Refuse now what would get the process killed later. Each array exists about three times."""
+    spans = ((whole(array, values).span, array.dtype.itemsize) for array in graph.arrays.values())
+    needed = 3 * sum((span.stop - span.start) * itemsize for span, itemsize in spans)
+    present = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+    if needed > present:
+        raise MemoryError(f"verifying needs {needed >> 20:,} MiB of memory, and there are {present >> 20:,}")
+
+
 class Trial:
     """Random arguments in a target's memory, and what `reference` makes of them.
 
     With `misaligned`, each array starts at a random offset: any number of bytes, or of elements
-    for one that a tasklet uses.
+    for one that a tasklet or a kernel of the graph uses.
 
     Attributes:
         arguments: What to call the entry point with.
@@ -41,10 +51,15 @@ class Trial:
         seed: int = 0,
         misaligned: bool = False,
     ) -> None:
+        _require_memory(reference, values)
         random = np.random.default_rng([seed, misaligned])
         self.expected = random_arguments(reference, values, random)
-        tasklets = (node for node, _ in walk(entry.body) if isinstance(node, Tasklet))
-        typed = {access.array for tasklet in tasklets for access, _ in accesses(tasklet)}
+        typed = {
+            access.array
+            for node, scope in walk(entry.body)
+            if scope.kernel or isinstance(node, Tasklet)
+            for access, _ in accesses(node)
+        }
         self._buffers = {}
         for parameter in entry.arrays:
             array = parameter.array

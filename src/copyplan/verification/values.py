@@ -42,7 +42,8 @@ def _fits(graph: Graph, given: Values, values: Values) -> bool:
     """Whether the arrays whose size was picked are small enough."""
     for array in graph.arrays.values():
         picked = any(size.symbols - given.keys() for size in (*array.shape, *array.strides))
-        if picked and len(whole(array, values).span) * array.dtype.itemsize > _MOST_BYTES:
+        span = whole(array, values).span
+        if picked and (span.stop - span.start) * array.dtype.itemsize > _MOST_BYTES:
             return False
     return True
 
