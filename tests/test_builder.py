@@ -11,7 +11,7 @@ from copyplan.symbolic import Range, symbol
 
 def test_a_built_graph_equals_the_file():
     n, p, s, i, j = sympy.symbols("N P S i j")
-    builder = GraphBuilder("frozen", [n, p, "S"], assume=[p >= n, "0 < S <= 4"])
+    builder = GraphBuilder("frozen", [n, p, "S"], assume=[p >= n, "0 < S <= 4"], disjoint=[("d", "f")])
     h = builder.array("h", np.float32, [n + 2, np.int64(8)], "CPU_Pinned")
     d = builder.array("d", np.dtype("float32"), (n, 8), "GPU_Global", strides=[1, "P"])
     f = builder.array("f", "float32", ["N", 8], "GPU_Global", layout="F")

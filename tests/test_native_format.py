@@ -77,7 +77,8 @@ def test_a_version_1_file_keeps_its_meaning():
         Copy("download", f, flat, "F", "MemcpyCUDA1D"),
     )
     facts = (Assumption("P >= N", (p - N,)), Assumption("0 < S <= 4", (s - 1, 4 - s)))
-    assert load(FROZEN) == Graph("frozen", ("N", "P", "S"), {a.name: a for a in arrays}, body, facts)
+    named = {array.name: array for array in arrays}
+    assert load(FROZEN) == Graph("frozen", ("N", "P", "S"), named, body, facts, disjoint=(("d", "f"),))
 
 
 @pytest.mark.parametrize("extent", [6, "N"])

@@ -94,10 +94,15 @@ class _Assembler:
         for name in sorted(self.entry.arrays):
             if array := self.array(name, self.entry.arrays[name], (_ROOT / "arrays").child(name)):
                 self.arrays[name] = array
+        disjoint = tuple(
+            (pair[0], pair[1])
+            for index, pair in enumerate(self.entry.disjoint)
+            if self.rules.disjoint(pair, self.arrays, _ROOT / "disjoint" / index)
+        )
         facts = Facts().assuming(fact for assumption in assumptions for fact in assumption.nonnegative)
         body = self.body(self.entry.body, _Context((), facts), _ROOT / "body")
         symbols = tuple(name for name in dict.fromkeys(self.entry.symbols) if name.isidentifier())
-        return Graph(self.entry.name, symbols, self.arrays, body, assumptions)
+        return Graph(self.entry.name, symbols, self.arrays, body, assumptions, disjoint=disjoint)
 
     def read(self, place: Place, parse: Callable[..., Value], *arguments: object) -> Value | None:
         """The result of a function of `notation`, or None once its fault is reported."""

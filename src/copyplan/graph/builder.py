@@ -45,6 +45,7 @@ class GraphBuilder:
         name: Names the generated files and functions.
         symbols: The non-negative integers that are bound at call time.
         assume: Comparisons that hold, such as `"P >= W"`; they are checked at call time.
+        disjoint: Pairs of arguments, by name, that a call is refused for if they share memory.
     """
 
     def __init__(
@@ -52,6 +53,7 @@ class GraphBuilder:
         name: str,
         symbols: Iterable[str | sympy.Symbol] = (),
         assume: Iterable[str | sympy.Rel] = (),
+        disjoint: Iterable[tuple[str, str]] = (),
     ) -> None:
         self._arrays: dict[str, object] = {}
         self._body: list[object] = []
@@ -60,6 +62,7 @@ class GraphBuilder:
             "name": name,
             "symbols": [str(symbol) for symbol in _listed(symbols)],
             "assume": [_comparison_text(fact) for fact in _listed(assume)],
+            "disjoint": [_listed(pair) for pair in disjoint],
             "arrays": self._arrays,
             "body": self._body,
         }

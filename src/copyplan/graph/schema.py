@@ -135,6 +135,7 @@ class GraphEntry(Entry):
     name: str = Field("graph", description="Names the generated files and functions.")
     symbols: list[str] = Field([], description="Non-negative integers that are bound at call time.")
     assume: list[str] = Field([], description="Comparisons that hold, such as P >= W; checked at call time.")
+    disjoint: list[list[str]] = Field([], description="Pairs of arguments that share no memory; checked too.")
     arrays: dict[str, SkipValidation[ArrayEntry]] = Field(description="The arrays by name.")
     body: list[SkipValidation[CopyEntry | TaskletEntry | MapEntry]] = Field(description="Nodes in order.")
 

@@ -121,6 +121,22 @@ class Rules:
             self.report(place, f"unknown array {excerpt(name)}", f'{hint}declare it in "arrays"')
         return name in self.array_names
 
+    def disjoint(self, pair: Sequence[str], arrays: Mapping[str, Array], place: Place) -> bool:
+        """The pair is two different arguments. `arrays` lacks those whose description is faulty."""
+        if len(pair) != 2 or pair[0] == pair[1]:
+            self.report(
+                place, "expected the names of two different arrays", 'write a pair such as ["a", "b"]'
+            )
+            return False
+        arguments = 0
+        for index, name in enumerate(pair):
+            if self.array_name(name, place / index) and name in arrays:
+                arguments += not arrays[name].transient
+                if arrays[name].transient:
+                    message = f"{excerpt(name)} is a transient, so it never shares memory"
+                    self.report(place / index, message, "remove the pair")
+        return arguments == 2
+
     def access(self, access: Access, array: Array, parameters: Collection[str], place: Place) -> None:
         """The subset has the array's rank and no tiles, and uses names that are in scope."""
         if len(access.ranges) != len(array.shape) or any(axis.tile.value != 1 for axis in access.ranges):
@@ -205,6 +221,8 @@ def validate(graph: Graph) -> tuple[Diagnostic, ...]:
         rules.rank(name, len(array.shape), place)
         rules.shape(array.shape, place)
         rules.strides(array.strides, len(array.shape), place)
+    for index, pair in enumerate(graph.disjoint):
+        rules.disjoint(pair, graph.arrays, Place() / "disjoint" / index)
     _validate_body(graph, graph.body, (), Place() / "body", rules)
     return tuple(problem.diagnostic() for problem in rules.problems)
 

@@ -80,6 +80,7 @@ def _document(graph: Graph) -> dict[str, Any]:
         name=graph.name,
         symbols=list(graph.symbols) or None,
         assume=[assumption.text for assumption in graph.assumptions] or None,
+        disjoint=[list(pair) for pair in graph.disjoint] or None,
         arrays={name: _array(graph.arrays[name]) for name in sorted(graph.arrays)},
         body=[_node(node, graph) for node in graph.body],
     )
