@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from copyplan.passes.profile import DeviceProfile
     from copyplan.passes.select import SelectCopies
     from copyplan.readers import load, loads, save
-    from copyplan.runtime.program import compile
+    from copyplan.runtime.program import Program, compile
     from copyplan.runtime.toolchain import ToolchainError
     from copyplan.single_copy import plan_copy
 
@@ -27,6 +27,7 @@ __all__ = [
     "Graph",
     "GraphBuilder",
     "Plan",
+    "Program",
     "SelectCopies",
     "ToolchainError",
     "compile",
@@ -46,6 +47,7 @@ __getattr__, __dir__ = lazy_names(
         "Graph": "graph.model",
         "GraphBuilder": "graph.builder",
         "Plan": "passes.plan",
+        "Program": "runtime.program",
         "SelectCopies": "passes.select",
         "ToolchainError": "runtime.toolchain",
         "compile": "runtime.program",

@@ -37,11 +37,15 @@ def prefix(graph_name: str) -> str:
 
 def comment(text: str) -> str:
     """`text` as one line of ASCII that cannot end, continue or nest a comment."""
-    escaped = "".join(char if " " <= char <= "~" and char != "\\" else f"<U+{ord(char):04X}>" for char in text)
+    escaped = "".join(
+        char if " " <= char <= "~" and char != "\\" else f"<U+{ord(char):04X}>" for char in text
+    )
     return re.sub(r"(?<=\*)(?=/)|(?<=/)(?=\*)|(?<=\?)(?=\?)", " ", escaped)
 
 
 def c_string(text: str) -> str:
     """A C string literal of `text` in UTF-8."""
     data = text.encode("utf-8", "backslashreplace")
-    return '"' + "".join(chr(b) if 32 <= b < 127 and chr(b) not in '"\\?' else f"\\{b:03o}" for b in data) + '"'
+    return (
+        '"' + "".join(chr(b) if 32 <= b < 127 and chr(b) not in '"\\?' else f"\\{b:03o}" for b in data) + '"'
+    )

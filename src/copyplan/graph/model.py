@@ -193,6 +193,7 @@ class Graph:
         arrays: The arrays by name.
         body: The nodes in program order.
         assumptions: Facts to prove with; they are checked at call time.
+        disjoint: Pairs of arguments that must share no memory; checked at call time.
         signed: Symbols that may be negative. Only DaCe graphs have any.
         separate_copies: Whether each copy is compiled by itself, as for DaCe graphs.
         findings: What the reader found wrong without having to give up.
@@ -204,6 +205,7 @@ class Graph:
     arrays: Mapping[str, Array]
     body: tuple[Node, ...]
     assumptions: tuple[Assumption, ...] = ()
+    disjoint: tuple[tuple[str, str], ...] = ()
     signed: frozenset[str] = frozenset()
     separate_copies: bool = False
     findings: tuple[Diagnostic, ...] = field(default=(), compare=False)

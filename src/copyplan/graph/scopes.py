@@ -40,12 +40,16 @@ class Scope:
     @cached_property
     def kernel_variables(self) -> frozenset[str]:
         """The symbols that get their values inside the kernel, so are not fixed at launch."""
-        return frozenset().union(*(p.ranges if isinstance(p, Map) else p.variables for p in self._from_kernel))
+        return frozenset().union(
+            *(p.ranges if isinstance(p, Map) else p.variables for p in self._from_kernel)
+        )
 
     @cached_property
     def loops(self) -> tuple[tuple[str, Range], ...]:
         """The parameters of the enclosing maps, outermost first."""
-        return tuple(item for parent in self.parents if isinstance(parent, Map) for item in parent.ranges.items())
+        return tuple(
+            item for parent in self.parents if isinstance(parent, Map) for item in parent.ranges.items()
+        )
 
     @cached_property
     def conditional(self) -> bool:

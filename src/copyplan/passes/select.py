@@ -5,6 +5,7 @@ from __future__ import annotations
 import operator
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 
 from copyplan.diagnostics import CopyPlanError, Diagnostic, quoted
 from copyplan.graph.model import Copy, Graph, Map, Node, Origin, Schedule, Tasklet
@@ -23,6 +24,7 @@ from copyplan.passes.slow_copy import slow_copy
 from copyplan.symbolic import ExprError
 
 POLICIES = ("rules", "tuned")
+_DEPEND_ON_SIZES = ("out-of-bounds", "shape-mismatch", "overlap", "invalid-graph")
 
 
 @dataclass(frozen=True)
@@ -111,10 +113,19 @@ class _Selection:
     def _decide(self, site: CopySite) -> CopyChoice:
         node = site.node
         undecided = CopyChoice(site, self.options, None, "", legal=False)
-        if codes := self._report(node.origin, nodes.site_requirements(self.bound, site)):
+        requirements: Iterable[Requirement] = nodes.site_requirements(self.bound, site)
+        if self.bound.symbols and site.scope.conditional:
+            # The branch may be there to skip the copy at just these values.
+            requirements = list(requirements)
+            skipped = [found for found in requirements if found.broken and found.code in _DEPEND_ON_SIZES]
+            if skipped and self._legal_unbound(site):
+                return replace(undecided, reason=f"left alone: its branch must not run, as {skipped[0].text}")
+        if codes := self._report(node.origin, requirements):
             return replace(undecided, reason=f"refused: {', '.join(codes)}")
         if node.left_alone is not None:
             return replace(undecided, reason=f"left alone: {node.left_alone}")
+        if self.graph.separate_copies:
+            site = self.bound.detached(site)
         forced = node.implementation
         found = (
             choose(site, self.options)
@@ -131,12 +142,20 @@ class _Selection:
         self.findings[self.graph.diagnostic("forced-implementation", node.origin, message, help)] = None
         return replace(undecided, reason="refused: forced-implementation", legal=True)
 
+    def _legal_unbound(self, site: CopySite) -> bool:
+        unbound = self.as_written.site(site.node, site.scope)
+        return not any(found.broken for found in nodes.site_requirements(self.as_written, unbound))
+
+    @cached_property
+    def as_written(self) -> BoundGraph:
+        return BoundGraph(self.graph, {})
+
     def _report(self, origin: Origin, requirements: Iterable[Requirement]) -> list[str]:
         """Record the requirements that are provably broken, and return their codes."""
         codes = {}
         try:
             for requirement in requirements:
-                if requirement.test is False and requirement.when is not False:
+                if requirement.broken:
                     codes[requirement.code] = True
                     finding = self.graph.diagnostic(
                         requirement.code, origin, requirement.text, requirement.help

@@ -139,6 +139,13 @@ class BoundGraph:
         """Resolve a copy."""
         return CopySite(node, self.place(scope), self.end(node.src), self.end(node.dst))
 
+    def detached(self, site: CopySite) -> CopySite:
+        """`site` compiled by itself: the parameters of its maps may then have any value."""
+        if not site.place.loops:
+            return site
+        facts = Facts(site.place.facts.signed, self.place(Scope()).facts.known)
+        return replace(site, place=Place(site.scope, (), facts))
+
     def ranges(self, node: Map) -> tuple[tuple[str, Range], ...]:
         """A map's parameters with their ranges bound."""
         return tuple((name, values.subs(self.symbols)) for name, values in node.ranges.items())

@@ -15,10 +15,11 @@ from copyplan.passes.conditions import Compare, Condition, Junction
 from copyplan.symbolic import Expr, Range, symbol
 
 Direction: TypeAlias = Literal["HostToDevice", "DeviceToHost", "DeviceToDevice", "HostToHost"]
-EndName: TypeAlias = Literal["src", "dst"]
 Family: TypeAlias = Literal["words", "rows", "gather", "tiles", "wide"]
 
-LOCAL_MARK = "#"
+LOCAL_MARK = "\ud800"
+"""A lone surrogate: no valid text holds it, so no user's name starts with it."""
+SRC, DST = LOCAL_MARK + "src", LOCAL_MARK + "dst"
 
 
 def local(name: str) -> Expr:

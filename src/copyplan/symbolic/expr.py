@@ -278,11 +278,20 @@ def _add(left: Expr, right: ExprLike, sign: int) -> Expr:
     return Expr(total)
 
 
+def _holds_sum(expr: Expr) -> bool:
+    return len(expr.terms) == 1 and any(isinstance(f, Call) and f.op == "()" for f in expr.terms[0][0])
+
+
+def _kept(expr: Expr, multiplier: Expr) -> Expr:
+    """A sum as one factor, unless it is only being scaled."""
+    return atom(Call("()", (expr,))) if len(expr.terms) > 1 and multiplier.value is None else expr
+
+
 @lru_cache(maxsize=_CACHE_SIZE, typed=True)
 def _multiply(left: Expr, other: ExprLike) -> Expr:
     right = as_expr(other)
-    if len(left.terms) > 1 < len(right.terms) and len(left.terms) * len(right.terms) > MAX_EXPANDED_TERMS:
-        left, right = atom(Call("()", (left,))), atom(Call("()", (right,)))
+    if len(left.terms) * len(right.terms) > MAX_EXPANDED_TERMS or _holds_sum(left) or _holds_sum(right):
+        left, right = _kept(left, right), _kept(right, left)
     total: dict[Monomial, int] = {}
     for first, a in left.terms:
         for second, b in right.terms:

@@ -13,7 +13,9 @@ from functools import cached_property, lru_cache
 from copyplan.symbolic.expr import ONE, ZERO, Call, Expr, ExprError, atom, monomial_quotient
 from copyplan.symbolic.ranges import Range
 
-_STEPS_PER_PROOF = 300
+_TERMS_PER_PROOF = 1500
+_DEEPEST_PROOF = 24
+_LARGEST_SAMPLE = 1 << 64
 _FACTS_PER_PROOF = 3
 _SAMPLE_REPAIRS = 8
 
@@ -132,6 +134,8 @@ class Facts:
                 if broken is None:
                     return values
                 shortfall = -broken.evaluate(values)
+                if shortfall > _LARGEST_SAMPLE:
+                    break
                 for monomial, coefficient in broken.terms:
                     if monomial and coefficient > 0 and not isinstance(monomial[0], Call):
                         values[monomial[0]] += shortfall + 7
@@ -151,14 +155,21 @@ class _Search:
 
     def __init__(self, facts: Facts) -> None:
         self.facts = facts
-        self.steps_left = _STEPS_PER_PROOF
+        self.terms_left = _TERMS_PER_PROOF
+        self.depth = 0
 
     def prove(self, expr: Expr, facts_left: int) -> bool:
         if expr.value is not None:
             return expr.value >= 0
-        self.steps_left -= 1
-        if self.steps_left < 0 or self._refuted(expr):
+        self.terms_left -= len(expr.terms)
+        if self.terms_left < 0 or self.depth >= _DEEPEST_PROOF or self._refuted(expr):
             return False
+        self.depth += 1
+        proved = self._derive(expr, facts_left)
+        self.depth -= 1
+        return proved
+
+    def _derive(self, expr: Expr, facts_left: int) -> bool:
         if self._evident(expr):
             return True
         return any(
@@ -179,6 +190,11 @@ class _Search:
         if not all(factor in bounds or self._natural(factor) for factor in factors):
             return False
         shifts = tuple((factor, bounds[factor]) for factor in factors if bounds.get(factor))
+        if all(least > 0 for _, least in shifts) and all(coefficient > 0 for _, coefficient in expr.terms):
+            return True
+        self.terms_left -= len(expr.terms) * len(shifts)
+        if self.terms_left < 0:
+            return False
         shifted = _shifted(expr, shifts) if shifts else expr
         return all(coefficient > 0 for _, coefficient in shifted.terms) and set(shifted.calls()) <= set(
             factors

@@ -26,8 +26,10 @@ def whole_view(array: Array) -> View:
 
 def literal_span(array: Array) -> tuple[int, int] | None:
     """The bytes that an array covers, relative to its pointer, if they are numbers."""
+    if any(extent.value is None for extent in array.shape):
+        return None
     view = whole_view(array)
-    if any(expr.value is None for expr in view.expressions()):
+    if any(dim.stride.value is None for dim in view.dims):
         return None
     if any(extent.constant < 1 for extent in view.extents):
         return 0, 0

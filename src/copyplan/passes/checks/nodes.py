@@ -8,7 +8,7 @@ from copyplan.diagnostics import quoted
 from copyplan.graph.model import Map, Schedule, Tasklet
 from copyplan.graph.scopes import accesses
 from copyplan.graph.suggest import did_you_mean
-from copyplan.passes.checks.kernels import MAX_BLOCK_THREADS, carries_registers, literal_span, whole_view
+from copyplan.passes.checks.kernels import MAX_BLOCK_THREADS, carries_registers, literal_span
 from copyplan.passes.checks.requirements import INT64_MAX, Representable, Requirement, defined, overflow
 from copyplan.passes.checks.sides import copy_sides, tasklet_sides
 from copyplan.passes.checks.subsets import copy_requirements, in_bounds, well_formed
@@ -46,7 +46,8 @@ def array_requirements(bound: BoundGraph, name: str) -> Iterator[Requirement]:
     """An array's size is defined."""
     array, facts = bound.array(name), Facts(bound.graph.signed)
     subject = f"array {quoted(array.name)}"
-    yield from defined(subject, (*array.shape, *array.strides, *whole_view(array).expressions()), facts)
+    in_bytes = (stride * array.dtype.itemsize for stride in array.strides)
+    yield from defined(subject, (*array.shape, *in_bytes), facts)
     span = literal_span(array)
     if span is not None and span[1] - span[0] > INT64_MAX:
         yield overflow(subject, False)
@@ -83,11 +84,6 @@ def map_requirements(bound: BoundGraph, node: Map, place: Place) -> Iterator[tup
         )
 
 
-def _certain(bound: BoundGraph, place: Place) -> bool:
-    # A branch that the bound values would not take must not give errors.
-    return not (bound.symbols and place.scope.conditional)
-
-
 def tasklet_requirements(bound: BoundGraph, node: Tasklet, place: Place) -> Iterator[Requirement]:
     """Rules for a tasklet."""
     subject = f"tasklet {quoted(node.name)}"
@@ -100,7 +96,7 @@ def tasklet_requirements(bound: BoundGraph, node: Tasklet, place: Place) -> Iter
             yield from well_formed(subject, end.access.ranges, place.facts)
             yield from defined(subject, [end.view.offset], place.facts)
             verb = f"{subject} {'writes' if written else 'reads'}"
-            yield from in_bounds(verb, end, place, place.facts, True, certain=_certain(bound, place))
+            yield from in_bounds(verb, end, place, place.facts, True)
 
 
 def site_requirements(bound: BoundGraph, site: CopySite) -> Iterator[Requirement]:
@@ -117,4 +113,4 @@ def site_requirements(bound: BoundGraph, site: CopySite) -> Iterator[Requirement
         )
         help = "a copy moves bytes: give both arrays one dtype, or convert in a tasklet"
         yield Requirement("dtype-mismatch", False, (message,), help)
-    yield from copy_requirements(site, certain=_certain(bound, site.place))
+    yield from copy_requirements(site)

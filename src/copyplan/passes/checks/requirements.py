@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import NamedTuple, TypeAlias
 
 from copyplan.layout import View
@@ -66,6 +67,11 @@ class Requirement(NamedTuple):
     when: Condition = True
 
     @property
+    def broken(self) -> bool:
+        """Whether this is a proven error."""
+        return self.test is False and self.when is not False
+
+    @property
     def text(self) -> str:
         """The message with its expressions spelled out."""
         return "".join(map(str, self.message))
@@ -79,20 +85,18 @@ def shape_text(extents: Sequence[Expr]) -> Message:
     return ("(", *parts[1:], ")")
 
 
-def _divisors(expr: Expr) -> Iterator[Expr]:
+@lru_cache(maxsize=1 << 14)
+def _hazards(expr: Expr) -> tuple[bool, tuple[Expr, ...]]:
+    """Whether a literal in `expr` is beyond 64 bits, and its symbolic divisors."""
+    too_large = any(abs(coefficient) > INT64_MAX for _, coefficient in expr.terms)
+    divisors: list[Expr] = []
     for call in expr.calls():
-        for arg in call.args:
-            yield from _divisors(arg)
+        for large, inner in map(_hazards, call.args):
+            too_large |= large
+            divisors += inner
         if call.op in ("//", "%", "cmod") and call.args[1].value is None:
-            yield call.args[1]
-
-
-def _too_large(expr: Expr) -> bool:
-    return any(
-        abs(coefficient) > INT64_MAX
-        or any(_too_large(arg) for f in monomial for arg in getattr(f, "args", ()))
-        for monomial, coefficient in expr.terms
-    )
+            divisors.append(call.args[1])
+    return too_large, tuple(divisors)
 
 
 def overflow(subject: str, test: Test) -> Requirement:
@@ -107,9 +111,9 @@ def overflow(subject: str, test: Test) -> Requirement:
 
 def defined(subject: str, exprs: Iterable[Expr], facts: Facts) -> Iterator[Requirement]:
     """No literal beyond 64 bits, and no zero divisor."""
-    distinct = dict.fromkeys(exprs)
-    if any(map(_too_large, distinct)):
+    hazards = [found for found in map(_hazards, exprs) if found != (False, ())]
+    if any(too_large for too_large, _ in hazards):
         yield overflow(subject, False)
-    for divisor in dict.fromkeys(divisor for expr in distinct for divisor in _divisors(expr)):
+    for divisor in dict.fromkeys(divisor for _, divisors in hazards for divisor in divisors):
         message = (f"{subject} divides by zero: {divisor} is 0",)
         yield Requirement("invalid-graph", nonzero(divisor, facts), message, "keep the divisor away from 0")

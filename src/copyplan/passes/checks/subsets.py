@@ -17,7 +17,7 @@ from copyplan.passes.checks.requirements import (
     overflow,
     shape_text,
 )
-from copyplan.passes.conditions import Compare, Condition, all_of, any_of, at_least, equal, nonempty, nonzero
+from copyplan.passes.conditions import Condition, all_of, any_of, at_least, equal, nonempty, nonzero
 from copyplan.passes.site import CopySite, End, Place
 from copyplan.symbolic import ZERO, Expr, Facts, Range, Truth, maximum, product
 
@@ -30,11 +30,8 @@ def well_formed(subject: str, ranges: Sequence[Range], facts: Facts) -> Iterator
     yield from defined(subject, (part for axis in ranges for part in axis), facts)
 
 
-def copy_requirements(site: CopySite, *, certain: bool) -> Iterator[Requirement]:
-    """Every rule for a copy's subsets, in the order in which they must be tested.
-
-    Without `certain` the copy may never run, and bounds are left to call time.
-    """
+def copy_requirements(site: CopySite) -> Iterator[Requirement]:
+    """Every rule for a copy's subsets, in the order in which they must be tested."""
     subject = f"copy {quoted(site.node.name)}"
     outside = site.place.facts
     yield from well_formed(subject, site.src.access.ranges + site.dst.access.ranges, outside)
@@ -44,7 +41,7 @@ def copy_requirements(site: CopySite, *, certain: bool) -> Iterator[Requirement]
     yield from defined(subject, (*site.src.view.expressions(), *site.dst.view.expressions()), site.facts)
     moves = nonempty(site.src.view.extents, outside)
     for end, verb in ((site.src, "reads"), (site.dst, "writes")):
-        yield from in_bounds(f"{subject} {verb}", end, site.place, site.facts, moves, certain=certain)
+        yield from in_bounds(f"{subject} {verb}", end, site.place, site.facts, moves)
         if any(axis.step.value != 1 for axis in end.access.ranges):
             strides = tuple(dim.stride for dim in end.view.dims if dim.stride.value is None)
             yield overflow(subject, Representable(strides) if strides else True)._replace(when=moves)
@@ -80,9 +77,7 @@ def _same_shape(subject: str, site: CopySite) -> Requirement:
     return Requirement("shape-mismatch", test, message, help, any_of(filled))
 
 
-def in_bounds(
-    subject: str, end: End, place: Place, facts: Facts, when: Condition, *, certain: bool
-) -> Iterator[Requirement]:
+def in_bounds(subject: str, end: End, place: Place, facts: Facts, when: Condition) -> Iterator[Requirement]:
     """Every index lies inside the array. `subject` ends in a verb."""
     for number, (axis, size) in enumerate(zip(end.access.ranges, end.array.shape, strict=True)):
         ends = [axis.start, axis.last]
@@ -97,9 +92,7 @@ def in_bounds(
             test = at_least(big, small, facts)
             if test is True:
                 continue
-            if not certain:
-                test = Compare(big, ">=", small)
-            elif place.loops and (corner := _failing_corner(big - small, end.view, place, facts)):
+            if place.loops and (corner := _failing_corner(big - small, end.view, place, facts)):
                 test, index = False, index.subs(corner)
             where = f" on axis {number} of {quoted(end.array.name)}, whose extent is "
             help = "keep every index from 0 to the extent less 1, or enlarge the array; subsets are never clamped"

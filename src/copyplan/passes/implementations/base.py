@@ -10,7 +10,7 @@ from copyplan.layout import CopyLayout
 from copyplan.passes.cost.model import Method
 from copyplan.passes.profile import DeviceProfile
 from copyplan.passes.site import CopySite, End
-from copyplan.passes.steps import Direction, EndName, Loop, Queued, Steps, Wait, local
+from copyplan.passes.steps import DST, SRC, Direction, Loop, Queued, Steps, Wait, local
 from copyplan.symbolic import Expr, Range
 
 
@@ -63,21 +63,18 @@ def direction(site: CopySite) -> Direction:
     return "DeviceToHost" if site.dst.on_host else "DeviceToDevice"
 
 
-def _host_ends(site: CopySite) -> list[tuple[EndName, End]]:
-    ends: list[tuple[EndName, End]] = [("src", site.src), ("dst", site.dst)]
-    return [(name, end) for name, end in ends if end.on_host]
+def _host_ends(site: CopySite) -> list[tuple[str, End]]:
+    return [(name, end) for name, end in ((SRC, site.src), (DST, site.dst)) if end.on_host]
 
 
 def queued(site: CopySite) -> Steps:
     """Note the host ends of a copy that the stream carries out later."""
-    return tuple(Queued(name, end.view, name == "dst") for name, end in _host_ends(site))
+    return tuple(Queued(name, end.view, name == DST) for name, end in _host_ends(site))
 
 
 def waits(site: CopySite) -> Steps:
     """Wait for whatever conflicts with the host's touching the host ends now."""
-    return tuple(
-        Wait(name, end.view, name == "dst", not end.array.transient) for name, end in _host_ends(site)
-    )
+    return tuple(Wait(name, end.view, name == DST, not end.array.transient) for name, end in _host_ends(site))
 
 
 def loop_nest(layout: CopyLayout, innermost: Callable[[CopyLayout], Steps], keep: int = 0) -> Steps:

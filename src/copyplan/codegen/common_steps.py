@@ -1,0 +1,165 @@
+"""Spelling the steps that host and device code share."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from copyplan.codegen import cpp, names
+from copyplan.codegen.cpp import Lines
+from copyplan.graph.dtypes import DType
+from copyplan.passes.conditions import Compare, Junction
+from copyplan.passes.lower.program import Address, CopyFunction, Local, RunTasklet, Scoped, TaskletFunction
+from copyplan.passes.steps import Branch, Fits, Loop, Probe, Step
+from copyplan.symbolic import Range
+
+_SPECIAL_FORMATS = {
+    "bool": ("Bool", "bool"),
+    "float16": ("Float16", "float"),
+    "bfloat16": ("BFloat16", "float"),
+}
+_FLOATS = {
+    "float32": "float",
+    "float64": "double",
+    "complex64": "Complex<float>",
+    "complex128": "Complex<double>",
+}
+_LOCAL_ALIGNMENT = 16
+
+
+def _format(dtype: DType) -> tuple[str, str]:
+    """The format of support/values.h, and the type that a tasklet sees."""
+    value = _FLOATS.get(dtype.name, f"{dtype.name}_t")
+    return _SPECIAL_FORMATS.get(dtype.name, (f"Plain<{value}>", value))
+
+
+def copy_name(function: CopyFunction) -> str:
+    """The name of a copy's function."""
+    return f"copy_{names.stem(function.label)}"
+
+
+def describe_copy(lines: Lines, function: CopyFunction) -> None:
+    """The comment above a copy's function."""
+    choice = function.choice
+    lines.comment(f"{choice.name}: {choice.src} -> {choice.dst}")
+    lines.comment(f"{choice.implementation}: {choice.reason}")
+
+
+def _tasklet_name(function: TaskletFunction) -> str:
+    return f"tasklet_{names.stem(function.label)}"
+
+
+def define_tasklet(lines: Lines, function: TaskletFunction) -> None:
+    """A tasklet's code in a function of its own, where it sees no other variable."""
+    lines.support.add("values.h")
+    parameters = [f"{_format(dtype)[1]} {name}" for name, dtype in function.inputs]
+    parameters += [f"{_format(dtype)[1]}& {name}" for name, dtype in function.outputs]
+    parameters += [f"const int64_t {name}" for name, _ in function.symbols]
+    qualifier = "CP_DEVICE" if function.on_device else "static inline"
+    with lines.block(f"{qualifier} void {_tasklet_name(function)}({', '.join(parameters)})"):
+        if function.symbols:
+            # The code may declare a variable of its own under a symbol's name.
+            with lines.block():
+                lines.verbatim(function.node.code or "")
+        else:
+            lines.verbatim(function.node.code or "")
+    lines.add()
+
+
+class StepWriter:
+    """Spells steps into `lines`. Subclasses add the steps of their side."""
+
+    def __init__(self, lines: Lines) -> None:
+        self.lines = lines
+
+    def steps(self, steps: Sequence[Step]) -> None:
+        """Spell steps in order."""
+        for step in steps:
+            self.step(step)
+
+    def step(self, step: Step) -> None:
+        """Spell one step."""
+        match step:
+            case Loop():
+                self._loop(step)
+            case Branch():
+                self._branch(step, "if")
+            case Scoped(node, body):
+                self.lines.comment(f"map {node.name} ({node.schedule})")
+                self.steps(body)
+            case RunTasklet():
+                self._run_tasklet(step)
+            case Local():
+                self._local(step)
+            case _:
+                raise TypeError(f"{type(self).__name__} cannot spell {type(step).__name__}")
+
+    def test(self, test: Compare | Junction | Fits | Probe) -> str:
+        """The condition of a branch."""
+        assert isinstance(test, Compare | Junction)
+        return cpp.condition(test)
+
+    def bind(self, name: str, values: Range, count: str) -> None:
+        """Declare a map parameter from the number of its iteration."""
+        scaled = count if values.step == 1 else f"{count} * {cpp.operand(values.step)}"
+        start = "" if values.start == 0 else f"{cpp.expr(values.start)} + "
+        self.lines.add(f"const int64_t {cpp.variable(name)} = {start}{scaled};")
+
+    def _loop(self, loop: Loop) -> None:
+        name, values = cpp.variable(loop.variable), loop.values
+        if values.step == 1:
+            with self.lines.block(
+                f"for (int64_t {name} = {cpp.expr(values.start)}; {name} < {cpp.expr(values.stop)}; ++{name})"
+            ):
+                self.steps(loop.body)
+            return
+        with self.lines.block(f"for (int64_t n = 0; n < {cpp.expr(values.extent)}; ++n)"):
+            self.bind(loop.variable, values, "n")
+            self.steps(loop.body)
+
+    def _branch(self, branch: Branch, keyword: str) -> None:
+        with self.lines.block(f"{keyword} ({self.test(branch.test)})"):
+            self.steps(branch.then)
+        match branch.otherwise:
+            case ():
+                pass
+            case (Branch() as chained,):
+                self._branch(chained, "else if")
+            case otherwise:
+                with self.lines.block("else"):
+                    self.steps(otherwise)
+
+    def _local(self, declared: Local) -> None:
+        storage = f"{names.stem(declared.array)}_storage"
+        qualifier = (
+            f"__shared__ __align__({_LOCAL_ALIGNMENT})" if declared.shared else f"alignas({_LOCAL_ALIGNMENT})"
+        )
+        self.lines.add(f"{qualifier} char {storage}[{max(declared.high - declared.low, 1)}];")
+        self.lines.add(
+            f"char* const {cpp.variable(declared.array)} = {storage}{f' + {-declared.low}' if declared.low else ''};"
+        )
+
+    def _run_tasklet(self, run: RunTasklet) -> None:
+        function, lines = run.function, self.lines
+
+        def write(number: int, dtype: DType, address: Address) -> str:
+            return f"write<{_format(dtype)[0]}>({cpp.address(*address)}, out{number});"
+
+        outputs = [
+            (n, dtype, at)
+            for n, ((_, dtype), at) in enumerate(zip(function.outputs, run.outputs, strict=True))
+        ]
+        arguments = [
+            f"read<{_format(t)[0]}>({cpp.address(*at)})"
+            for (_, t), at in zip(function.inputs, run.inputs, strict=True)
+        ]
+        arguments += [f"out{number}" for number, _, _ in outputs] + [
+            cpp.expr(value) for _, value in function.symbols
+        ]
+        with lines.block():
+            for number, dtype, _ in outputs:
+                lines.add(f"{_format(dtype)[1]} out{number} = {{}};")
+            lines.add(f"{_tasklet_name(function)}({', '.join(arguments)});")
+            if any(run.once):
+                lines.add("__syncthreads();")
+            for output, once in zip(outputs, run.once, strict=True):
+                lines.add(("if (threadIdx.x == 0) " if once else "") + write(*output))

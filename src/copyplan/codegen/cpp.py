@@ -1,0 +1,140 @@
+"""Spelling values as C++, and laying lines out."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from functools import reduce
+
+from copyplan.codegen import names
+from copyplan.layout import Dim, View
+from copyplan.passes.conditions import Compare, Condition, Junction
+from copyplan.passes.steps import LOCAL_MARK
+from copyplan.symbolic import Call, Expr
+
+_LINE_LENGTH = 116
+_FUNCTIONS = {"//": "floor_div", "%": "floor_mod", "cmod": "trunc_mod", "**": "power"}
+
+
+def variable(name: str) -> str:
+    """A user's array or symbol, or a variable of the generated code."""
+    return name.removeprefix(LOCAL_MARK) if name.startswith(LOCAL_MARK) else names.variable(name)
+
+
+def _factor(factor: str) -> str:
+    if not isinstance(factor, Call):
+        return variable(factor)
+    args = [expr(arg) for arg in factor.args]
+    if factor.op == "()":
+        return f"({args[0]})"
+    function = _FUNCTIONS.get(factor.op, factor.op)
+    return reduce(lambda left, right: f"{function}({left}, {right})", args)
+
+
+def expr(value: Expr) -> str:
+    """An integer expression."""
+    return value.format(_factor)
+
+
+def operand(value: Expr) -> str:
+    """An expression that may stand beside `*`."""
+    return expr(value) if len(value.terms) < 2 else f"({expr(value)})"
+
+
+def address(pointer: str, offset: Expr) -> str:
+    """`offset` bytes from a pointer."""
+    return variable(pointer) if offset == 0 else f"{variable(pointer)} + {operand(offset)}"
+
+
+def condition(test: Condition) -> str:
+    """A condition on symbols."""
+    if isinstance(test, bool):
+        return str(test).lower()
+    if isinstance(test, Compare):
+        return f"{expr(test.left)} {test.op} {expr(test.right)}"
+    return f" {test.op} ".join(
+        f"({condition(p)})" if isinstance(p, Junction) else condition(p) for p in test.parts
+    )
+
+
+def dims(axes: Iterable[Dim]) -> str:
+    """A `Dims` list."""
+    return "{" + ", ".join(f"{{{expr(extent)}, {expr(stride)}}}" for extent, stride in axes) + "}"
+
+
+def view_arguments(pointer: str, view: View) -> str:
+    """A view as the support code takes it."""
+    return f"{pointer}, {expr(view.offset)}, {view.itemsize}, {dims(view.dims)}"
+
+
+def span(pointer: str, view: View) -> str:
+    """The addresses that a view covers."""
+    return f"span({view_arguments(pointer, view)})"
+
+
+def symbol_parameters(symbols: Sequence[str], kind: str = "int64_t") -> list[str]:
+    """A parameter for each symbol."""
+    return [f"{kind} {variable(name)}" for name in symbols]
+
+
+def _break_point(text: str, room: int) -> int | None:
+    """The last of the least nested spaces within `room` that follow a comma or an operator."""
+    depth, quoted, best = 0, False, None
+    for at, char in enumerate(text):
+        quoted ^= char == '"'
+        if quoted:
+            continue
+        depth += (char in "({") - (char in ")}")
+        if (
+            char == " "
+            and text[at - 1] in ",&|+"
+            and (best is None or (at <= room and (depth <= best[0] or best[1] < room // 3)))
+        ):
+            best = depth, at
+        if at > room and best:
+            break
+    return best[1] if best else None
+
+
+class Lines:
+    """Indented lines of code, and the support files that they need."""
+
+    def __init__(self) -> None:
+        self._lines: list[str] = []
+        self._depth = 0
+        self.support: set[str] = set()
+
+    def add(self, text: str = "") -> None:
+        """Add one statement, wrapped if it is long."""
+        indent = "  " * self._depth
+        continued = indent + "    "
+        while len(indent) + len(text) > _LINE_LENGTH and (
+            at := _break_point(text, _LINE_LENGTH - len(indent))
+        ):
+            self._lines.append(indent + text[:at])
+            indent, text = continued, text[at + 1 :]
+        self._lines.append(indent + text if text else "")
+
+    def comment(self, text: str) -> None:
+        """Add a comment, which may hold users' text."""
+        self._lines.append(f"{'  ' * self._depth}// {names.comment(text)}")
+
+    def verbatim(self, text: str) -> None:
+        """Add a tasklet's code as it was written."""
+        first, *rest = text.split("\n")
+        self._lines += ["  " * self._depth + first, *rest]
+
+    @contextmanager
+    def block(self, head: str = "", tail: str = "") -> Iterator[None]:
+        """Put what is added inside between braces. A head of `else ...` continues the block before."""
+        if head.startswith("else"):
+            head = f"{self._lines.pop().strip()} {head}"
+        self.add(f"{head} {{".lstrip())
+        self._depth += 1
+        yield
+        self._depth -= 1
+        self.add("}" + tail)
+
+    def text(self) -> str:
+        """All lines."""
+        return "\n".join(self._lines) + "\n"

@@ -1,0 +1,102 @@
+"""The host unit: a function for each copy, the checks, and the C entry points."""
+
+from __future__ import annotations
+
+from copyplan.codegen import abi, cpp, names
+from copyplan.codegen.common_steps import copy_name, define_tasklet, describe_copy
+from copyplan.codegen.cpp import Lines
+from copyplan.codegen.host_checks import write_checks
+from copyplan.codegen.host_steps import HostWriter
+from copyplan.codegen.kernel_table import KernelTable
+from copyplan.graph.placement import Memory
+from copyplan.passes.checks.kernels import whole_view
+from copyplan.passes.lower.program import Entry, Program
+from copyplan.passes.plan import Plan
+
+_MEMORY = {
+    Memory.PAGEABLE: "Memory::kPageable",
+    Memory.PINNED: "Memory::kPinned",
+    Memory.GLOBAL: "Memory::kDevice",
+}
+
+
+def write_host(lines: Lines, plan: Plan, program: Program, table: KernelTable, prefix: str) -> None:
+    """Everything of the host unit that is not fixed."""
+    lines.support.add("handle.h")
+    lines.add(f'extern "C" __attribute__((weak)) const void* {prefix}_linked_kernel(int index);')
+    lines.add()
+    with lines.block("enum Kernel : int", ";"):
+        for signature in table.signatures:
+            lines.add(f"kernel_{signature.name},")
+    with lines.block("static const char* const kKernelNames[] =", ";"):
+        for signature in table.signatures:
+            lines.add(f'"{signature.symbol}",')
+        lines.add("nullptr,")
+    lines.add()
+    for tasklet in program.tasklets:
+        if not tasklet.on_device:
+            define_tasklet(lines, tasklet)
+    for function in program.copies:
+        if function.choice.kernel is None:
+            describe_copy(lines, function)
+            parameters = [
+                "Context& cx",
+                "const char* src",
+                "char* dst",
+                *cpp.symbol_parameters(function.symbols),
+            ]
+            with lines.block(f"static inline int32_t {copy_name(function)}({', '.join(parameters)})"):
+                HostWriter(lines, function).steps(function.steps)
+                lines.add("return kOk;")
+            lines.add()
+    for entry in program.entries:
+        _write_entry(lines, entry)
+    _write_exports(lines, plan, program, prefix)
+
+
+def _write_entry(lines: Lines, entry: Entry) -> None:
+    signature, name = entry.signature, names.stem(entry.signature.name)
+    pointers = [f"char* {cpp.variable(parameter.array.name)}" for parameter in signature.arrays]
+    checked = cpp.symbol_parameters(signature.symbols, "Int")
+    with lines.block(f"static int32_t check_for_{name}({', '.join(pointers + checked)})"):
+        write_checks(lines, entry)
+    lines.add()
+    parameters = ["Context& cx", *pointers, *cpp.symbol_parameters(signature.symbols)]
+    with lines.block(f"static int32_t steps_of_{name}({', '.join(parameters)})"):
+        for slot, (array, memory) in enumerate(entry.transients):
+            pointer = cpp.variable(array.name)
+            lines.add(f"char* {pointer} = nullptr;")
+            lines.add(
+                f"CP_TRY(cx.transient({slot}, {_MEMORY[memory]}, {cpp.span('nullptr', whole_view(array))}, &{pointer}));"
+            )
+        HostWriter(lines).steps(entry.steps)
+        lines.add("return kOk;")
+    lines.add()
+
+
+def _write_exports(lines: Lines, plan: Plan, program: Program, prefix: str) -> None:
+    transients = max((len(entry.transients) for entry in program.entries), default=0)
+    fixed = {
+        "create": f"return create(handle, image, kKernelNames, {prefix}_linked_kernel, {transients});",
+        "destroy": "destroy(handle);",
+        "configure": "return configure(handle, option, value);",
+        "wait": "return wait_for(handle, stream);",
+        "error_message": "return last_failure().message;",
+        "error_pointer": "return last_failure().pointer;",
+    }
+    for function in abi.functions(plan):
+        with lines.block(f'extern "C" {function.prototype()}'):
+            if function.entry is None:
+                lines.add(fixed[function.role])
+            else:
+                name = names.stem(function.entry.name)
+                arguments = [
+                    f"(char*){cpp.variable(parameter.array.name)}" for parameter in function.entry.arrays
+                ]
+                arguments += map(cpp.variable, function.entry.symbols)
+                lines.add(f"const auto check = [&] {{ return check_for_{name}({', '.join(arguments)}); }};")
+                lines.add(
+                    f"const auto steps = [&](Context& cx) {{ return steps_of_{name}({', '.join(['cx', *arguments])}); }};"
+                )
+                lines.add("return call(handle, stream, check, steps);")
+        lines.add()

@@ -1,0 +1,41 @@
+// The features that the cost model reads, measured at call time as passes/cost/shape.py defines them.
+#ifndef COPYPLAN_SHAPE_H
+#define COPYPLAN_SHAPE_H
+#include "pitches.h"
+
+namespace cp {
+namespace {
+
+struct Shape {
+  double bytes, rows, calls, deep, words, tiled;
+  double src_chunks, src_touched, src_gaps;
+  double dst_chunks, dst_touched, dst_gaps;
+};
+
+inline void measure_end(Copy copy, End end, double& chunks, double& touched, double& gaps) {
+  constexpr int64_t kLineSlack = 56;
+  copy.order_by(end);
+  int64_t chunk = copy.run, pitch = 0;
+  for (int at = 0; at < copy.rank && (pitch = copy.axes[at].stride[end]) == chunk; ++at) chunk *= copy.axes[at].extent;
+  chunks = double(copy.run * copy.rows() / chunk);
+  touched = chunks * double(min(max(pitch, chunk), chunk + kLineSlack));
+  gaps = chunks > 1;
+}
+
+inline Shape measure(const Copy& copy) {
+  const CallAxes call = widest_call(copy);
+  Shape shape;
+  shape.rows = double(copy.rows());
+  shape.bytes = double(copy.run) * shape.rows;
+  shape.calls = double(copy.rows() / call.rows);
+  shape.deep = call.depth >= 0;
+  shape.words = double(copy.run * copy.rows() / (copy.run >= kLongRow ? kWidestWord : copy.word()));
+  shape.tiled = copy.worth_tiling();
+  measure_end(copy, kSrc, shape.src_chunks, shape.src_touched, shape.src_gaps);
+  measure_end(copy, kDst, shape.dst_chunks, shape.dst_touched, shape.dst_gaps);
+  return shape;
+}
+
+}  // namespace
+}  // namespace cp
+#endif

@@ -1,0 +1,34 @@
+"""Pasting the fixed C++ into generated units, which must compile with no include path."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable
+from functools import cache
+from pathlib import Path
+
+_FOLDER = Path(__file__).parent / "support"
+_INCLUDE = re.compile(r'^#include "([^"]+)"\n', re.MULTILINE)
+
+
+@cache
+def _read(name: str) -> str:
+    return (_FOLDER / name).read_text(encoding="utf-8")
+
+
+def pasted(needed: Iterable[str]) -> str:
+    """The named files and all that they include, each once, includes first."""
+    ordered: dict[str, None] = {}
+
+    def visit(name: str) -> None:
+        if name not in ordered:
+            for included in _INCLUDE.findall(_read(name)):
+                visit(included)
+            ordered[name] = None
+
+    for name in needed:
+        visit(name)
+    return "".join(
+        f"// begin copyplan support: {name}\n{_INCLUDE.sub('', _read(name))}// end copyplan support: {name}\n"
+        for name in ordered
+    )

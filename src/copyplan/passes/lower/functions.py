@@ -1,0 +1,102 @@
+"""The functions of a plan's copies and tasklets."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Mapping, Sequence
+
+from copyplan.graph.dtypes import DType
+from copyplan.graph.model import Access, Map, Node, Schedule, Tasklet
+from copyplan.graph.scopes import Scope, walk
+from copyplan.passes.conditions import nonempty
+from copyplan.passes.lower.program import CopyFunction, TaskletFunction
+from copyplan.passes.plan import CopyChoice, Plan
+from copyplan.passes.signature import unique_labels
+from copyplan.passes.steps import Barrier, Steps, branch
+from copyplan.symbolic import symbol
+
+_WORD = re.compile(r"(?<![\w.])[A-Za-z_]\w*", re.ASCII)
+
+
+def _key(node: Node, scope: Scope) -> tuple[int, ...]:
+    # One node object may stand in several maps.
+    return id(node), *map(id, scope.parents)
+
+
+class Functions:
+    """A function for every lowered copy and every tasklet, and a label for every kernel."""
+
+    def __init__(self, plan: Plan) -> None:
+        self.bound = plan.bound
+        lowered = [choice for choice in plan.copies if choice.lowering]
+        self._copies = {
+            _key(choice.site.node, choice.site.scope): _copy_function(
+                label, choice, plan.graph.separate_copies
+            )
+            for label, choice in zip(unique_labels(choice.name for choice in lowered), lowered, strict=True)
+        }
+        nodes = [] if plan.graph.separate_copies else list(walk(plan.graph.body))
+        tasklets = [(node, scope) for node, scope in nodes if isinstance(node, Tasklet)]
+        self._tasklets = {
+            _key(node, scope): self._tasklet_function(label, node, scope)
+            for label, (node, scope) in zip(_labels(tasklets), tasklets, strict=True)
+        }
+        kernels = [
+            (n, s)
+            for n, s in nodes
+            if isinstance(n, Map) and n.schedule is Schedule.GPU_Device and not s.kernel
+        ]
+        self._kernel_labels = {
+            _key(*found): label for label, found in zip(_labels(kernels), kernels, strict=True)
+        }
+
+    @property
+    def copies(self) -> tuple[CopyFunction, ...]:
+        """In program order."""
+        return tuple(self._copies.values())
+
+    @property
+    def tasklets(self) -> tuple[TaskletFunction, ...]:
+        """In program order."""
+        return tuple(self._tasklets.values())
+
+    def copy(self, node: Node, scope: Scope) -> CopyFunction:
+        """The function of a copy node."""
+        return self._copies[_key(node, scope)]
+
+    def tasklet(self, node: Node, scope: Scope) -> TaskletFunction:
+        """The function of a tasklet."""
+        return self._tasklets[_key(node, scope)]
+
+    def kernel_label(self, node: Node, scope: Scope) -> str:
+        """The unique label of a kernel."""
+        return self._kernel_labels[_key(node, scope)]
+
+    def _tasklet_function(self, label: str, node: Tasklet, scope: Scope) -> TaskletFunction:
+        graph = self.bound.graph
+
+        def typed(connectors: Mapping[str, Access]) -> tuple[tuple[str, DType], ...]:
+            return tuple((name, graph.arrays[connectors[name].array].dtype) for name in sorted(connectors))
+
+        visible = {*graph.symbols, *(name for name, _ in scope.loops)} - {*node.inputs, *node.outputs}
+        named = sorted(visible.intersection(_WORD.findall(node.code or "")))
+        symbols = tuple((name, symbol(name).subs(self.bound.symbols)) for name in named)
+        return TaskletFunction(
+            label, node, scope.kernel is not None, typed(node.inputs), typed(node.outputs), symbols
+        )
+
+
+def _labels(nodes: Sequence[tuple[Node, Scope]]) -> list[str]:
+    return unique_labels(node.name for node, _ in nodes)
+
+
+def _copy_function(label: str, choice: CopyChoice, stands_alone: bool) -> CopyFunction:
+    site, lowering = choice.site, choice.lowering
+    assert lowering is not None
+    if site.empty:
+        return CopyFunction(label, choice, (), ())
+    steps: Steps = branch(nonempty(site.src.view.extents, site.place.facts), lowering.steps())
+    if stands_alone and lowering.implementation == "SharedMemoryCollective":
+        steps = (Barrier(), *steps, Barrier())
+    exprs = (*site.src.view.expressions(), *site.dst.view.expressions())
+    return CopyFunction(label, choice, tuple(sorted(frozenset().union(*(e.symbols for e in exprs)))), steps)

@@ -1,0 +1,58 @@
+"""What host maps and kernels have in common."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+
+from copyplan.graph.model import Array, Copy, Node, Tasklet
+from copyplan.graph.scopes import Scope, accesses, walk
+from copyplan.passes.checks.kernels import literal_span
+from copyplan.passes.lower.functions import Functions
+from copyplan.passes.lower.program import Local
+from copyplan.passes.site import End
+from copyplan.passes.steps import Loop, Steps
+from copyplan.symbolic import Expr, Range, maximum, product
+
+Loops = Sequence[tuple[str, Range]]
+
+
+def sequential(loops: Loops, body: Steps) -> Steps:
+    """An ordinary loop nest."""
+    for name, values in reversed(loops):
+        body = (Loop(name, values, body),)
+    return body
+
+
+def rectangular(loops: Loops) -> tuple[Loops, Loops]:
+    """Split off the leading parameters whose ranges do not depend on each other."""
+    for at, (_, values) in enumerate(loops):
+        if not values.symbols.isdisjoint(name for name, _ in loops[:at]):
+            return loops[:at], loops[at:]
+    return loops, ()
+
+
+def iterations(loops: Loops) -> Expr:
+    """The size of a rectangular nest."""
+    return product(maximum(values.extent, 0) for _, values in loops)
+
+
+def ends(functions: Functions, node: Node, scope: Scope) -> list[tuple[End, bool]]:
+    """What a copy or tasklet really touches, reads first, each with whether it is written."""
+    if isinstance(node, Copy):
+        site = functions.copy(node, scope).choice.site
+        return [] if site.empty else [(site.src, False), (site.dst, True)]
+    return [(functions.bound.end(access), written) for access, written in accesses(node)]
+
+
+def body_ends(functions: Functions, body: Sequence[Node], scope: Scope) -> Iterator[tuple[End, bool]]:
+    """`ends` of every node at any depth."""
+    for node, inner in walk(body, scope):
+        if isinstance(node, Copy | Tasklet):
+            yield from ends(functions, node, inner)
+
+
+def local_storage(array: Array, *, shared: bool = False) -> Local:
+    """Declare an array of literal size."""
+    span = literal_span(array)
+    assert span is not None
+    return Local(array.name, *span, shared)

@@ -1,0 +1,37 @@
+"""Lowering a whole plan."""
+
+from __future__ import annotations
+
+from copyplan.diagnostics import CopyPlanError
+from copyplan.graph.placement import Memory
+from copyplan.graph.scopes import Scope, body_accesses
+from copyplan.passes.lower.call_checks import body_checks, disjoint_checks, symbol_checks
+from copyplan.passes.lower.functions import Functions
+from copyplan.passes.lower.host import HostLowering
+from copyplan.passes.lower.program import Entry, Program
+from copyplan.passes.plan import Plan
+
+
+def lower(plan: Plan) -> Program:
+    """The program of a plan. Raises `CopyPlanError` if the plan holds an error."""
+    if any(finding.severity == "error" for finding in plan.diagnostics):
+        raise CopyPlanError(plan.diagnostics)
+    bound, functions = plan.bound, Functions(plan)
+    host = HostLowering(functions)
+    if plan.graph.separate_copies:
+        scopes = [choice.site.scope for choice in plan.copies if choice.lowering and choice.kernel is None]
+    else:
+        scopes = [Scope()]
+    entries = []
+    for signature, scope in zip(plan.entries, scopes, strict=True):
+        arguments = [parameter.array.name for parameter in signature.arrays]
+        used = sorted({access.array for access, _ in body_accesses(signature.body)}.difference(arguments))
+        owned = [name for name in used if bound.memory[name] not in (Memory.SHARED, Memory.PRIVATE)]
+        first = tuple(symbol_checks(bound, signature, arguments + owned))
+        checks = (
+            *disjoint_checks(bound),
+            *body_checks(functions, ((node, scope) for node in signature.body)),
+        )
+        transients = tuple((bound.array(name), bound.memory[name]) for name in owned)
+        entries.append(Entry(signature, transients, first, checks, host.body(signature.body, scope)))
+    return Program(functions.copies, functions.tasklets, tuple(host.kernels), tuple(entries))
