@@ -91,6 +91,17 @@ def test_a_pytorch_stream():
     assert h.tolist() == [list(range(64))] * 2
 
 
+def test_queued_work_outlives_its_program(cupy):
+    arguments, expected = smooth_case("cuda", 3)
+    stall, stream = cupy.RawKernel(STALL, "stall"), cupy.cuda.Stream(non_blocking=True)
+    with copyplan.compile(copyplan.load(SMOOTH)) as program:
+        check_smooth(program, "cuda")
+        stall((1,), (1,), (), stream=stream)
+        program(**arguments, stream=stream)
+    stream.synchronize()
+    np.testing.assert_array_equal(arguments["d"].get(), expected)
+
+
 def test_arrays_on_the_wrong_side(cupy):
     program, host, device = download(), np.zeros(4, np.float32), cupy.zeros(4, np.float32)
     assert refusal(program, a=host, b=device, h=np.zeros((2, 4), np.float32)).code == "wrong-side-access"

@@ -73,7 +73,8 @@ def test_the_c_caller_in_the_simulator(smooth_objects, tmp_path):
 
 @needs_rustc
 def test_the_rust_caller_in_the_simulator(smooth_objects, tmp_path):
-    link = [f"-Clink-arg={part}" for part in (*smooth_objects, *simulator.link_flags(tmp_path))]
+    parts = [*smooth_objects, *simulator.link_flags(tmp_path), "-Wl,--no-gc-sections"]
+    link = [f"-Clink-arg={part}" for part in parts]
     linker = f"-Clinker={toolchain.find_compiler().command[0]}"
     command = ["rustc", "--edition=2021", "-Dwarnings", linker, "-Cdefault-linker-libraries", *link]
     environment = os.environ | {"SMOOTH_DIR": str(smooth_objects[0].parent)}

@@ -7,7 +7,7 @@ from cli_helpers import run
 from runtime_helpers import SMOOTH, output_of, start_python
 
 from copyplan import ToolchainError
-from copyplan.runtime import toolchain
+from copyplan.runtime import nvrtc, toolchain
 from copyplan.runtime.cxx import build_library
 
 find_cuda_runtime = toolchain.find_cuda_runtime.__wrapped__
@@ -79,6 +79,8 @@ def test_a_host_compile_error_carries_the_log():
 
 def test_a_missing_extra_is_named_and_nothing_is_written(tmp_path, monkeypatch):
     monkeypatch.setitem(sys.modules, "cupy", None)
+    nvrtc.version.cache_clear()
+    nvrtc._identity.cache_clear()
     result = run("compile", SMOOTH, "-o", tmp_path / "out")
     assert result.exit_code == 2
     assert "cuda13" in result.stderr

@@ -68,7 +68,7 @@ STATUSES = (
     Status(
         6,
         "invalid-argument",
-        "a null handle or array, a bad option, or a misaligned array of a tasklet",
+        "a null handle or array, a bad option, or a misaligned array of a kernel or tasklet",
         "pass a live handle, and arrays that are aligned to their element type",
     ),
     Status(

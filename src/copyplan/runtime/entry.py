@@ -96,13 +96,7 @@ def _bound_call(session: Session, function: abi.Function, checked: Checked, boun
             status = queue()
         else:
             run, finish = calls_on(current_stream())
-            status = run()
-            if status:
-                error = session.error(status)
-                finish()  # What was queued before the failure must not outlive the caller's arrays.
-                del handle
-                raise error
-            status = finish()
+            status = run() or finish()
         del handle  # A traceback would keep it.
         if status:
             raise session.error(status)
