@@ -22,6 +22,7 @@ if TYPE_CHECKING:
 
 # NumPy has no bfloat16 of its own, so such data often travels as 16-bit words.
 _BFLOAT16_CARRIERS = ("bfloat16", "uint16", "int16", "void16")
+_REMEMBERED_SIZES = 256
 _HOW_TO_PASS = {
     Side.HOST: "pass a NumPy array or a CPU tensor",
     Side.DEVICE: "pass a CuPy array, a CUDA tensor, or anything with __cuda_array_interface__ or DLPack",
@@ -42,6 +43,7 @@ class Signature:
         self._plan, self._entry, self._host_stands_in = plan, entry, host_stands_in
         self._arrays = {parameter.array.name: parameter for parameter in entry.arrays}
         self._symbols = {*plan.graph.symbols, *entry.symbols}
+        self._accepted: dict[tuple[object, ...], tuple[int, ...]] = {}
 
     def takes(self, name: str) -> bool:
         """Whether an array or a symbol has this name."""
@@ -69,7 +71,12 @@ class Signature:
                     findings.extend(self._type_findings(*argument))
                     arguments.append(argument)
         _raise_any(findings)
-        return Checked(tuple(arguments), self._symbol_values(arguments, values))
+        sizes = (*values.items(), *((view.shape, view.strides) for _, view in arguments))
+        if (symbols := self._accepted.get(sizes)) is None:
+            if len(self._accepted) >= _REMEMBERED_SIZES:
+                self._accepted.clear()
+            symbols = self._accepted[sizes] = self._symbol_values(arguments, values)
+        return Checked(tuple(arguments), symbols)
 
     def _symbol_values(self, arguments: list[Argument], values: dict[str, int]) -> tuple[int, ...]:
         try:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import sys
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -67,6 +68,7 @@ def _is_instance(value: object, module: str, name: str) -> bool:
     return isinstance(value, getattr(sys.modules.get(module), name, ()))
 
 
+@lru_cache(maxsize=64)  # NumPy takes microseconds to spell it.
 def _dtype_name(dtype: np.dtype[Any]) -> str:
     return dtype.name if dtype.isnative else f"byte-swapped {dtype.name}"
 

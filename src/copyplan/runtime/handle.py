@@ -63,6 +63,7 @@ class Session:
     def __init__(self, plan: Plan, backend: Backend, options: Mapping[abi.Option, int]) -> None:
         self.plan, self.backend, self._options = plan, backend, options
         self.functions = abi.functions(plan)
+        self._roles = {function.role: function for function in self.functions}
         self.handle: Handle | None = None
         self._library: ctypes.CDLL | None = None
         self._image: bytes | None = None
@@ -93,7 +94,7 @@ class Session:
 
     def role(self, role: abi.Role) -> Export:
         """One of the functions that every program has."""
-        return self.export(next(function for function in self.functions if function.role == role))
+        return self.export(self._roles[role])
 
     def closed_error(self) -> CopyPlanError:
         """The refusal of a call after `close`."""
