@@ -5,7 +5,7 @@ from typing import Annotated, Any
 import typer
 from typer.core import TyperGroup
 
-from copyplan.cli import cache, common, compile, draw, explain, lint, plan, schema, verify
+from copyplan.cli import cache, calibrate, common, compile, draw, explain, fix, lint, plan, schema, verify
 
 
 class _Commands(TyperGroup):
@@ -50,7 +50,9 @@ app.command("plan")(plan.command)
 app.command("lint")(lint.command)
 app.command("compile")(compile.command)
 app.command("verify")(verify.command)
+app.command("fix")(fix.command)
 app.command("explain")(explain.command)
 app.command("draw")(draw.command)
+app.command("calibrate")(calibrate.command)
 app.command("schema")(schema.command)
 app.add_typer(cache.app, name="cache")
