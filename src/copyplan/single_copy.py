@@ -1,0 +1,146 @@
+"""Planning one copy from two plain descriptions, for compilers that have a graph of their own."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, Literal
+
+from copyplan.diagnostics import CopyPlanError, Diagnostic, quoted
+from copyplan.graph.builder import GraphBuilder
+from copyplan.graph.model import Graph, Map, Order, Schedule, Side, Storage
+from copyplan.graph.suggest import did_you_mean
+from copyplan.passes.plan import Plan
+from copyplan.passes.select import SelectCopies
+
+if TYPE_CHECKING:
+    from copyplan.codegen.emit import Code
+    from copyplan.passes.profile import DeviceProfile
+
+_KEYS = ("dtype", "shape", "storage", "strides", "layout", "subset")
+_REQUIRED = _KEYS[:3]
+_SCHEDULES = {
+    "host": (),
+    "kernel": (Schedule.GPU_Device,),
+    "thread_block": (Schedule.GPU_Device, Schedule.GPU_ThreadBlock),
+}
+_NAME = re.compile(r"\b[^\W\d]\w*\b(?!\s*\()")
+
+
+@dataclass(frozen=True)
+class SingleCopy:
+    """What `plan_copy` decided.
+
+    Attributes:
+        implementation: The chosen implementation.
+        reason: Why it was chosen.
+        plan: The plan of a graph with this one copy, from the array `src` to the array `dst`.
+            `plan.copies[0]` has the calls, the predicted time and the alternatives.
+    """
+
+    implementation: str
+    reason: str
+    plan: Plan = field(repr=False)
+
+    @cached_property
+    def code(self) -> Code:
+        """The generated source: an entry point at host level, a device function in a kernel."""
+        from copyplan.codegen.emit import emit
+
+        return emit(self.plan)
+
+
+def plan_copy(
+    src: Mapping[str, Any],
+    dst: Mapping[str, Any],
+    scope: Literal["host", "kernel", "thread_block"] = "host",
+    *,
+    name: str = "copy",
+    policy: str = "rules",
+    reshape: Order | None = None,
+    implementation: str | None = None,
+    assume: Iterable[str] = (),
+    profile: DeviceProfile | None = None,
+    zero_copy: bool = True,
+) -> SingleCopy:
+    """Check one copy, choose its implementation and generate its code. Needs no GPU.
+
+    Args:
+        src: The source's `dtype`, `shape` and `storage`, as in a native file. It may also have `strides`
+            (in elements) or a `layout`, and a `subset` such as `"1:-1, ::2"`. Any name in a size or
+            the subset is a symbol, and becomes a parameter of the code.
+        dst: The destination, likewise.
+        scope: Where the copy stands: at `host` level, in a `kernel`, or in a kernel's `thread_block` map.
+        name: Names the generated files and functions.
+        policy: `rules` or `tuned`.
+        reshape: `C` or `F`, to pair elements by position in that order.
+        implementation: An implementation to force.
+        assume: Comparisons that hold between symbols, such as `"P >= W"`.
+        profile: The device that `tuned` plans for.
+        zero_copy: Whether `tuned` may use kernels that address pinned memory.
+
+    Raises:
+        CopyPlanError: A description is malformed, or the copy is refused.
+    """
+    if scope not in _SCHEDULES:
+        raise ValueError(f"unknown scope {scope!r}: use one of {', '.join(map(repr, _SCHEDULES))}")
+    select = SelectCopies(policy, profile=profile, zero_copy=zero_copy)
+    facts = [assume] if isinstance(assume, str) else list(assume)
+    ends = {"src": _checked("src", src), "dst": _checked("dst", dst)}
+    sizes = [end.get(key) for end in ends.values() for key in ("shape", "strides", "subset")]
+    builder = GraphBuilder(name, sorted(_names_in([*sizes, *facts])), facts)
+    for array, end in ends.items():
+        builder.array(array, **{key: value for key, value in end.items() if key != "subset"})
+    subsets = (f"{array}[{end.get('subset') or ''}]" for array, end in ends.items())
+    builder.copy(name, *subsets, reshape=reshape, implementation=implementation)
+    plan = select.analyze(_in_scope(builder.build(), _SCHEDULES[scope]))
+    # Graphs that go copy by copy are otherwise DaCe's, and get advice that is meant for its users.
+    findings = tuple(
+        replace(finding, help='pass policy="tuned", and force no implementation')
+        if finding.code == "slow-copy"
+        else finding
+        for finding in plan.diagnostics
+        if finding.code != "dace-miscompile"
+    )
+    if any(finding.severity == "error" for finding in findings):
+        raise CopyPlanError(findings)
+    (choice,) = plan.copies
+    assert choice.implementation is not None
+    return SingleCopy(choice.implementation, choice.reason, replace(plan, diagnostics=findings))
+
+
+def _checked(array: str, end: Mapping[str, Any]) -> Mapping[str, Any]:
+    """Check what the builder cannot: the keys of a description."""
+    if not isinstance(end, Mapping):
+        raise TypeError(f"{array} must be a mapping with {', '.join(_REQUIRED)}, not {type(end).__name__}")
+    faults = [
+        (f"has the unknown key {quoted(str(key))}", f"{did_you_mean(str(key), _KEYS)}use {', '.join(_KEYS)}")
+        for key in end
+        if key not in _KEYS
+    ]
+    faults += [(f"has no `{key}`", f"give {', '.join(_REQUIRED)}") for key in _REQUIRED if key not in end]
+    if not isinstance(end.get("subset"), str | None):
+        faults.append(("has a subset that is no text", 'write NumPy slices as text, such as "1:-1, ::2"'))
+    if faults:
+        raise CopyPlanError(Diagnostic("invalid-graph", f"`{array}` {fault}", help) for fault, help in faults)
+    return end
+
+
+def _names_in(value: object) -> set[str]:
+    """The names, other than those of functions, in texts and sympy expressions."""
+    if isinstance(value, str) or hasattr(value, "free_symbols"):
+        return set(_NAME.findall(str(value)))
+    return set().union(*map(_names_in, value)) if isinstance(value, list | tuple) else set()
+
+
+def _in_scope(graph: Graph, schedules: Iterable[Schedule]) -> Graph:
+    """The graph of one copy, inside maps that stand for the caller's own."""
+    body, arrays = graph.body, dict(graph.arrays)
+    for schedule in reversed(tuple(schedules)):
+        body = (Map(graph.name, schedule, {}, body),)
+        for name, array in arrays.items():
+            if array.storage in (Storage.Register, Storage.Default):
+                arrays[name] = replace(array, side=Side.DEVICE)
+    return replace(graph, arrays=arrays, body=body, separate_copies=True)
