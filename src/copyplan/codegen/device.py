@@ -16,7 +16,7 @@ from copyplan.passes.steps import DST, SRC, Barrier, MoveElement, MoveKernel, Sp
 _DEALING = {
     "grid_threads": ("int64_t(blockIdx.x) * blockDim.x + threadIdx.x", "int64_t(gridDim.x) * blockDim.x"),
     "grid_blocks": ("blockIdx.x", "gridDim.x"),
-    "block_threads": ("threadIdx.x", "blockDim.x"),
+    "block_threads": ("thread_in_block()", "threads_in_block()"),
 }
 
 

@@ -52,6 +52,10 @@ CP_DEVICE void copy_element_anywhere(char* dst, const char* src) {
   }
 }
 
+// Copies that a block shares are also called from other compilers' kernels, whose blocks may have three axes.
+CP_DEVICE unsigned thread_in_block() { return threadIdx.x + blockDim.x * (threadIdx.y + blockDim.y * threadIdx.z); }
+CP_DEVICE unsigned threads_in_block() { return blockDim.x * blockDim.y * blockDim.z; }
+
 // Splits the lowest digit, in base `extent`, off `rest`. 32-bit division is several times faster.
 CP_DEVICE int64_t take_digit(int64_t& rest, int64_t extent) {
   const int64_t higher = (rest | extent) >> 32 ? rest / extent : int64_t(uint32_t(rest) / uint32_t(extent));

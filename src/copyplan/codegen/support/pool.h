@@ -41,7 +41,7 @@ struct Pool {
       pthread_cond_init(&wake, nullptr);
       cpu_set_t usable;
       const int cores = sched_getaffinity(0, sizeof usable, &usable) == 0 ? CPU_COUNT(&usable) : 1;
-      size = option > 0 ? int(min(option, kMostThreads)) : min(cores - cores / 8, kMostByDefault);
+      size = option > 0 ? int(min(option, kMostThreads)) : min(cores, kMostByDefault);
     }
     return size;
   }

@@ -7,7 +7,7 @@ namespace cp {
 namespace {
 
 struct Shape {
-  double bytes, rows, calls, deep, words, tiled;
+  double bytes, rows, calls, deep, words, ragged, tiled;
   double src_chunks, src_touched, src_gaps;
   double dst_chunks, dst_touched, dst_gaps;
 };
@@ -30,6 +30,7 @@ inline Shape measure(const Copy& copy) {
   shape.calls = double(copy.rows() / call.rows);
   shape.deep = call.depth >= 0;
   shape.words = double(copy.run * copy.rows() / (copy.run >= kLongRow ? kWidestWord : copy.word()));
+  shape.ragged = copy.run >= kLongRow && copy.aligned_word() < kWidestWord ? shape.rows : 0;
   shape.tiled = copy.worth_tiling();
   measure_end(copy, kSrc, shape.src_chunks, shape.src_touched, shape.src_gaps);
   measure_end(copy, kDst, shape.dst_chunks, shape.dst_touched, shape.dst_gaps);

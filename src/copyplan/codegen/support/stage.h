@@ -14,6 +14,8 @@ namespace {
 
 constexpr int kMostSlots = 16;
 constexpr int64_t kLeastScratch = 256;
+constexpr int64_t kLargestBlock = 32 << 10;  // What a thread moves at a time.
+constexpr int64_t kLongStream = 1024;        // Shorter runs leave too many cache lines half written.
 
 // Kept between calls. Starts as all zeros.
 struct Scratch {
@@ -137,16 +139,20 @@ struct Stage {
   }
 
   void cut(int64_t room, int most_threads) {
-    constexpr int64_t kLeastPiece = 256 << 10, kLargestPiece = 4 << 20, kBlock = 32 << 10, kWorkPerThread = 128 << 10;
-    const int64_t wanted = min(max(total / 8, kLeastPiece), kLargestPiece);
-    piece = power_of_two_at_most(min(wanted, room / 4));
-    block = min(piece, kBlock);
-    slots = int(min(min(room / piece, kMostSlots), (total + piece - 1) / piece));
+    constexpr int64_t kTransferCost = 300 << 10, kWorkPerThread = 160 << 10;
+    block = min(power_of_two_at_most(room / 4), kLargestBlock);
+    // Each piece costs the bus as much as kTransferCost bytes, and one piece's packing overlaps
+    // with nothing. The sum is least at the geometric mean.
+    const int64_t count = max(int64_t(sqrt(double(total) / kTransferCost) + 0.5), 1);
+    piece = min((total - 1) / (count * block) + 1, room / 4 / block) * block;
+    slots = int(min(min(room / piece, kMostSlots), (total - 1) / piece + 1));
     // A short run costs about as much as the cache line that holds it.
     const int64_t pitch = host_half.rank ? host_half.axes[0].stride[host] : 0;
     const int64_t work = total + host_half.rows() * min(max(magnitude(pitch) - host_half.run, 8), 64);
     threads = int(min(work / kWorkPerThread + 1, most_threads));
-    streaming = total >= (8 << 20) && host_half.run >= 1024;
+    // The bus reads the ring faster from memory than from many cores' caches. A download that is
+    // small enough to stay in the cache is better left there.
+    streaming = host == kSrc ? threads > 1 : total >= (32 << 20) && host_half.run >= kLongStream;
   }
 
   static bool grow(Context& cx, Buffer& buffer, Memory memory, int64_t bytes, int64_t most) {

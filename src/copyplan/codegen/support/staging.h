@@ -73,7 +73,15 @@ class Ring {
       if (start >= __atomic_load_n(&limit_, __ATOMIC_ACQUIRE)) return false;
     } while (!__atomic_compare_exchange_n(&next_, &start, start + stage_.block, true, __ATOMIC_RELAXED, __ATOMIC_RELAXED));
     const int64_t piece = start / stage_.piece, bytes = min(stage_.block, stage_.total - start);
-    exchange(stage_.host_half, stage_.host, start, bytes, data(piece) + start % stage_.piece, stage_.streaming);
+    char* const place = data(piece) + start % stage_.piece;
+    if (stage_.streaming && stage_.host_half.run < kLongStream) {
+      alignas(kCacheLine) char gathered[kLargestBlock];
+      exchange(stage_.host_half, stage_.host, start, bytes, gathered, false);
+      CP_HOST_ACCESS(place, bytes, true);
+      stream_bytes(place, gathered, bytes);
+    } else {
+      exchange(stage_.host_half, stage_.host, start, bytes, place, stage_.streaming);
+    }
     finish_streaming();
     __atomic_add_fetch(&moved_[piece % stage_.slots].bytes, bytes, __ATOMIC_RELEASE);
     return true;

@@ -26,7 +26,8 @@ class Arithmetic(NamedTuple):
 
 def _memcpy(c: Numbers, f: Numbers, route: Route, ops: Arithmetic) -> Any:
     # Copy engines overlap the cost of a row with its bytes; the driver's own staging does not.
-    streamed = ops.most(c["byte"] * f["bytes"], c["row"] * f["rows"])
+    per_byte = c["byte"] + c["pitched_byte"] * ops.most(f["src_gaps"], f["dst_gaps"])
+    streamed = ops.most(per_byte * f["bytes"], c["row"] * f["rows"])
     serial = c["call"] * f["calls"] + (c["serial_row"] + c["deep_row"] * f["deep"]) * f["rows"]
     return c["latency"] + serial + streamed
 
@@ -50,7 +51,7 @@ def _zero_copy(c: Numbers, f: Numbers, route: Route, ops: Arithmetic) -> Any:
     bus = ops.most(
         c["byte"] * f["bytes"], c["touched_byte"] * f[f"{host}_touched"] + c["chunk"] * f[f"{host}_chunks"]
     )
-    return c["latency"] + ops.most(bus, c["word"] * f["words"])
+    return c["latency"] + ops.most(bus, c["word"] * f["words"]) + c["ragged_row"] * f["ragged"]
 
 
 def _staged(c: Numbers, f: Numbers, route: Route, ops: Arithmetic) -> Any:

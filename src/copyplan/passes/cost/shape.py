@@ -32,6 +32,7 @@ class Shape(NamedTuple):
         calls: The fewest flat, 2-D and 3-D memcpy calls that do it.
         deep: 1 if those are 3-D calls.
         words: The loads of a kernel that uses the widest words it can.
+        ragged: The long runs, if they do not start and end at multiples of the widest word.
         tiled: 1 if it transposes axes that are long enough to fill a tile.
         src_chunks: The source's contiguous pieces, taken in its own order.
         src_touched: The bytes of the cache lines that hold them.
@@ -43,6 +44,7 @@ class Shape(NamedTuple):
     calls: int
     deep: int
     words: int
+    ragged: int
     tiled: int
     src_chunks: int
     src_touched: int
@@ -92,7 +94,9 @@ def measure(layout: CopyLayout) -> Shape:
     total = run * rows
     per_call, deep = _rows_per_call(run, axes)
     src, dst = layout.ends()
-    word = WIDEST_WORD if run >= LONG_ROW else gcd(WIDEST_WORD, run, *(d.stride.constant for d in src + dst))
+    word = gcd(WIDEST_WORD, run, *(dim.stride.constant for dim in src + dst))
+    aligned = gcd(word, layout.src_offset.content, layout.dst_offset.content) == WIDEST_WORD
+    words, ragged = (total // WIDEST_WORD, 0 if aligned else rows) if run >= LONG_ROW else (total // word, 0)
     tiled = layout.knot is None and _worth_tiling(run, axes)
     ends = (*_chunks(run, total, src), *_chunks(run, total, dst))
-    return Shape(total, rows, rows // per_call, int(deep), total // word, int(tiled), *ends)
+    return Shape(total, rows, rows // per_call, int(deep), words, ragged, int(tiled), *ends)

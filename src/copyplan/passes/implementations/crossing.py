@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+from math import sqrt
+
 from copyplan.graph.placement import Memory
+from copyplan.passes.cost.shape import measure
 from copyplan.passes.implementations.base import (
     CROSSING_ONLY,
     HOST_LEVEL_ONLY,
@@ -14,14 +17,14 @@ from copyplan.passes.implementations.base import (
     queued,
     waits,
 )
-from copyplan.passes.implementations.kernels import best_kernel
+from copyplan.passes.implementations.kernels import best_kernel, tile_kernel
 from copyplan.passes.implementations.memcpy import chunk_steps, transfer_steps
 from copyplan.passes.site import CopySite
 from copyplan.passes.steps import Branch, Describe, RunStage, Stage, Steps
-from copyplan.symbolic import ONE, ceil_div, maximum, minimum
+from copyplan.symbolic import ONE, Expr, as_expr
 
-# How support/staging.h cuts a copy into pieces, for the count of calls.
-_LEAST_PIECE, _LARGEST_PIECE, _PIECES = 256 << 10, 4 << 20, 8
+_TRANSFER_COST = 300 << 10
+"""`kTransferCost` of support/stage.h."""
 
 
 def zero_copy_kernel(site: CopySite, options: Options) -> Match:
@@ -59,7 +62,17 @@ def staged_memcpy(site: CopySite, options: Options) -> Match:
             return Stage(kind, pinned, layout), Branch("scratch", run, without_scratch)
         return Describe(layout), Stage(kind, pinned), Branch("scratch", run, transfer_steps(site))
 
-    total = layout.run * layout.runs
-    calls = maximum(minimum(ceil_div(total, _LEAST_PIECE), _PIECES), ceil_div(total, _LARGEST_PIECE))
     reason = "the host end crosses the bus in flat pieces, in its own order, and the device reorders"
-    return Lowering("StagedMemcpy", reason, calls, steps, "staged")
+    return Lowering("StagedMemcpy", reason, _staged_calls(site), steps, "staged")
+
+
+def _staged_calls(site: CopySite) -> Expr:
+    """About how many transfers and launches; the scratch settings, and so the count, are the caller's."""
+    total = (site.layout.run * site.layout.runs).value
+    if total is None:
+        return ONE
+    shape = measure(site.layout)
+    host_gaps, device_gaps = (shape.src_gaps, shape.dst_gaps)[:: 1 if site.src.on_host else -1]
+    packs = host_gaps or site.host_end.memory is not Memory.PINNED
+    pieces = max(round(sqrt(total / _TRANSFER_COST)), 1) if packs else 1
+    return as_expr(pieces + bool(device_gaps or tile_kernel(site.layout)))

@@ -45,8 +45,12 @@ def tile_kernel(layout: CopyLayout) -> MoveKernel | None:
     word = layout.run.value or layout.itemsize
     if layout.knot or len(layout.axes) < 2 or WIDEST_WORD % word:
         return None
-    strides = [abs(typical_value(axis.src)) for axis in layout.axes]
-    return MoveKernel("tiles", word, len(layout.axes)) if 0 < min(strides) < strides[0] else None
+    # Axes are ordered by destination stride. Where symbols leave an order open, it may be any.
+    (src, *outer_src), (dst, *outer_dst) = (
+        [abs(typical_value(d.stride)) for d in end] for end in layout.ends()
+    )
+    may_differ = 0 < min(outer_src) <= src or (min(outer_dst) <= dst and not layout.literal)
+    return MoveKernel("tiles", word, len(layout.axes)) if may_differ else None
 
 
 def first_that_fits(kernels: list[MoveKernel]) -> Steps:

@@ -1,0 +1,181 @@
+"""Measuring a device profile: time each method on the probes, then fit the cost model."""
+
+from __future__ import annotations
+
+import statistics
+import time
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any, NamedTuple, cast
+
+import numpy as np
+
+from copyplan.graph.dtypes import DTYPES
+from copyplan.graph.model import Access, Array, Copy, Graph, Storage
+from copyplan.passes.cost.estimate import microseconds
+from copyplan.passes.cost.fit import fit
+from copyplan.passes.cost.model import Method, Route
+from copyplan.passes.cost.shape import Shape, measure
+from copyplan.passes.implementations.kernels import tile_kernel
+from copyplan.passes.profile import DeviceProfile
+from copyplan.runtime.probes import ITEMSIZES, RANK, Operand, Probe, probes
+from copyplan.runtime.program import compile
+from copyplan.runtime.toolchain import import_cupy
+from copyplan.symbolic import symbol
+
+PROBES = 144
+BUFFER_BYTES = 256 << 20
+_SECONDS_EACH = 0.004
+_LEAST_CALLS, _MOST_CALLS = 3, 40
+_HOPELESS_MICROSECONDS = 25_000
+
+_ENDS: dict[Route, tuple[Storage, Storage]] = {
+    "pinned_upload": (Storage.CPU_Pinned, Storage.GPU_Global),
+    "pinned_download": (Storage.GPU_Global, Storage.CPU_Pinned),
+    "pageable_upload": (Storage.CPU_Heap, Storage.GPU_Global),
+    "pageable_download": (Storage.GPU_Global, Storage.CPU_Heap),
+    "device": (Storage.GPU_Global, Storage.GPU_Global),
+}
+_IMPLEMENTATIONS: dict[Method, str] = {
+    "memcpy": "MemcpyCUDA3D",
+    "kernel": "MappedTasklet",
+    "tiles": "TiledTranspose",
+    "zero_copy": "ZeroCopyKernel",
+    "staged": "StagedMemcpy",
+}
+
+Buffers = Mapping[tuple[Storage, str], Any]
+"""An array of bytes for each storage, and for the `src` and the `dst` on the device."""
+
+
+class Sample(NamedTuple):
+    """One measured time."""
+
+    route: Route
+    method: Method
+    shape: Shape
+    nanoseconds: float
+
+
+def _ways() -> list[tuple[Route, Method]]:
+    known = DeviceProfile.default().nanoseconds
+    return [(route, cast(Method, method)) for route in _ENDS for method in known[route]]
+
+
+def _label(route: Route, method: Method, itemsize: int) -> str:
+    return f"{route}_{method}_{itemsize}"
+
+
+def _probe_graph() -> Graph:
+    """A copy for each route, method and element size, with every extent and stride a symbol."""
+    shape = tuple(symbol(f"N{axis}") for axis in range(RANK))
+    arrays, copies = [], []
+    for route, method in _ways():
+        for itemsize in ITEMSIZES:
+            label = _label(route, method, itemsize)
+            ends = [
+                Array(
+                    f"{label}_{end}",
+                    DTYPES[f"uint{8 * itemsize}"],
+                    shape,
+                    tuple(symbol(f"{end}{axis}") for axis in range(RANK)),
+                    storage,
+                )
+                for end, storage in zip(("src", "dst"), _ENDS[route], strict=True)
+            ]
+            arrays += ends
+            copies.append(Copy(label, *map(Access.whole, ends), implementation=_IMPLEMENTATIONS[method]))
+    symbols = tuple(f"{kind}{axis}" for kind in ("N", "src", "dst") for axis in range(RANK))
+    return Graph(
+        "calibration", symbols, {array.name: array for array in arrays}, tuple(copies), separate_copies=True
+    )
+
+
+def _view(buffer: Any, probe: Probe, end: Operand) -> Any:
+    dtype, strides = f"uint{8 * probe.itemsize}", [stride * probe.itemsize for stride in end.strides]
+    offset = end.offset * probe.itemsize
+    if isinstance(buffer, np.ndarray):
+        return np.ndarray(probe.extents, dtype, buffer, offset, strides)
+    return type(buffer)(probe.extents, dtype, buffer.data + offset, tuple(strides))
+
+
+def _median_nanoseconds(call: Callable[[], None]) -> float:
+    call()
+    times: list[int] = []
+    while len(times) < _LEAST_CALLS or (len(times) < _MOST_CALLS and sum(times) < _SECONDS_EACH * 1e9):
+        start = time.perf_counter_ns()
+        call()
+        times.append(time.perf_counter_ns() - start)
+    return statistics.median(times)
+
+
+def device_name() -> str:
+    """The name of the current GPU."""
+    runtime = import_cupy().cuda.runtime
+    return str(runtime.getDeviceProperties(runtime.getDevice())["name"].decode())
+
+
+def gpu_buffers() -> Buffers:
+    """Random bytes in pageable, pinned and device memory."""
+    import cupy
+    import cupyx
+
+    pageable = np.random.default_rng(0).integers(1 << 63, size=BUFFER_BYTES // 8).view(np.uint8)
+    pinned = cupyx.empty_pinned(BUFFER_BYTES, np.uint8)
+    pinned[:] = pageable
+    host = {Storage.CPU_Heap: pageable, Storage.CPU_Pinned: pinned}
+    return {
+        (storage, end): host[storage] if storage in host else cupy.asarray(pinned)
+        for storage in (*host, Storage.GPU_Global)
+        for end in ("src", "dst")
+    }
+
+
+def take_samples(buffers: Buffers, count: int = PROBES, target: str = "cuda") -> Iterator[list[Sample]]:
+    """For each probe, the time of every way that can do it and is not hopelessly slow."""
+    default = DeviceProfile.default()
+    with compile(_probe_graph(), policy="tuned", target=target) as program:
+        for probe in probes(count, min(buffer.size for buffer in buffers.values())):
+            layout, samples = probe.layout, []
+            shape = measure(layout)
+            symbols = {
+                f"{kind}{axis}": value
+                for kind, values in (
+                    ("N", probe.extents),
+                    ("src", probe.src.strides),
+                    ("dst", probe.dst.strides),
+                )
+                for axis, value in enumerate(values)
+            }
+            for route, method in _ways():
+                if (method == "tiles" and not tile_kernel(layout)) or microseconds(
+                    default, route, method, shape
+                ) > _HOPELESS_MICROSECONDS:
+                    continue
+                label = _label(route, method, probe.itemsize)
+                arrays = {
+                    f"{label}_{end}": _view(buffers[storage, end], probe, operand)
+                    for end, storage, operand in zip(
+                        ("src", "dst"), _ENDS[route], (probe.src, probe.dst), strict=True
+                    )
+                }
+                call = program.entries[label].bind(**arrays, **symbols)
+                samples.append(Sample(route, method, shape, _median_nanoseconds(call)))
+            yield samples
+
+
+def fitted(device: str, samples: list[Sample]) -> DeviceProfile:
+    """The profile that explains the samples best. A way without samples keeps the default's coefficients."""
+    default = DeviceProfile.default().nanoseconds
+    found: dict[str, dict[str, Mapping[str, float]]] = {route: {} for route in _ENDS}
+    for route, method in _ways():
+        own = [(sample.shape, sample.nanoseconds) for sample in samples if sample[:2] == (route, method)]
+        found[route][method] = (
+            fit(method, route, default[route][method], own) if own else default[route][method]
+        )
+    return DeviceProfile(device, found)
+
+
+def typical_error(profile: DeviceProfile, samples: list[Sample]) -> float:
+    """The median factor, less 1, between a prediction and its measurement."""
+    ratios = (1000 * microseconds(profile, s.route, s.method, s.shape) / s.nanoseconds for s in samples)
+    return statistics.median(max(ratio, 1 / ratio) for ratio in ratios) - 1

@@ -1,0 +1,94 @@
+"""The copies that calibration times: a fixed, seeded mix of the kinds that programs hold."""
+
+from __future__ import annotations
+
+import random
+from collections.abc import Iterator
+from math import prod
+from typing import NamedTuple
+
+from copyplan.layout import CopyLayout, Dim, View, pair
+from copyplan.symbolic import ZERO, Facts, as_expr
+
+ITEMSIZES = (1, 4, 8)
+RANK = 3
+_SEED = 90
+_LEAST_BYTES = 2048
+
+
+class Operand(NamedTuple):
+    """One end: its first element and its strides, in elements."""
+
+    offset: int
+    strides: tuple[int, ...]
+
+
+class Probe(NamedTuple):
+    """A copy of rank 3; some extents may be 1."""
+
+    itemsize: int
+    extents: tuple[int, ...]
+    src: Operand
+    dst: Operand
+
+    @property
+    def layout(self) -> CopyLayout:
+        """The normal form."""
+        src, dst = (
+            View(
+                self.itemsize,
+                ZERO + end.offset * self.itemsize,
+                tuple(
+                    Dim(as_expr(n), as_expr(s * self.itemsize))
+                    for n, s in zip(self.extents, end.strides, strict=True)
+                ),
+            )
+            for end in (self.src, self.dst)
+        )
+        return pair(src, dst, None, Facts())
+
+    @property
+    def reach(self) -> int:
+        """The bytes that the larger end's buffer needs."""
+        ends = (self.src, self.dst)
+        last = (
+            end.offset + sum((n - 1) * s for n, s in zip(self.extents, end.strides, strict=True))
+            for end in ends
+        )
+        return (max(last) + 1) * self.itemsize
+
+
+def _between(rng: random.Random, low: float, high: float) -> int:
+    return round(low * (high / low) ** rng.random())
+
+
+def _operand(rng: random.Random, extents: tuple[int, ...], kind: str) -> Operand:
+    strides, stride = [0] * RANK, rng.choice((2, 3, 4)) if kind == "stepped" else 1
+    for axis in range(RANK) if kind == "reversed axes" else reversed(range(RANK)):
+        strides[axis] = stride
+        padding = {"halo": rng.choice((2, 4, 6, 16)), "window": _between(rng, 1, max(extents[axis], 256))}
+        stride *= extents[axis] + padding.get(kind, 0)
+    return Operand(rng.choice((0, 1, 3, 16)) if kind in ("halo", "window") else 0, tuple(strides))
+
+
+def probes(count: int, largest_reach: int) -> Iterator[Probe]:
+    """`count` probes whose ends fit buffers of `largest_reach` bytes."""
+    rng = random.Random(_SEED)
+    kinds = [("dense", "dense"), ("dense", "reversed axes"), ("reversed axes", "halo"), ("halo", "window")]
+    kinds += [
+        ends
+        for kind in ("halo", "window", "window", "stepped")
+        for ends in ((kind, "dense"), ("dense", kind))
+    ]
+    while count > 0:
+        itemsize = rng.choice(ITEMSIZES)
+        elements = _between(rng, _LEAST_BYTES, largest_reach // 4) // itemsize
+        inner = _between(rng, 1, min(elements, 8192))
+        middle = elements // inner if rng.random() < 0.4 else _between(rng, 1, elements // inner)
+        extents = (elements // (inner * middle), middle, inner)
+        probe = Probe(
+            itemsize, extents, *(_operand(rng, extents, kind) for kind in kinds[count % len(kinds)])
+        )
+        if probe.reach <= largest_reach and prod(extents) > 1:
+            count -= 1
+            yield probe
