@@ -1,15 +1,19 @@
 """The `copyplan` command."""
 
+import gc
 import io
 import os
 import sys
 
 INTERRUPTED = 130
 BROKEN_PIPE = 141
+_ALLOCATIONS_BETWEEN_COLLECTIONS = 200_000
 
 
 def main() -> None:
     """Run the command line and exit with its status."""
+    # Graphs are millions of small, long-lived objects, which the collector would scan again and again.
+    gc.set_threshold(_ALLOCATIONS_BETWEEN_COLLECTIONS)
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")

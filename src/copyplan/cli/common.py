@@ -116,13 +116,14 @@ def load_graph(path: Path, lenient: bool = False) -> Graph:
     With `lenient`, malformed nodes are dropped and become findings, so that the rest is checked too.
     """
     from copyplan.readers import ReadError, load, loads
+    from copyplan.readers.loading import read_limited
     from copyplan.readers.source import JsonSource
 
     if path == STDIN and (sys.stdin is None or sys.stdin.isatty()):
         raise CannotRun("`-` reads a graph from standard input, but nothing is piped in")
     try:
         if path == STDIN:
-            graph = loads(sys.stdin.buffer.read(), STDIN_NAME, lenient=lenient)
+            graph = loads(read_limited(sys.stdin.buffer, STDIN_NAME), STDIN_NAME, lenient=lenient)
         else:
             graph = load(path, lenient=lenient)
     except ReadError as error:

@@ -8,7 +8,7 @@ from copyplan.cli import common
 
 
 def command(
-    code: Annotated[str | None, typer.Argument(metavar="[CODE]", help="A code such as slow-copy.")] = None,
+    code: Annotated[str | None, typer.Argument(metavar="CODE", help="A code such as slow-copy.")] = None,
 ) -> None:
     """Explain a diagnostic code, or list them all."""
     from copyplan.reports.rules import overview, rules

@@ -34,7 +34,11 @@ class Format(StrEnum):
 def command(
     paths: Annotated[
         list[Path] | None,
-        typer.Argument(metavar="[PATH]...", help="Files and folders; - reads standard input. Default: ."),
+        typer.Argument(
+            metavar="PATH",
+            readable=False,
+            help="Files and folders, or - for standard input. Default: the current folder.",
+        ),
     ] = None,
     output_format: Annotated[
         Format, typer.Option("--format", help="How findings are printed.")
@@ -181,4 +185,5 @@ def _print_findings(run: _Run, output_format: Format) -> None:
     if output_format is Format.text:
         common.echo(run.summary())
         if run.findings:
-            common.echo(f"For more about a code, run `copyplan explain {run.findings[0].code}`.")
+            worst = min(run.findings, key=lambda finding: finding.severity != "error")
+            common.echo(f"For more about a code, run `copyplan explain {worst.code}`.")

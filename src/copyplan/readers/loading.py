@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import io
 import os
 from dataclasses import replace
@@ -34,7 +35,9 @@ def load(path: str | os.PathLike[str], *, lenient: bool = False) -> Graph:
 def read_limited(stream: BinaryIO, name: str) -> bytes:
     """All of a file or pipe. Raises `ReadError` as soon as it is known to exceed the size limit."""
     content = io.BytesIO()
-    size = os.fstat(stream.fileno()).st_size
+    size = 0
+    with contextlib.suppress(io.UnsupportedOperation):  # A stream in memory has no descriptor.
+        size = os.fstat(stream.fileno()).st_size
     while max(size, content.tell()) <= decoding.MAX_BYTES:
         if not content.write(stream.read(decoding.CHUNK_BYTES)):
             return content.getvalue()

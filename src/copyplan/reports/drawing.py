@@ -13,7 +13,7 @@ from copyplan.diagnostics import Diagnostic
 from copyplan.graph.model import Access, Array, Copy, Map, Node, Region, Side, Tasklet
 from copyplan.graph.scopes import Scope
 from copyplan.passes.plan import Plan
-from copyplan.reports.plans import LEFT_ALONE, REFUSED, format_calls, verdicts
+from copyplan.reports.plans import LEFT_ALONE, REFUSED, format_calls, format_options, verdicts
 from copyplan.reports.words import printable
 
 _FONT = "Helvetica,Arial,sans-serif"
@@ -67,7 +67,7 @@ class _Drawing:
             self.findings[finding.pointer].append(finding)
         self.root = _Box(
             {"label": self._title(), "labelloc": "t", "labeljust": "l", "fontname": _FONT, "fontsize": "11"}
-            | {"bgcolor": "white", "pad": "0.2", "nodesep": "0.35", "ranksep": "0.3", "newrank": "true"}
+            | {"bgcolor": "white", "pad": "0.2", "nodesep": "0.25", "ranksep": "0.25", "rankdir": "LR"}
         )
 
     def lines(self) -> Iterator[str]:
@@ -86,8 +86,8 @@ class _Drawing:
             f'<td bgcolor="{look["fillcolor"]}" color="{look["color"]}" border="1">{side}</td>'
             for side, look in _SIDES.items()
         )
-        name = f"<td><b>{_text(self.plan.graph.name)}</b></td><td>policy {self.plan.policy}</td>"
-        return f'<<table border="0" cellspacing="4" cellpadding="3"><tr>{name}{host}{device}</tr></table>>'
+        name = f"<td><b>{_text(self.plan.graph.name)}</b></td><td>{_text(format_options(self.plan))}</td>"
+        return f'<<table border="0" cellspacing="6" cellpadding="3"><tr>{name}{host}{device}</tr></table>>'
 
     def _add_node(self, number: int, data: dict[str, Any]) -> None:
         item = data["item"]
@@ -109,7 +109,7 @@ class _Drawing:
             return _REGION | {"label": _label(_small(f"{parent.kind} {parent.name}"))}
         ranges = ", ".join(f"{name} = {axis}" for name, axis in parent.ranges.items())
         kind = "kernel" if is_kernel else f"{parent.schedule} map"
-        rows = [f"<b>{_text(f'{kind} {parent.name}')}</b>", _small(ranges)]
+        rows = [f"{kind} &nbsp;<b>{_text(parent.name)}</b> &nbsp;{_small(ranges)}"]
         return self._marked(parent, rows, _KERNEL if is_kernel else _MAP)
 
     def _array(self, array: Array) -> dict[str, str]:
@@ -145,6 +145,8 @@ class _Drawing:
     def _edges(self) -> Iterator[str]:
         """An arrow between each copy or tasklet and its arrays, straight through the maps' borders."""
         for number, item in self.flow.nodes(data="item"):
+            if isinstance(item, Array):
+                yield from self._continuations(number, item)
             if not isinstance(item, Copy | Tasklet):
                 continue
             refused = any(finding.severity == "error" for finding in self.findings[item.origin.pointer])
@@ -154,9 +156,17 @@ class _Drawing:
                     array = self.plan.graph.arrays[memlet.array]
                     whole = memlet.access == Access.whole(array)
                     subset = ", ".join(map(str, memlet.access.ranges))
-                    label = {} if whole else {"label": _label(_text(f"[{subset}]", lead="&nbsp;"))}
+                    label = {} if whole else {"label": _label(_text(f"[{subset}]"))}
                     for access in self._accesses(flow, neighbour, memlet.array):
                         yield _statement(arrow.format(number, access), look | label)
+
+    def _continuations(self, number: int, array: Array) -> Iterator[str]:
+        """Dotted arrows to where an array's contents live on: in a view, after a map or another write."""
+        for neighbour, edges in self.flow.succ[number].items():
+            only_orders = all(edge["memlet"] is None for edge in edges.values())
+            if only_orders or self.flow.nodes[neighbour]["kind"] == "map_exit":
+                for access in self._accesses(self.flow.succ, neighbour, array.name):
+                    yield _statement(f"n{number} -> n{access}", {"style": "dotted"})
 
     def _accesses(self, flow: Any, number: int, array: str) -> list[int]:
         """The access nodes of `array` that `number` is, or leads to through map entries or exits."""
@@ -198,7 +208,7 @@ def _tooltip(text: str) -> str:
     return _escaped(_clipped(text))
 
 
-def _text(text: str, lead: str = "") -> str:
+def _text(text: str) -> str:
     """Users' text as lines of a label. Graphviz rejects an empty one."""
     lines = textwrap.wrap(_clipped(text), _LINE_LENGTH, break_on_hyphens=False)
-    return "<br/>".join(lead + _escaped(line) for line in lines) or "&nbsp;"
+    return "<br/>".join(map(_escaped, lines)) or "&nbsp;"

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import re
 import textwrap
 from collections.abc import Iterable, Iterator
 from typing import TYPE_CHECKING, Any
@@ -21,6 +22,8 @@ _ALTERNATIVE_FIELDS = ("implementation", "chosen", "possible", "reason", "predic
 _HEADINGS = ("COPY", "IMPLEMENTATION", "CALLS", "PREDICTED")
 _WIDEST_COLUMNS = (28, 22, 14, 9)
 _INDENT = "  "
+_DURATION = re.compile(r"(\d) ([um]?s)\b")
+_GLUE = "\N{NO-BREAK SPACE}"
 REFUSED = "refused"
 LEFT_ALONE = "left alone"
 
@@ -51,9 +54,8 @@ def verdicts(plan: Plan) -> list[str]:
 
 def plan_text(plan: Plan, why: bool = False, width: int = 80, colour: bool = False) -> str:
     """A row for each copy, with its ends and its reason below it. Nothing is cut short."""
-    bindings = "".join(f", {printable(name)}={value}" for name, value in plan.symbols.items())
     title = f"{printable(plan.graph.name)}: {counted(len(plan.copies), 'copy', 'copies')}"
-    lines = _wrap(f"{title}, policy {plan.policy}{bindings}", width, "")
+    lines = _wrap(f"{title}, {format_options(plan)}", width, "")
     if not plan.copies:
         return "\n".join(lines)
     rows = [
@@ -102,16 +104,24 @@ def _others(choice: CopyChoice, why: bool, width: int) -> Iterator[str]:
     """The implementations that lost: with `why` all and their reasons, else the times of the possible."""
     others = sorted((other for other in choice.alternatives if not other.chosen), key=_rank)
     if why:
+        by_reason: dict[str, list[str]] = {}
         for other in others:
             time = "" if other.predicted_us is None else f" ({_duration(other.predicted_us)})"
-            yield from _wrap(f"{other.implementation}{time}: {other.reason}", width, f"{_INDENT}- ")
+            by_reason.setdefault(other.reason, []).append(other.implementation + time)
+        for reason, names in by_reason.items():
+            yield from _wrap(f"{', '.join(names)}: {reason}", width, f"{_INDENT}- ")
     elif timed := [other for other in others if other.predicted_us is not None]:
-        times = ", ".join(f"{other.implementation} {_duration(other.predicted_us)}" for other in timed)
+        times = ", ".join(f"{other.implementation} ({_duration(other.predicted_us)})" for other in timed)
         yield from _wrap(f"others: {times}", width, _INDENT)
 
 
-def _rank(other: Alternative) -> tuple[bool, float]:
-    return not other.possible, other.predicted_us or 0.0
+def _rank(other: Alternative) -> tuple[bool, bool, float]:
+    return not other.possible, other.predicted_us is None, other.predicted_us or 0.0
+
+
+def format_options(plan: Plan) -> str:
+    """The policy and the bound symbols."""
+    return ", ".join([f"policy {plan.policy}", *(f"{name}={value}" for name, value in plan.symbols.items())])
 
 
 def format_calls(choice: CopyChoice) -> str:
@@ -130,11 +140,12 @@ def _duration(microseconds: float | None) -> str:
 
 
 def _wrap(text: str, width: int, lead: str) -> list[str]:
-    return textwrap.wrap(
-        printable(text),
+    lines = textwrap.wrap(
+        _DURATION.sub(rf"\1{_GLUE}\2", printable(text)),
         width,
         initial_indent=lead,
         subsequent_indent=_INDENT * 2,
         break_long_words=False,
         break_on_hyphens=False,
     )
+    return [line.replace(_GLUE, " ") for line in lines]

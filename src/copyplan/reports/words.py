@@ -1,8 +1,9 @@
 """Small pieces of wording that every report needs."""
 
-from collections.abc import Iterable
+from collections.abc import Collection
 
 from copyplan.diagnostics import quoted
+from copyplan.graph.suggest import did_you_mean
 
 
 def printable(text: str) -> str:
@@ -15,13 +16,6 @@ def counted(count: int, noun: str, plural: str | None = None) -> str:
     return f"{count:,} {noun if count == 1 else plural or noun + 's'}"
 
 
-def suggestion(name: str, choices: Iterable[str]) -> str:
+def suggestion(name: str, choices: Collection[str]) -> str:
     """The choice that `name` nearly is, or else all of them."""
-    import difflib
-
-    choices = list(choices)
-    close = difflib.get_close_matches(name.lower(), choices, n=1)
-    close = close or [choice for choice in choices if name and name.lower() in choice]
-    if len(close) == 1:
-        return f"did you mean {quoted(close[0])}?"
-    return f"choose from {', '.join(map(quoted, choices))}"
+    return did_you_mean(name, choices).rstrip() or f"choose from {', '.join(map(quoted, choices))}"
