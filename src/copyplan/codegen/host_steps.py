@@ -149,9 +149,9 @@ class HostWriter(StepWriter):
                 pointer = name = cpp.variable(array.name)
                 if memory is Memory.PINNED:
                     name += "mapped"
-                    self.lines.add(
-                        f"char* const {name} = device_address({pointer}, {cpp.span(pointer, whole_view(array))});"
-                    )
+                    whole_span = cpp.span(pointer, whole_view(array))
+                    self.lines.add(f"char* {name};")
+                    self.lines.add(f"CP_TRY(map_array({pointer}, {whole_span}, &{name}));")
                 variables.append(name)
             for value, end in kernel.values:
                 element, whole = cpp.address(end.array.name, end.view.offset), whole_view(end.array)

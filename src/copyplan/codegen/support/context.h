@@ -166,6 +166,14 @@ inline char* device_address(const void* array, Span span) {
   return static_cast<char*>(first) + (int64_t(array) - span.low);
 }
 
+// The same for a map's kernel. The checks found the array pinned, unless no iteration touches it.
+inline int32_t map_array(const void* array, Span span, char** mapped) {
+  void* first = nullptr;
+  const cudaError_t error = span.empty() ? cudaSuccess : cudaHostGetDevicePointer(&first, reinterpret_cast<void*>(span.low), 0);
+  *mapped = succeeded(error) && first ? static_cast<char*>(first) + (int64_t(array) - span.low) : nullptr;
+  return error == cudaErrorInvalidValue ? kOk : cuda_status(error, "cudaHostGetDevicePointer");
+}
+
 inline void move_bytes(char* dst, const char* src, int64_t size) {
   CP_HOST_ACCESS(src, size, false);
   CP_HOST_ACCESS(dst, size, true);
