@@ -8,8 +8,8 @@ import sys
 import threading
 
 import pytest
-
 from cli_helpers import BROKEN, CLEAN, run, with_odd_names
+
 from copyplan.cli import common, main, progress
 from copyplan.runtime.toolchain import ToolchainError
 
@@ -86,6 +86,13 @@ def test_a_closed_pipe_is_quiet():
     with open(writer, "wb") as pipe:
         done = process("lint", "-", input=BROKEN, stdout=pipe)
     assert (done.returncode, done.stderr) == (141, b"")
+
+
+@pytest.mark.skipif(not os.path.exists("/dev/full"), reason="needs /dev/full")
+def test_a_full_disk_is_reported():
+    with open("/dev/full", "wb") as full:
+        done = process("--version", stdout=full)
+    assert (done.returncode, done.stderr) == (2, b"error: No space left on device\n")
 
 
 def test_lint_on_an_ascii_terminal_imports_nothing_heavy():

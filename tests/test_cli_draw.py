@@ -8,7 +8,6 @@ from pathlib import Path
 from xml.etree import ElementTree
 
 import pytest
-
 from cli_helpers import CLEAN, REFUSED, run, with_odd_names, write
 
 needs_graphviz = pytest.mark.skipif(not shutil.which("dot"), reason="Graphviz is not installed")
@@ -42,7 +41,7 @@ def test_a_refusal_is_red_and_inside_its_kernel():
     result = run("draw", "-", input=REFUSED)
     assert result.exit_code == 1
     kernel = re.search(r"subgraph cluster\w+ \{(.*?)\}", result.stdout, re.DOTALL)[1]
-    assert "kernel each_row" in kernel
+    assert "kernel &nbsp;<b>each_row</b>" in kernel
     copy, attributes = node(kernel, "in-kernel-cross-boundary")
     assert 'color="#cf222e"' in attributes
     assert f"{node(result.stdout, '<b>h</b>')[0]} -> {copy} " in result.stdout

@@ -6,8 +6,8 @@ import re
 from pathlib import Path
 
 import pytest
-
 from cli_helpers import BROKEN, CLEAN, REFUSED, SLOW, findings, run, with_odd_names, write
+
 from copyplan.cli import common
 
 pytestmark = pytest.mark.usefixtures("scratch_folder")

@@ -3,10 +3,10 @@
 import json
 
 import pytest
-
 from cli_helpers import CLEAN, REFUSED, SLOW, run
-from copyplan.passes.implementations import NAMES
 from helpers import EXAMPLES
+
+from copyplan.passes.implementations import NAMES
 
 SYMBOLIC = (
     SLOW.replace("66", '"N+2"')
@@ -57,6 +57,12 @@ def test_a_refusal_is_a_row_and_a_finding():
     assert result.exit_code == 1
     assert ["fetch", "refused", "-", "-"] in [line.split() for line in result.stdout.splitlines()]
     assert "error[in-kernel-cross-boundary]" in result.stderr
+
+
+def test_a_bad_binding_prints_no_empty_table():
+    result = run("plan", "-", "-D", "n=3", input=CLEAN)
+    assert (result.exit_code, result.stdout) == (1, "")
+    assert "did you mean `N`?" in result.stderr
 
 
 def test_why_names_every_implementation():

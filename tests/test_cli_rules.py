@@ -3,11 +3,11 @@
 import re
 
 import pytest
-
 from cli_helpers import findings, run, write
+from helpers import EXAMPLES, ROOT
+
 from copyplan.cli.common import CODES
 from copyplan.reports.rules import pages, rules
-from helpers import EXAMPLES, ROOT
 
 
 def save_example(rule, text):
@@ -16,6 +16,13 @@ def save_example(rule, text):
     pytest.importorskip("dace")
     exec(compile(text, "example.py", "exec"), {})
     return "upload.sdfg"
+
+
+def wording(text):
+    """`text` without what DaCe's file layout and the device profile decide."""
+    text = re.sub(r"(?<=\.sdfg):\d+:\d+", ":LINE:COLUMN", text)
+    text = re.sub(r"where \w+ takes", "where FASTEST takes", text)
+    return re.sub(r"about [\d.]+ [um]?s", "about TIME", text)
 
 
 def test_every_code_has_a_rule():
@@ -27,7 +34,7 @@ def test_bad_example_gives_the_code_and_good_one_is_clean(rule, tmp_path, monkey
     monkeypatch.chdir(tmp_path)
     bad = save_example(rule, rule.bad)
     assert findings(bad, "--strict") == (1, [(str(bad), rule.code)])
-    assert re.sub(r"(?<=\.sdfg):\d+:\d+", "", run("lint", bad).stdout) == snapshot  # DaCe decides the column.
+    assert wording(run("lint", bad).stdout) == snapshot
     assert findings(save_example(rule, rule.good), "--strict") == (0, [])
 
 

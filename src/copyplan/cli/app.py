@@ -9,6 +9,10 @@ from copyplan.cli import cache, calibrate, common, compile, draw, explain, fix, 
 
 
 class _Commands(TyperGroup):
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        with common.exit_codes():  # `--help` and `--version` print from here.
+            return super().parse_args(ctx, args)
+
     def invoke(self, ctx: Any) -> Any:
         with common.exit_codes():
             return super().invoke(ctx)
@@ -49,10 +53,10 @@ def _options(
 app.command("plan")(plan.command)
 app.command("lint")(lint.command)
 app.command("compile")(compile.command)
-app.command("verify")(verify.command)
-app.command("fix")(fix.command)
+app.command("verify", short_help="Run the generated code and compare it with NumPy.")(verify.command)
+app.command("fix", short_help="Repair accesses from the wrong side of the bus.")(fix.command)
 app.command("explain")(explain.command)
 app.command("draw")(draw.command)
-app.command("calibrate")(calibrate.command)
+app.command("calibrate", short_help="Measure this GPU for the cost model.")(calibrate.command)
 app.command("schema")(schema.command)
 app.add_typer(cache.app, name="cache")

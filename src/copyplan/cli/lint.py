@@ -162,7 +162,7 @@ class _Run:
         counts = {"error": errors, "warning": len(self.findings) - errors}
         found = ", ".join(counted(count, noun) for noun, count in counts.items() if count) or "no findings"
         checked = (
-            f"Checked {counted(self.copies, 'copy', 'copies')} in {counted(self.graphs, 'graph')}: {found}."
+            f"Checked {counted(self.copies, 'copy', 'copies')} in {counted(self.graphs, 'file')}: {found}."
         )
         skipped = f" Skipped {counted(self.skipped, 'other JSON file')}." if self.skipped else ""
         return (checked if self.graphs else "No graphs were checked.") + skipped

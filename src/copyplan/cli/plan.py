@@ -42,8 +42,9 @@ def command(
     if output_format is Format.json:
         common.echo(plan_json(plan.copies, plan.diagnostics, why))
     else:
-        common.echo(plan_text(plan, why, common.terminal_width(), common.use_colour()))
-        if plan.diagnostics:
+        if plan.copies or not plan.diagnostics:
+            common.echo(plan_text(plan, why, common.terminal_width(), common.use_colour()))
+        if plan.copies and plan.diagnostics:
             common.echo("", err=True)
-            common.report(plan.diagnostics)
+        common.report(plan.diagnostics)
     common.exit_on_errors(plan.diagnostics)

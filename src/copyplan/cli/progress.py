@@ -2,7 +2,7 @@
 
 import sys
 import threading
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Generator, Sequence
 from typing import TypeVar
 
 from copyplan.reports.words import printable
@@ -13,7 +13,7 @@ DELAY_SECONDS = 1.0
 _REFRESH_SECONDS = 0.1
 
 
-def tracked(items: Sequence[Item], label: Callable[[Item], str]) -> Iterator[Item]:
+def tracked(items: Sequence[Item], label: Callable[[Item], str]) -> Generator[Item, None, None]:
     """Yield `items`, showing on standard error which one is being worked on."""
     if not items or sys.stderr is None or not sys.stderr.isatty():
         yield from items

@@ -121,7 +121,7 @@ def _boolean(value: object) -> bool:
 def _policy(value: object) -> Policy:
     name = _string(value)
     if name not in list(Policy):
-        raise CannotRun(f"there is no policy {quoted(name)}; {suggestion(name, Policy)}")
+        raise CannotRun(f"there is no policy {quoted(name)}; {suggestion(name, list(Policy))}")
     return Policy(name)
 
 

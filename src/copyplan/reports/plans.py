@@ -73,7 +73,7 @@ def plan_text(plan: Plan, why: bool = False, width: int = 80, colour: bool = Fal
         lines += _details(choice, width)
         lines += (paint(line, "faint", colour) for line in _others(choice, why, width))
         lines.append("")
-    untimed = [c for c in plan.copies if c.implementation and c.kernel is None and c.predicted_us is None]
+    untimed = [c for c in plan.copies if c.calls and c.predicted_us is None]
     unbound = [name for name in plan.graph.symbols if name not in plan.symbols]
     if untimed and unbound:
         lines += _wrap(f"For predicted times, bind {', '.join(map(quoted, unbound))} with -D.", width, "")

@@ -43,7 +43,7 @@ def _block(finding: Diagnostic, line: str, colour: bool) -> str:
     rows = [_label(finding, colour) + paint(f": {printable(finding.message)}", "strong", colour)]
     if place := _place(finding):
         rows.append(f"{margin}{paint('-->', 'frame', colour)} {place}")
-    if line:
+    if line and (finding.pointer or line != "{"):  # The brace that opens the file tells nothing.
         bar = paint(f"{margin} |", "frame", colour)
         shown, indent, length = _excerpt(line, (finding.column or 1) - 1)
         rows += [

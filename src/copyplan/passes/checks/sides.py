@@ -32,7 +32,7 @@ def copy_sides(site: CopySite, *, fixable: bool) -> Iterator[Requirement]:
     subject = f"copy {quoted(site.node.name)} from {src.label} to {dst.label}"
     if kernel is None:
         if Memory.SHARED in (src.memory, dst.memory):
-            yield _shared_outside(subject)
+            yield _shared_outside(f"{subject} is")
         return
     blocked = [
         e
