@@ -34,10 +34,10 @@ def generate(path: str, count: int) -> None:
     rng, sdfg = random.Random(0), dace.SDFG("many_copies")
     for name in SYMBOLS:
         sdfg.add_symbol(name, dace.int64)
-    sizes, state = [dace.symbol(name, dace.int64) for name in SYMBOLS], None
+    sizes, state = [dace.symbol(name, dace.int64) for name in SYMBOLS], sdfg.add_state("s0")
     for number, code in enumerate(rng.sample(range(64**3), count)):
-        if number % COPIES_PER_STATE == 0:
-            state = sdfg.add_state_after(state, f"s{number}") if state else sdfg.add_state("s0")
+        if number and number % COPIES_PER_STATE == 0:
+            state = sdfg.add_state_after(state, f"s{number}")
         extents = [size + code // 64**axis % 64 for axis, size in enumerate(sizes)]
         memlets = []
         for name, storage in zip((f"a{number}", f"b{number}"), rng.choice(ROUTES), strict=True):

@@ -166,8 +166,7 @@ def orderly_graph(seed, maps):
         local = builder.array(f"local{number}", "int32", ["N", "M"], near).name
         columns = rng.choice(["0:M", "0:M", "1:M-1", "0:M:2", "M-1:-1:-1", "0:min(i, M)"])
         x = rng.choice([f"{table}[j, i]", f"{table}[(j+1)%M, i//2]", f"{out}[{index}]"])
-        with builder.map(
-            f"map{number}", {"i": "0:N", "j": columns}, "GPU_Device" if kernel else "Sequential"
-        ):
+        schedule = "GPU_Device" if kernel else rng.choice(["Sequential", "CPU_Multicore"])
+        with builder.map(f"map{number}", {"i": "0:N", "j": columns}, schedule):
             builder.tasklet("mix", {"x": x, "z": f"{local}[i, j]"}, {"y": f"{out}[{index}]"}, CODE)
     return builder.build()

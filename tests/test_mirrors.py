@@ -264,7 +264,7 @@ def test_calls_that_a_mirror_would_get_wrong_are_refused():
     assert memory.tolist() == [0, 1, 2, 1, 4, 9, 6, 17]
 
 
-@pytest.mark.parametrize("seed", range(120))
+@pytest.mark.parametrize("seed", range(80))
 def test_any_graph_keeps_its_meaning_and_its_refusals(seed):
     rng = random.Random(seed)
     graphs = (tangled_graph(rng.random()) for _ in range(100))

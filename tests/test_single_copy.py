@@ -28,7 +28,7 @@ def test_the_choice_follows_the_ends_and_the_scope(src, dst, scope, implementati
     assert result.implementation == implementation
     assert result.reason == result.plan.copies[0].reason != ""
     assert ("cp_fetch_copy_fetch(" in result.code.header) == (scope == "host")
-    assert scope == "host" or "fetch" in result.code.device.partition("__device__")[2]
+    assert scope == "host" or "void copy_fetch(const char* src, char* dst" in result.code.device
 
 
 def test_names_in_sizes_become_parameters_and_the_code_runs(target, policy):

@@ -44,7 +44,9 @@ def command(
     select = common.selector(policy, common.parse_symbols(define))
     graph = common.load_graph(file)
     if graph.separate_copies:
-        raise common.CannotRun("fix rewrites native graphs only; in DaCe, move the copy out of the kernel")
+        raise common.CannotRun(
+            "fix rewrites native graphs only; `copyplan lint` says what to change in an SDFG"
+        )
     errors = [finding for finding in select.analyze(graph).diagnostics if finding.severity == "error"]
     if others := [finding for finding in errors if finding.code not in _REPAIRED]:
         raise CopyPlanError(others)

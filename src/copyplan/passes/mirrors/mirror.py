@@ -66,7 +66,7 @@ class Mirror:
         return self._unless_empty(list(map(regions.clamped, spans, self.array.shape)))
 
     def _unless_empty(self, windows: Sequence[Window]) -> tuple[Range, ...] | None:
-        empty = any(self.regions.place.facts.proves(-window.count) for window in windows)
+        empty = any(self.regions.place.facts.proves(-window.length) for window in windows)
         return None if empty else tuple(window.in_array for window in windows)
 
     def translate(self, ranges: Sequence[Range]) -> tuple[Range, ...]:
@@ -96,9 +96,9 @@ class Mirror:
 
     def _packed(self, storage: Storage, order: Sequence[int]) -> Array:
         """A transient of the mirror's shape, whose axes run from slowest to fastest in `order`."""
-        shape = tuple(greatest(self.regions.anywhere, window.count, ZERO) for window in self.windows)
+        shape = tuple(greatest(self.regions.anywhere, window.length, ZERO) for window in self.windows)
         stride: dict[int, Expr] = dict(
-            zip(order, packed_strides([self.windows[a].count for a in order]), strict=True)
+            zip(order, packed_strides([self.windows[a].length for a in order]), strict=True)
         )
         strides = tuple(stride[axis] for axis in range(len(shape)))
         return Array("", self.array.dtype, shape, strides, storage, transient=True, origin=self.array.origin)
@@ -147,7 +147,7 @@ class Mirror:
         self, transients: Sequence[Array], label: Callable[[str], str]
     ) -> tuple[list[Copy], list[Copy]]:
         """The copies before the run and after it. `label` gives a fresh label for a text."""
-        whole = tuple(Range.of(0, window.count) for window in self.windows)
+        whole = tuple(Range.of(0, window.length) for window in self.windows)
         origin = self.group.uses[0].node.origin
 
         def hops(ranges: tuple[Range, ...] | None) -> list[tuple[Access, Access]]:

@@ -31,7 +31,7 @@ class Span(NamedTuple):
         return ceil_div(low - self.base, step), (high - self.base) // step
 
     @property
-    def count(self) -> Expr:
+    def length(self) -> Expr:
         """The number of indices."""
         first, last = self.positions(self.low, self.high)
         return last - first + 1
@@ -46,7 +46,7 @@ class Window(NamedTuple):
     base: Expr
     step: int
     offset: Expr
-    count: Expr
+    length: Expr
 
     @property
     def in_array(self) -> Range:
@@ -54,8 +54,8 @@ class Window(NamedTuple):
         first = self.base + self.offset * self.step
         return (
             Range.index(first)
-            if self.count == 1
-            else Range.of(first, first + self.count * self.step, self.step)
+            if self.length == 1
+            else Range.of(first, first + self.length * self.step, self.step)
         )
 
     def translate(self, axis: Range) -> Range:
@@ -130,7 +130,8 @@ class Regions:
             return False
         return any(
             all(
-                not (a.count - b.count).symbols or not b.count.symbols for a, b in zip(box, both, strict=True)
+                not (a.length - b.length).symbols or not b.length.symbols
+                for a, b in zip(box, both, strict=True)
             )
             for box in (one, other)
         )
@@ -147,23 +148,23 @@ class Regions:
 
     def _window(self, span: Span, size: Expr) -> Window:
         window, loops, facts = self.clamped(span, size), self.place.loops, self.place.facts
-        if window.count.symbols.isdisjoint(name for name, _ in loops):
+        if window.length.symbols.isdisjoint(name for name, _ in loops):
             return window
         # An array has one size in all iterations: take the largest, and slide it to stay in bounds.
         first, last = span.positions(ZERO, size - 1)
-        count = last - first + 1
+        length = last - first + 1
         try:
-            count = least(
-                facts, always_defined(bound(span.count, loops, facts, upper=True), self.anywhere), count
+            length = least(
+                facts, always_defined(bound(span.length, loops, facts, upper=True), self.anywhere), length
             )
         except Unbounded:
-            return window._replace(offset=first, count=count)
-        return window._replace(offset=least(facts, window.offset, last + 1 - count), count=count)
+            return window._replace(offset=first, length=length)
+        return window._replace(offset=least(facts, window.offset, last + 1 - length), length=length)
 
     def fills(self, access: Access, inner: Place, windows: Sequence[Window]) -> bool:
         """Whether `access` provably reaches every element of the windows, for all symbol values."""
         loops = dict(inner.loops[len(self.place.loops) :])
-        facts = self.place.facts.assuming(window.count - 1 for window in windows)
+        facts = self.place.facts.assuming(window.length - 1 for window in windows)
         fixed = [*(part for values in loops.values() for part in values), *(a.extent for a in access.ranges)]
         if any(not expr.symbols.isdisjoint(loops) for expr in fixed):
             return False
@@ -175,7 +176,7 @@ class Regions:
 
 
 def _volume(box: Box) -> int:
-    return prod(max(1, typical_value(span.count)) for span in box)
+    return prod(max(1, typical_value(span.length)) for span in box)
 
 
 def _lattice(axis: Range, inner: Place) -> tuple[Expr, int]:
@@ -212,5 +213,5 @@ def _fills_axis(axis: Range, window: Window, loops: dict[str, Range], facts: Fac
         if digit[0] != reach:
             first += digit[0] * (digit[1] - 1)
         reach *= digit[1]
-    starts, sizes = (first, window.in_array.start), (reach, window.count * window.step)
+    starts, sizes = (first, window.in_array.start), (reach, window.length * window.step)
     return all(facts.equal(*both) is Truth.YES for both in (starts, sizes))
