@@ -2,16 +2,19 @@
 
 import json
 import math
-from functools import cache
+from dataclasses import replace
+from functools import cache, partial
 
 import pytest
 from helpers import ROOT, needs_shared
 from sdfg_files import PROBES, PROGRAMS, analyze, codes, corpus_file, is_illegal, peer_suite
 
 import copyplan
+from copyplan.graph.model import Copy, Tasklet
 from copyplan.passes.dace_miscompile import chosen_by_dace
 from copyplan.symbolic import as_expr
 from copyplan.symbolic.parser import parse_expr
+from copyplan.verification import verify
 
 STORED = PROGRAMS | PROBES
 each = lambda paths: pytest.mark.parametrize("path", paths, ids=lambda path: path.stem)  # noqa: E731
@@ -198,18 +201,42 @@ def test_the_errors_stay_the_same_once_dace_has_expanded_the_copies(path):
     assert bool(errors(plan)) == is_illegal(path), plan.diagnostics
 
 
-@each(
-    [
-        path
-        for path in STORED
-        if not is_illegal(path) and not path.stem.startswith(("reshape_same", "overlapping"))
-    ]
-)
-def test_every_lowered_copy_matches_numpy(path, target):
-    from copyplan.verification import verify
-
-    report = verify(copyplan.load(path), target=target)
-    assert report.ok, str(report)
-    assert len({run.entry for run in report.runs}) == sum(
-        bool(c.implementation) for c in plan_of(path).copies
+def side_by_side(paths):
+    """One graph of the files' graphs, with their arrays named apart, so that one build serves all."""
+    arrays, body, symbols, signed = {}, [], set(), set()
+    for path in paths:
+        graph = copyplan.load(path)
+        named = partial("{}.{}".format, path.stem)
+        for name, array in graph.arrays.items():
+            arrays[named(name)] = replace(
+                array, name=named(name), view_of=array.view_of and named(array.view_of)
+            )
+        body += renamed(graph.body, named)
+        symbols.update(graph.symbols)
+        signed.update(graph.signed)
+    return copyplan.Graph(
+        "corpus",
+        tuple(sorted(symbols)),
+        arrays,
+        tuple(body),
+        (),
+        signed=frozenset(signed),
+        separate_copies=True,
     )
+
+
+def renamed(body, named):
+    for node in body:
+        if isinstance(node, Copy):
+            src, dst = (end._replace(array=named(end.array)) for end in (node.src, node.dst))
+            yield replace(node, name=named(node.name), src=src, dst=dst)
+        elif not isinstance(node, Tasklet):
+            yield replace(node, body=tuple(renamed(node.body, named)))
+
+
+def test_every_lowered_copy_matches_numpy(target):
+    legal = [path for path in STORED if not errors(plan_of(path))]
+    report = verify(side_by_side(legal), target=target)
+    assert report.ok, str(report)
+    lowered = sum(bool(choice.implementation) for path in legal for choice in plan_of(path).copies)
+    assert len({run.entry for run in report.runs}) == lowered > 120

@@ -78,10 +78,12 @@ def _accesses(src: Stated, dst: Stated, symbols: Symbols, version: int) -> tuple
         return access, other.data.access(symbols.subset(other.subset).ranges), hints
     footprint = Footprint.of(given.data.array, access)
     derived = omitted.whole_or_same(other.data, footprint, subset, is_source=other is src)
-    if version == 1:
-        in_two, derived = derived, omitted.from_zero(other.data.array, footprint)
-        if any(axis.start != 0 or axis.step != 1 for axis in in_two.ranges):
-            hints.add(Hint.OMITTED_ELSEWHERE)
+    if derived is None:
+        hints.add(Hint.FROM_ZERO)
+    elif version == 1 and any(axis.start != 0 or axis.step != 1 for axis in derived.ranges):
+        hints.add(Hint.OMITTED_ELSEWHERE)
+    if derived is None or version == 1:
+        derived = omitted.from_zero(other.data.array, footprint)
     return (access, derived, hints) if given is src else (derived, access, hints)
 
 

@@ -37,6 +37,8 @@ class Hint(StrEnum):
     """An end is a View whose stated strides leave out its step."""
     OMITTED_ELSEWHERE = "omitted-elsewhere"
     """The file is from 1.0, and 2.0 would put its omitted subset at other indices."""
+    FROM_ZERO = "from-zero"
+    """The omitted destination is the start of its array, although DaCe would state all of it."""
     ESTIMATED_SOURCE = "estimated-source"
     """The source is a partial tile, for which DaCe also holds the full tile's size."""
     WHOLE_SOURCE = "whole-source"

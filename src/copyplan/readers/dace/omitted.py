@@ -28,11 +28,11 @@ def _fitted(array: Array, other: Footprint) -> tuple[Expr, ...]:
     return array.shape
 
 
-def whole_or_same(data: Data, other: Footprint, stated: Subset, is_source: bool) -> Access:
+def whole_or_same(data: Data, other: Footprint, stated: Subset, is_source: bool) -> Access | None:
     """The rule of 2.0: the whole array, or the same indices where DaCe sees that the counts differ.
 
     DaCe sizes a transfer by its source. So where it takes a whole destination that is certain to
-    be of another size, it really writes the source's extents from index 0.
+    be of another size, it really writes the source's extents from index 0. The result is then None.
     """
     array = data.array
     if stated.estimated:
@@ -46,5 +46,5 @@ def whole_or_same(data: Data, other: Footprint, stated: Subset, is_source: bool)
     if not evident and not is_source:
         facts = Facts().assuming(extent - 1 for extent in (*other.extents, *array.shape))
         if facts.equal(other.count, product(array.shape)) is Truth.NO:
-            return from_zero(array, other)
+            return None
     return Access.whole(array)

@@ -1,0 +1,109 @@
+"""The pass."""
+
+from __future__ import annotations
+
+import json
+from collections import defaultdict
+from dataclasses import replace
+from typing import Any
+
+import dace
+from dace import properties
+from dace.transformation import transformation
+from dace.transformation.pass_pipeline import Modifies, Pass
+
+from copyplan.dace.expansions import DeviceExpansion, HostExpansion
+from copyplan.dace.lifting import lift
+from copyplan.dace.subgraph import subgraph
+from copyplan.graph.model import Graph
+from copyplan.graph.placement import Memory
+from copyplan.passes.dace_miscompile import fault, refused_by_dace
+from copyplan.passes.plan import CopyChoice
+from copyplan.passes.profile import DeviceProfile
+from copyplan.passes.select import SelectCopies
+from copyplan.readers.dace import read_for_rewriting, read_sdfg
+from copyplan.readers.dace.lowering import Hint
+
+
+@properties.make_properties
+@transformation.explicit_cf_compatible
+class PlanCopies(Pass):  # type: ignore[misc]
+    """Replaces the copies of an SDFG with copyplan's generated code. Apply it last, just before compiling.
+
+    Every host-level copy with an end on the device is replaced. Copies on the host or in a kernel
+    are replaced only where DaCe would refuse them or give wrong data. The result needs no copyplan.
+
+    Args:
+        policy: `tuned` or `rules`.
+        profile: The device profile for the cost model; by default the H100's.
+        zero_copy: Whether kernels may address pinned memory.
+    """
+
+    CATEGORY = "Optimization Preparation"
+
+    policy = properties.Property(dtype=str, default="tuned", desc="The selection policy: tuned or rules.")
+    zero_copy = properties.Property(
+        dtype=bool, default=True, desc="Whether kernels may address pinned memory."
+    )
+
+    def __init__(
+        self, policy: str = "tuned", *, profile: DeviceProfile | None = None, zero_copy: bool = True
+    ) -> None:
+        super().__init__()
+        self._selector = SelectCopies(policy, profile=profile)
+        self.policy, self.zero_copy = policy, zero_copy
+
+    def modifies(self) -> Any:
+        """What the pass may change, for a DaCe `Pipeline`."""
+        return Modifies.States | Modifies.Nodes | Modifies.Edges | Modifies.Descriptors
+
+    def should_reapply(self, modified: Any) -> bool:
+        """Whether another pass may have added copies."""
+        return bool(modified & (Modifies.Nodes | Modifies.Edges))
+
+    def apply_pass(self, sdfg: Any, pipeline_results: dict[str, Any]) -> int | None:
+        """Rewrite `sdfg` in place, and return the number of changes; None if there were none.
+
+        Raises `CopyPlanError` with the linter's findings if one is an error. The SDFG is then unchanged.
+        """
+        if sdfg.parent_sdfg is not None:
+            raise ValueError(f"{sdfg.name!r} is a nested SDFG: apply PlanCopies to the outermost one")
+        selector = replace(self._selector, policy=self.policy, zero_copy=self.zero_copy)
+        document = json.loads(dace.serialize.dumps(sdfg.to_json()))
+        selector.apply(read_sdfg(document))
+        graph, spellings = read_for_rewriting(document)
+        groups: dict[type[HostExpansion | DeviceExpansion], set[str]] = defaultdict(set)
+        for choice in selector.apply(graph).copies:
+            if kind := _expansion_for(graph, choice):
+                groups[kind].add(choice.pointer)
+        used = set(map(str, sdfg.used_symbols(all_symbols=False)))
+        arguments = frozenset(name for name in graph.symbols if name in used)
+        expansions = [
+            kind(selector.apply(subgraph(graph, pointers, arguments)), spellings)
+            for kind, pointers in groups.items()
+        ]
+        # Nothing above has changed the SDFG, and nothing below refuses it.
+        nodes, lifted = lift(sdfg, document, set().union(*groups.values()))
+        for expansion in expansions:
+            if any(choice.pointer in nodes for choice in expansion.plan.copies):
+                expansion.install(sdfg, nodes)
+        return lifted + len(nodes) or None
+
+
+def _expansion_for(graph: Graph, choice: CopyChoice) -> type[HostExpansion | DeviceExpansion] | None:
+    """What replaces a copy; None if it stays DaCe's."""
+    site = choice.site
+    copy, memories = site.node, (site.src.memory, site.dst.memory)
+    if choice.lowering is None or Hint.THIRD_PARTY in copy.hints:
+        return None
+    if choice.kernel is None and Memory.GLOBAL in memories:
+        return DeviceExpansion
+    if site.empty or (choice.kernel is not None and Memory.PAGEABLE in memories):
+        return None
+    if (
+        Hint.FROM_ZERO in copy.hints
+        or refused_by_dace(graph, copy, site.scope)
+        or fault(graph, copy, site.scope)
+    ):
+        return HostExpansion if choice.kernel is None else DeviceExpansion
+    return None

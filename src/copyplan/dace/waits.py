@@ -1,0 +1,88 @@
+"""The waits that DaCe omits around copies of pinned memory, which return before their bytes have moved."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import dace
+from dace import nodes
+from dace.sdfg import utils
+
+from copyplan.dace.lifting import Lifted
+
+
+def source_is_overwritten(upload: Lifted) -> bool:
+    """Whether host code may write the upload's source before DaCe next waits for its stream.
+
+    DaCe does not wait within a state, nor before a state that starts with work on the same stream.
+    """
+    state, start = upload.state, upload.node
+    source = _owner(state, state.memlet_path(upload.reading)[0].src)
+    while state.entry_node(start):
+        start = state.entry_node(start)
+    earlier = utils.find_upstream_nodes(start, state)
+    for other in state.sdfg.states():
+        written = {
+            node for node in other.data_nodes() if _owner(other, node) == source and _host_writes(other, node)
+        }
+        if other is state and written - earlier:
+            return True
+        if written and _starts_on_device(other):
+            return True
+    return False
+
+
+def target_beyond_map(download: Lifted) -> Any | None:
+    """The access node that a download reaches through a map's exit. DaCe waits only where none is between."""
+    state, edge = download.state, download.writing
+    leaves_map = False
+    while True:
+        leaves_map |= isinstance(edge.dst, nodes.ExitNode)
+        target = state.memlet_path(edge)[-1].dst
+        edge = utils.get_view_edge(state, target) if _is_view(state, target) else None
+        if edge is None or edge.src is not target:
+            return target if leaves_map else None
+
+
+def wait_after(state: Any, target: Any) -> None:
+    """Wait for the device between an access node and what follows it: once, not in each iteration."""
+    code = "DACE_GPU_CHECK(cudaDeviceSynchronize());"
+    wait = nodes.Tasklet("wait_for_copies", code=code, language=dace.Language.CPP, side_effects=True)
+    for successor in list(state.successors(target)):
+        state.add_nedge(wait, successor, dace.Memlet())
+    state.add_nedge(target, wait, dace.Memlet())
+
+
+def _is_view(state: Any, node: Any) -> bool:
+    return isinstance(node, nodes.AccessNode) and isinstance(node.desc(state.sdfg), dace.data.View)
+
+
+def _owner(state: Any, node: Any) -> str | None:
+    viewed = utils.get_last_view_node(state, node) if _is_view(state, node) else node
+    return getattr(viewed, "root_data", None)
+
+
+def _on_device(state: Any, edge: Any) -> bool:
+    return (
+        not edge.data.is_empty() and state.sdfg.arrays[edge.data.data].storage == dace.StorageType.GPU_Global
+    )
+
+
+def _host_writes(state: Any, node: Any) -> bool:
+    """Whether anything but a download, which the streams order, writes through an access node."""
+    for edge in state.in_edges(node):
+        if edge.data.is_empty() or (_is_view(state, node) and utils.get_view_edge(state, node) is edge):
+            continue
+        writer = state.memlet_path(edge)[0].src
+        is_copy = "_cpy_in" in writer.in_connectors
+        if not (is_copy and any(_on_device(state, read) for read in state.in_edges(writer))):
+            return True
+    return False
+
+
+def _starts_on_device(state: Any) -> bool:
+    first = [node for source in state.source_nodes() for node in (source, *state.successors(source))]
+    kernels = (
+        isinstance(node, nodes.EntryNode) and node.schedule in dace.dtypes.GPU_SCHEDULES for node in first
+    )
+    return any(kernels) or any(_on_device(state, edge) for node in first for edge in state.all_edges(node))
