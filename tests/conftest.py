@@ -5,9 +5,8 @@ import shutil
 import tempfile
 
 import pytest
-from hypothesis import HealthCheck, settings
-
 from helpers import POLICIES
+from hypothesis import HealthCheck, settings
 
 settings.register_profile(
     "seeded",

@@ -5,10 +5,10 @@ from types import SimpleNamespace
 
 import numpy as np
 import pytest
+from helpers import DATA
 
 from copyplan.graph.placement import Memory
 from copyplan.runtime.sim import SimBackend, SimulatorError, control
-from helpers import DATA
 
 KINDS = (Memory.GLOBAL, Memory.PINNED, Memory.PAGEABLE)
 RAMP = np.arange(256, dtype=np.uint8)

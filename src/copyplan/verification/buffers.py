@@ -33,13 +33,15 @@ class HostBuffer:
 
 
 class DeviceBuffer:
-    """The same on a GPU. It is its own argument, since CuPy's arrays cannot start at any byte."""
+    """The same on a GPU, filled and read on the default stream.
+
+    It is its own argument, since CuPy's arrays cannot start at any byte.
+    """
 
     def __init__(self, contents: Contents, shift: int) -> None:
         self._cuda, self._size = import_cupy().cuda, contents.data.size
         self._start = self._cuda.alloc(self._size + shift) + shift
         self._cuda.runtime.memcpy(self._start.ptr, contents.data.ctypes.data, self._size, _MEMCPY_DEFAULT)
-        self._cuda.runtime.deviceSynchronize()
         model = contents.as_argument(contents.data)
         self.__cuda_array_interface__ = {
             "version": 3,

@@ -49,7 +49,8 @@ class Contents:
 
     Attributes:
         origin: Where in `data` the element at index 0 is.
-        certainty: A `Certainty` for each element-sized slot between the guards.
+        slots: What is between the guards, as a row of bytes for each element, padding included.
+        certainty: A `Certainty` for each slot.
     """
 
     def __init__(self, array: Array, values: Values) -> None:
@@ -58,6 +59,7 @@ class Contents:
         span = self.layout.span
         self.origin = GUARD_BYTES - span.start * self.itemsize
         self.data = np.zeros(len(span) * self.itemsize + 2 * GUARD_BYTES, np.uint8)
+        self.slots = self.data[GUARD_BYTES:-GUARD_BYTES].reshape(-1, self.itemsize)
         self.certainty = np.zeros(len(span), np.uint8)
 
     def elements(self, part: Strided) -> NDArray:
@@ -91,9 +93,7 @@ class Contents:
         for side, guard in ("before", slice(GUARD_BYTES)), ("after", slice(-GUARD_BYTES, None)):
             if not np.array_equal(actual[guard], self.data[guard]):
                 return f"{name}: bytes {side} the array changed"
-        got, expected = (
-            data[GUARD_BYTES:-GUARD_BYTES].reshape(-1, self.itemsize) for data in (actual, self.data)
-        )
+        got, expected = actual[GUARD_BYTES:-GUARD_BYTES].reshape(-1, self.itemsize), self.slots
         slots = np.flatnonzero((got != expected).any(axis=1) & (self.certainty != Certainty.UNDEFINED))
         slots = slots[~_near(self.array.dtype, got[slots], expected[slots], self.certainty[slots])]
         if not slots.size:

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from copyplan.graph.model import Access, Array, Map, Order, Tasklet
+from copyplan.graph.model import Access, Array, Copy, Map, Node, Order, Tasklet
 from copyplan.symbolic import Call, Expr, ExprError, Range
 
 Values: TypeAlias = Mapping[str, int]
@@ -97,6 +97,14 @@ def evaluate_batch(expr: Expr, batch: Batch) -> Any:
     return sum(prod(map(factor_value, monomial), start=scale) for monomial, scale in expr.terms)
 
 
+def element_offsets(array: Array, access: Access, batch: Batch, count: int) -> np.ndarray[Any, Any]:
+    """The offset of a one-element access in each iteration of a batch."""
+    offsets = np.zeros(count, np.int64)
+    for axis, stride in zip(access.ranges, array.strides, strict=True):
+        offsets += evaluate_batch(axis.start, batch) * stride.evaluate(batch)
+    return offsets
+
+
 def iterations(node: Map, values: Values) -> Iterator[Values]:
     """The values inside a map, for each iteration in order."""
 
@@ -111,14 +119,21 @@ def iterations(node: Map, values: Values) -> Iterator[Values]:
     return nest(list(node.ranges.items()), values)
 
 
-def tasklet_batch(node: Map, values: Values) -> tuple[Tasklet, Batch, int] | None:
-    """A rectangular map of one tasklet as that tasklet, a batch and its length; else None."""
-    tasklet = node.body[0] if len(node.body) == 1 else None
-    if not isinstance(tasklet, Tasklet) or any(
-        axis.symbols & node.ranges.keys() for axis in node.ranges.values()
-    ):
+def _is_elementwise(node: Node) -> bool:
+    if isinstance(node, Copy) and node.src.array != node.dst.array:
+        return all(axis.extent == 1 == axis.tile == axis.step for axis in node.src.ranges + node.dst.ranges)
+    return isinstance(node, Tasklet)
+
+
+def as_batch(node: Map, values: Values) -> tuple[Batch, int] | None:
+    """All iterations as a batch, and their number; None unless the map is simple enough.
+
+    It is if it is rectangular, and holds just a tasklet, or a copy of one element to another array.
+    """
+    rectangular = not any(axis.symbols & node.ranges.keys() for axis in node.ranges.values())
+    if not (rectangular and len(node.body) == 1 and _is_elementwise(node.body[0])):
         return None
     axes = [steps(axis, values) for axis in node.ranges.values()]
     grids = np.meshgrid(*(np.arange(axis.start, axis.stop, axis.step) for axis in axes), indexing="ij")
     batch = {**values, **{name: grid.ravel() for name, grid in zip(node.ranges, grids, strict=True)}}
-    return tasklet, batch, prod(map(len, axes))
+    return batch, prod(map(len, axes))

@@ -14,11 +14,11 @@ from copyplan.verification.indexing import (
     Batch,
     Strided,
     Values,
+    as_batch,
     evaluate_batch,
     iterations,
     steps,
     subset,
-    tasklet_batch,
     whole,
 )
 
@@ -63,26 +63,26 @@ def _check_nodes(graph: Graph, body: Sequence[Node], values: Values, active: set
             if _check_copy(graph, node, values):
                 active.add(id(node))
         elif isinstance(node, Tasklet):
-            _check_tasklet(graph, node, values)
+            _check_elements(graph, node, values)
             active.add(id(node))
         elif not isinstance(node, Map):
             _check_nodes(graph, node.body, values, active)
-        elif batched := tasklet_batch(node, values):
-            tasklet, batch, count = batched
+        elif batched := as_batch(node, values):
+            batch, count = batched
             if count:
-                _check_tasklet(graph, tasklet, batch)
-                active.add(id(tasklet))
+                _check_elements(graph, node.body[0], batch)
+                active.add(id(node.body[0]))
         else:
             for inside in iterations(node, values):
                 _check_nodes(graph, node.body, inside, active)
 
 
-def _check_tasklet(graph: Graph, tasklet: Tasklet, batch: Batch) -> None:
-    for access, _ in accesses(tasklet):
+def _check_elements(graph: Graph, node: Node, batch: Batch) -> None:
+    for access, _ in accesses(node):
         for axis, extent in zip(access.ranges, graph.arrays[access.array].shape, strict=True):
             index = evaluate_batch(axis.start, batch)
             if np.min(index) < 0 or np.max(index) >= extent.evaluate(batch):
-                raise IllegalError("out-of-bounds", f"{quoted(tasklet.name)} leaves {quoted(access.array)}")
+                raise IllegalError("out-of-bounds", f"{quoted(node.name)} leaves {quoted(access.array)}")
 
 
 def _check_copy(graph: Graph, copy: Copy, values: Values) -> bool:

@@ -10,7 +10,7 @@ from copyplan.graph.model import Copy, Graph, Map, Node, Schedule, Tasklet
 from copyplan.graph.placement import Memory, place_arrays
 from copyplan.graph.scopes import body_accesses, walk
 from copyplan.verification.contents import Certainty, Contents
-from copyplan.verification.indexing import Values, iterations, subset, tasklet_batch
+from copyplan.verification.indexing import Batch, Values, as_batch, element_offsets, iterations, subset
 from copyplan.verification.tasklets import Tasklets
 
 
@@ -67,14 +67,23 @@ class _Interpreter:
         # These end with an iteration of the kernel, or hold a value for each thread.
         local = self.written(node, Memory.PRIVATE, Memory.SHARED) if is_kernel else []
         per_thread = self.written(node, Memory.PRIVATE) if node.schedule is Schedule.GPU_ThreadBlock else []
-        if batched := tasklet_batch(node, values):
-            tasklet, batch, count = batched
-            self.tasklets.run(tasklet, self.arrays, batch, count)
+        if batched := as_batch(node, values):
+            self.batch(node.body[0], *batched)
         else:
             for inside in iterations(node, values):
                 self.forget(local)
                 self.run(node.body, inside, in_kernel or is_kernel)
         self.forget(local + per_thread)
+
+    def batch(self, node: Node, batch: Batch, count: int) -> None:
+        if isinstance(node, Tasklet):
+            self.tasklets.run(node, self.arrays, batch, count)
+        elif isinstance(node, Copy):
+            src, dst = self.arrays[node.src.array], self.arrays[node.dst.array]
+            read = element_offsets(src.array, node.src, batch, count) - src.layout.span.start
+            written = element_offsets(dst.array, node.dst, batch, count) - dst.layout.span.start
+            dst.slots[written] = src.slots[read]
+            dst.certainty[written] = src.certainty[read]
 
     def written(self, node: Map, *kinds: Memory) -> list[Contents]:
         names = {access.array for access, writes in body_accesses(node.body) if writes}

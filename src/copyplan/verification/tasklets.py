@@ -13,7 +13,7 @@ from copyplan.graph.model import Graph, Tasklet
 from copyplan.graph.scopes import accesses, walk
 from copyplan.runtime.cxx import build_library
 from copyplan.verification.contents import Certainty, Contents
-from copyplan.verification.indexing import Batch, evaluate_batch
+from copyplan.verification.indexing import Batch, element_offsets
 
 _HEADER = Path(__file__).with_name("tasklet_runner.h")
 _IDENTIFIER = re.compile(r"\b[A-Za-z_]\w*", re.ASCII)
@@ -49,9 +49,7 @@ class Tasklets:
         kept = []
         for access, _ in accesses(tasklet):
             contents = arrays[access.array]
-            offsets = np.zeros(count, np.int64)
-            for axis, stride in zip(access.ranges, contents.layout.strides, strict=True):
-                offsets += evaluate_batch(axis.start, batch) * stride
+            offsets = element_offsets(contents.array, access, batch, count)
             certainty = contents.certainty.ctypes.data - contents.layout.span.start
             ports += [contents.data.ctypes.data + contents.origin, certainty, offsets.ctypes.data]
             kept.append(offsets)

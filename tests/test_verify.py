@@ -1,0 +1,155 @@
+"""`verify` passes right code and fails wrong code, from Python, from pytest and from the command line."""
+
+import json
+import os
+import subprocess
+import sys
+from dataclasses import replace
+
+import pytest
+from graph_kit import DEVICE, HEAP, array, compute, copy, graph, kernel, loop
+from helpers import DATA, EXAMPLES, ROOT
+from typer.testing import CliRunner
+
+import copyplan
+from copyplan.cli.app import app
+from copyplan.graph.dtypes import DTYPES
+from copyplan.runtime import program
+from copyplan.testing import assert_matches_reference
+from copyplan.verification import driver, verify
+
+LEGAL = sorted(path for path in EXAMPLES.glob("*.json") if not path.stem.startswith("refused"))
+HALO = DATA / "dace" / "programs" / "halo_exchange3d.sdfgz"
+SMOOTH = str(EXAMPLES / "smooth.json")
+ARRAYS = {"h": array(HEAP, "N", 4), "d": array(DEVICE, "N", 4)}
+UPLOAD = graph(ARRAYS, copy("h[:, 0:2]", "d[:, 1:3]"), symbols="N")
+
+
+def command(*arguments):
+    return CliRunner().invoke(app, ["verify", *arguments])
+
+
+def emit_instead(monkeypatch, old, new):
+    def emit(plan):
+        code = copyplan.emit(plan)
+        assert old in code.host
+        return replace(code, host=code.host.replace(old, new))
+
+    monkeypatch.setattr(program, "emit", emit)
+
+
+@pytest.mark.parametrize("path", [*LEGAL, HALO], ids=lambda path: path.stem)
+def test_example(path, policy, target):
+    assert_matches_reference(copyplan.load(path), policy=policy, target=target)
+
+
+def test_tasklets_of_every_type_agree_on_both_sides(target):
+    arrays, body = {}, []
+    for dtype in DTYPES:
+        arrays |= {f"{side}_{dtype}": array(side, 2, "N", dtype=dtype) for side in (HEAP, DEVICE)}
+        code = "x * z + x / z - i % N"
+        if dtype.startswith("complex"):
+            code = "{x.re * z.re - x.im * z.im, x.re * z.im + x.im * z.re}"
+        elif dtype == "bool":
+            code = "x != z"
+        for side, over in (HEAP, loop), (DEVICE, kernel):
+            name = f"{side}_{dtype}"
+            body.append(over(compute(f"{name}[0, i]", code, x=f"{name}[0, i]", z=f"{name}[1, i]"), i="0:N"))
+    name = f"{DEVICE}_float32"
+    body.append(
+        kernel(compute(f"{name}[1, i]", "max(sqrtf(x), 1.0f) * expf(-x)", x=f"{name}[1, i]"), i="0:N")
+    )
+    assert_matches_reference(graph(arrays, *body, symbols="N"), [{"N": 300}], target=target)
+
+
+def test_a_binding_is_tried_compiled_in_and_at_call_time():
+    report = verify(UPLOAD, {"N": 5}, target="sim")
+    assert [(run.specialized, run.symbols, run.picked) for run in report.runs] == [
+        (True, {"N": 5}, set()),
+        (False, {"N": 5}, set()),
+    ]
+    assert report.ok
+
+
+def test_another_meaning_is_noticed():
+    other = graph(ARRAYS, copy("h[:, 1::-1]", "d[:, 1:3]"), symbols="N")
+    with pytest.raises(AssertionError, match=r"`d`: 10 of 20 elements differ, first at \[0, 1\]"):
+        assert_matches_reference(UPLOAD, [{"N": 5}], reference=other)
+
+
+def test_a_missing_refusal_is_noticed():
+    other = graph(ARRAYS, copy("h[:, 0:2]", "d[:, 3:5]"), symbols="N")
+    assert "not refused with out-of-bounds" in str(verify(UPLOAD, [{"N": 5}], target="sim", reference=other))
+
+
+def test_a_violation_in_the_simulator_fails_the_command(monkeypatch):
+    emit_instead(monkeypatch, "cudaMemcpyHostToDevice", "cudaMemcpyDeviceToHost")
+    result = command(SMOOTH, "--target", "sim")
+    assert result.exit_code == 1
+    assert "FAILED `smooth`" in result.stdout and "wrong kind" in result.stdout
+
+
+def test_command_says_where_it_ran_and_what_it_picked(monkeypatch):
+    monkeypatch.setattr(driver, "gpu_available", lambda: False)
+    result = command(SMOOTH)
+    assert result.exit_code == 0
+    assert "No GPU was found" in result.stderr
+    assert ", picked N=" in result.stdout and "1 run passed in the simulator" in result.stdout
+
+
+def test_command_runs_on_the_chosen_target(target):
+    result = command(SMOOTH, "-D", "N=3", "--target", target)
+    assert result.exit_code == 0, result.output
+    assert "compiled for N=3" in result.stdout and "with N=3" in result.stdout
+
+
+@pytest.mark.parametrize(
+    ("arguments", "text"),
+    [
+        ([str(EXAMPLES / "refused_in_kernel.json")], "in-kernel-cross-boundary"),
+        ([SMOOTH, "-D", "n=3"], "invalid-graph"),
+        ([str(DATA / "cases" / "shifted-self-copy.json"), "-D", "S=0", "-D", "B=2", "-D", "T=2"], "overlap"),
+    ],
+)
+def test_command_reports_a_refusal(arguments, text):
+    result = command(*arguments, "--target", "sim")
+    assert result.exit_code == 1 and text in result.stderr
+
+
+def test_command_explains_sizes_beyond_memory():
+    result = command(SMOOTH, "-D", "N=100000000", "--target", "sim")
+    assert result.exit_code == 2 and "memory" in result.stderr and "internal" not in result.stderr
+
+
+def test_snapshots_are_source_files_that_notice_a_change(tmp_path):
+    environment = os.environ | {"NO_COLOR": "1", "PYTHONPATH": str(ROOT / "src")}
+
+    def run_example(*options):
+        words = [
+            sys.executable,
+            "-m",
+            "pytest",
+            "-q",
+            "-p",
+            "no:hypothesispytest",
+            "-k",
+            "reviewed",
+            *options,
+        ]
+        return subprocess.run(words, cwd=tmp_path, env=environment, capture_output=True, text=True)
+
+    (tmp_path / "test_my_graph.py").write_text((EXAMPLES / "test_my_graph.py").read_text())
+    document = json.loads((EXAMPLES / "smooth.json").read_text())
+    (tmp_path / "smooth.json").write_text(json.dumps(document))
+    assert run_example("--snapshot-update").returncode == 0
+    stored = {path.suffix: path.read_text() for path in tmp_path.glob("__snapshots__/*/*")}
+    assert stored.keys() == {".cu", ".cpp", ".h"}
+    assert (
+        "// copyplan support: prelude.h\n" in stored[".cu"] and "begin copyplan support" not in stored[".cu"]
+    )
+
+    (tmp_path / "smooth.json").write_text(json.dumps(document).replace("a + b", "a - b"))
+    failure = run_example()
+    assert (
+        failure.returncode == 1 and "the device code differs" in failure.stdout and "a - b" in failure.stdout
+    )
