@@ -5,6 +5,9 @@
 
 #include <initializer_list>
 
+// Inlined into every check, these would double the time that a large graph takes to compile.
+#define CP_NOINLINE __attribute__((noinline)) inline
+
 #define CP_REQUIRE(test, status, pointer, ...)                        \
   do {                                                                \
     const bool cp_holds = (test);                                     \
@@ -35,9 +38,9 @@ inline Int unless(bool overflow, int64_t result) {
   return overflow ? 0 : result;
 }
 
-inline Int operator+(Int a, Int b) { const bool o = __builtin_add_overflow(a.value, b.value, &a.value); return unless(o, a.value); }
-inline Int operator-(Int a, Int b) { const bool o = __builtin_sub_overflow(a.value, b.value, &a.value); return unless(o, a.value); }
-inline Int operator*(Int a, Int b) { const bool o = __builtin_mul_overflow(a.value, b.value, &a.value); return unless(o, a.value); }
+CP_NOINLINE Int operator+(Int a, Int b) { const bool o = __builtin_add_overflow(a.value, b.value, &a.value); return unless(o, a.value); }
+CP_NOINLINE Int operator-(Int a, Int b) { const bool o = __builtin_sub_overflow(a.value, b.value, &a.value); return unless(o, a.value); }
+CP_NOINLINE Int operator*(Int a, Int b) { const bool o = __builtin_mul_overflow(a.value, b.value, &a.value); return unless(o, a.value); }
 inline Int operator-(Int a) { return Int(0) - a; }
 inline bool operator<(Int a, Int b) { return a.value < b.value; }
 inline bool operator>=(Int a, Int b) { return a.value >= b.value; }
@@ -84,7 +87,7 @@ struct Span {
   bool empty() const { return low >= high; }
 };
 
-inline Span span(const void* array, Int offset, int64_t itemsize, Dims dims) {
+CP_NOINLINE Span span(const void* array, Int offset, int64_t itemsize, Dims dims) {
   for (const Dim& dim : dims) {
     if (dim.extent < 1) return {0, 0};
   }

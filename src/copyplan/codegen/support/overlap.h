@@ -61,7 +61,7 @@ class Equation {
 };
 
 // Whether two non-empty views share no byte.
-inline bool disjoint(const void* a, Int a_offset, int64_t a_itemsize, Dims a_dims,
+CP_NOINLINE bool disjoint(const void* a, Int a_offset, int64_t a_itemsize, Dims a_dims,
                      const void* b, Int b_offset, int64_t b_itemsize, Dims b_dims) {
   if (!meet(span(a, a_offset, a_itemsize, a_dims), span(b, b_offset, b_itemsize, b_dims))) return true;
   Equation equation(Int(int64_t(b)) - int64_t(a) + b_offset - a_offset);
@@ -72,7 +72,7 @@ inline bool disjoint(const void* a, Int a_offset, int64_t a_itemsize, Dims a_dim
 }
 
 // Whether the elements of a non-empty view all have different addresses.
-inline bool distinct(Dims dims) {
+CP_NOINLINE bool distinct(Dims dims) {
   // Of two elements with one address, take the first index that differs to differ upwards.
   for (const Dim* first = dims.begin(); first != dims.end(); ++first) {
     if (first->extent < 2) continue;
