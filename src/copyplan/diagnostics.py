@@ -75,3 +75,11 @@ class CopyPlanError(Exception):
 def quoted(name: str) -> str:
     """A user's name as messages show it: in backticks, with control characters escaped."""
     return "`" + "".join(char if char.isprintable() else json.dumps(char)[1:-1] for char in name) + "`"
+
+
+def duration(microseconds: float) -> str:
+    """A time to three digits, in the unit that suits it."""
+    for unit, size in (("us", 1), ("ms", 1e3), ("s", 1e6)):
+        if microseconds < 999.5 * size:
+            return f"{microseconds / size:.3g} {unit}"
+    return f"{microseconds / 1e6:,.0f} s"

@@ -147,12 +147,10 @@ class CopyLayout:
         return CopyLayout(self.itemsize, src_offset, dst_offset, run, tuple(axes), self.knot)
 
     def __str__(self) -> str:
-        parts = [f"{self.run} bytes"]
+        counts = [axis.extent.operand_text() for axis in reversed(self.axes)]
         if self.knot:
-            shapes = (" x ".join(dim.extent.operand_text() for dim in reversed(end)) for end in self.knot)
-            parts.append("reshaped {} -> {}".format(*shapes))
-        parts += [f"x {axis.extent.operand_text()} (pitch {axis.src} -> {axis.dst})" for axis in self.axes]
-        return ", ".join(parts)
+            counts.append(self.knot.count.operand_text())
+        return f"{' x '.join(counts)} runs of {self.run} bytes" if counts else f"{self.run} bytes"
 
 
 def _merge_one_pair(axes: list[Axis]) -> bool:

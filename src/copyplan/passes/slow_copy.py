@@ -4,20 +4,13 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from copyplan.diagnostics import Diagnostic, quoted
+from copyplan.diagnostics import Diagnostic, duration, quoted
 from copyplan.graph.model import Graph
 from copyplan.passes.cost.estimate import route_of
 from copyplan.passes.implementations import by_cost, predicted_us
 from copyplan.passes.plan import CopyChoice
 
 _SLOWDOWN = 5
-
-
-def _duration(microseconds: float) -> str:
-    for unit, size in (("s", 1e6), ("ms", 1e3)):
-        if microseconds >= size:
-            return f"{microseconds / size:,.1f} {unit}"
-    return f"{microseconds:.0f} us"
 
 
 def slow_copy(graph: Graph, choice: CopyChoice) -> Diagnostic | None:
@@ -36,8 +29,8 @@ def slow_copy(graph: Graph, choice: CopyChoice) -> Diagnostic | None:
             return None
         calls = lowering.calls.constant
         message = (
-            f"{subject} takes {calls:,} call{'s' * (calls != 1)} and about {_duration(own)} as "
-            f"{lowering.implementation}, where {best.implementation} takes about {_duration(fastest)}"
+            f"{subject} takes {calls:,} call{'s' * (calls != 1)} and about {duration(own)} as "
+            f"{lowering.implementation}, where {best.implementation} takes about {duration(fastest)}"
         )
     elif lowering.method == "memcpy" and lowering.calls.value is None:
         message = f"{subject} takes {lowering.calls} calls as {lowering.implementation}, a number that grows with its size"
@@ -47,6 +40,8 @@ def slow_copy(graph: Graph, choice: CopyChoice) -> Diagnostic | None:
         help = 'apply `copyplan.dace.PlanCopies(policy="tuned")` to the SDFG before compiling it'
     else:
         help = "use `--policy tuned`"
+    if own is None:
+        help += "; to see the predicted times, bind the sizes with -D"
     if forced:
         help = f"stop forcing the implementation, and {help}"
     return graph.diagnostic("slow-copy", site.node.origin, message, help)

@@ -8,7 +8,7 @@ import textwrap
 from collections.abc import Iterable, Iterator
 from typing import TYPE_CHECKING, Any
 
-from copyplan.diagnostics import Diagnostic, quoted
+from copyplan.diagnostics import Diagnostic, duration, quoted
 from copyplan.reports.formats import records
 from copyplan.reports.terminal import cells, paint
 from copyplan.reports.words import counted, printable
@@ -131,12 +131,7 @@ def format_calls(choice: CopyChoice) -> str:
 
 
 def _duration(microseconds: float | None) -> str:
-    if microseconds is None:
-        return "-"
-    for unit, size in (("us", 1), ("ms", 1e3), ("s", 1e6)):
-        if microseconds < 999.5 * size:
-            return f"{microseconds / size:.3g} {unit}"
-    return f"{microseconds / 1e6:,.0f} s"
+    return "-" if microseconds is None else duration(microseconds)
 
 
 def _wrap(text: str, width: int, lead: str) -> list[str]:

@@ -13,23 +13,33 @@ namespace {
 
 constexpr int64_t kCacheLine = 64;
 
-// Non-temporal stores: the destination's lines are neither read first nor kept in the cache.
-inline void stream_bytes(char* dst, const char* src, int64_t size) {
 #ifdef CP_STREAMING_STORES
-  const int64_t head = min(-int64_t(dst) & (kCacheLine - 1), size);
-  memcpy(dst, src, head);
-  for (dst += head, src += head, size -= head; size >= kCacheLine; dst += kCacheLine, src += kCacheLine, size -= kCacheLine) {
-    __builtin_prefetch(src + 16 * kCacheLine);
-    const __m128i* const in = reinterpret_cast<const __m128i*>(src);
-    __m128i* const out = reinterpret_cast<__m128i*>(dst);
-    const __m128i a = _mm_loadu_si128(in), b = _mm_loadu_si128(in + 1), c = _mm_loadu_si128(in + 2), d = _mm_loadu_si128(in + 3);
-    _mm_stream_si128(out, a);
-    _mm_stream_si128(out + 1, b);
-    _mm_stream_si128(out + 2, c);
-    _mm_stream_si128(out + 3, d);
+// One store for a whole line is up to a fifth faster than four.
+__attribute__((target("avx512f"))) inline void stream_lines_avx512(char* dst, const char* src, int64_t size) {
+  typedef long long Line __attribute__((vector_size(kCacheLine)));
+  for (int64_t at = 0; at < size; at += kCacheLine) {
+    Line line;
+    memcpy(&line, src + at, kCacheLine);
+    asm volatile("vmovntdq %1, (%0)" : : "r"(dst + at), "v"(line) : "memory");
   }
+}
+
+inline void stream_lines(char* dst, const char* src, int64_t size) {
+  if (__builtin_cpu_supports("avx512f")) return stream_lines_avx512(dst, src, size);
+  for (int64_t at = 0; at < size; at += sizeof(__m128i)) {
+    _mm_stream_si128(reinterpret_cast<__m128i*>(dst + at), _mm_loadu_si128(reinterpret_cast<const __m128i*>(src + at)));
+  }
+}
+#else
+inline void stream_lines(char* dst, const char* src, int64_t size) { memcpy(dst, src, size); }
 #endif
-  memcpy(dst, src, size);
+
+// Non-temporal stores: the destination's whole lines are neither read first nor kept in the cache.
+inline void stream_bytes(char* dst, const char* src, int64_t size) {
+  const int64_t head = min(-int64_t(dst) & (kCacheLine - 1), size), body = (size - head) & -kCacheLine;
+  memcpy(dst, src, head);
+  stream_lines(dst + head, src + head, body);
+  memcpy(dst + head + body, src + head + body, size - head - body);
 }
 
 inline void finish_streaming() {
@@ -93,7 +103,7 @@ inline void move_host_rows(const Rows& rows, bool streaming) {
 // the stream, from `position` on, between the array and `buffer`.
 inline void exchange(const Copy& flat, End host, int64_t position, int64_t size, char* buffer, bool streaming) {
   const Axis inner = flat.rank ? flat.axes[0] : Axis{1, {0, 0}};
-  const int64_t pitch = inner.stride[host], lead = flat.run > 4 * kCacheLine ? 2 : 24;
+  const int64_t pitch = inner.stride[host], lead = flat.run > 4 * kCacheLine ? 4 : 48;
   int64_t index[kMostAxes], skipped = position % flat.run, rest = position / flat.run;
   char* row = flat.base[host];
   index[0] = 0;

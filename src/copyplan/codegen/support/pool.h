@@ -54,7 +54,9 @@ struct Pool {
     job = argument;
     invited = min(helpers, started);
     pthread_mutex_unlock(&lock);
-    wake_two();
+    // One broadcast is cheaper than many signals, even if some wake for nothing.
+    if (2 * helpers > started) return void(pthread_cond_broadcast(&wake));
+    for (int signals = 0; signals < helpers; ++signals) pthread_cond_signal(&wake);
   }
 
   // Returns once no helper is in the job. Those that have not woken yet stay out.
@@ -76,25 +78,20 @@ struct Pool {
     pthread_mutex_destroy(&lock);
   }
 
-  // Each thread wakes two more, so that no one pays for waking them all.
-  void wake_two() {
-    pthread_cond_signal(&wake);
-    pthread_cond_signal(&wake);
-  }
-
   static void* serve(void* self) {
     Pool& pool = *static_cast<Pool*>(self);
     for (;;) {
       pthread_mutex_lock(&pool.lock);
       while (!pool.closing && pool.invited == 0) pthread_cond_wait(&pool.wake, &pool.lock);
-      const bool closing = pool.closing, more = !closing && --pool.invited > 0;
-      if (!closing) __atomic_add_fetch(&pool.working, 1, __ATOMIC_RELAXED);
+      if (pool.closing) break;
+      --pool.invited;
+      __atomic_add_fetch(&pool.working, 1, __ATOMIC_RELAXED);
       pthread_mutex_unlock(&pool.lock);
-      if (closing) return nullptr;
-      if (more) pool.wake_two();
       pool.work(pool.job);
       __atomic_sub_fetch(&pool.working, 1, __ATOMIC_RELEASE);
     }
+    pthread_mutex_unlock(&pool.lock);
+    return nullptr;
   }
 };
 

@@ -14,7 +14,7 @@ namespace {
 
 constexpr int kMostSlots = 16;
 constexpr int64_t kLeastScratch = 256;
-constexpr int64_t kLargestBlock = 32 << 10;  // What a thread moves at a time.
+constexpr int64_t kLargestBlock = 16 << 10;  // What a thread moves at a time.
 constexpr int64_t kLongStream = 1024;        // Shorter runs leave too many cache lines half written.
 
 // Kept between calls. Starts as all zeros.

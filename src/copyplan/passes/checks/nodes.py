@@ -24,7 +24,9 @@ def binding_requirements(bound: BoundGraph) -> Iterator[Requirement]:
         if name not in graph.symbols:
             known = f"its symbols are {', '.join(graph.symbols)}" if graph.symbols else "it has no symbols"
             message = f"cannot bind {quoted(name)}: the graph has no such symbol"
-            yield Requirement("invalid-graph", False, (message,), did_you_mean(name, graph.symbols) + known)
+            yield Requirement(
+                "invalid-graph", False, (message,), did_you_mean(name, graph.symbols).rstrip() or known
+            )
         elif not (-INT64_MAX if name in graph.signed else 0) <= value <= INT64_MAX:
             message = f"symbol {quoted(name)} cannot be {value}"
             yield Requirement("invalid-graph", False, (message,), "bind it to a value from 0 to 2**63 - 1")
@@ -113,4 +115,4 @@ def site_requirements(bound: BoundGraph, site: CopySite) -> Iterator[Requirement
         )
         help = "a copy moves bytes: give both arrays one dtype, or convert in a tasklet"
         yield Requirement("dtype-mismatch", False, (message,), help)
-    yield from copy_requirements(site)
+    yield from copy_requirements(site, native=not bound.graph.separate_copies)

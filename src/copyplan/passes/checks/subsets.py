@@ -30,12 +30,12 @@ def well_formed(subject: str, ranges: Sequence[Range], facts: Facts) -> Iterator
     yield from defined(subject, (part for axis in ranges for part in axis), facts)
 
 
-def copy_requirements(site: CopySite) -> Iterator[Requirement]:
+def copy_requirements(site: CopySite, *, native: bool) -> Iterator[Requirement]:
     """Every rule for a copy's subsets, in the order in which they must be tested."""
     subject = f"copy {quoted(site.node.name)}"
     outside = site.place.facts
     yield from well_formed(subject, site.src.access.ranges + site.dst.access.ranges, outside)
-    yield _same_shape(subject, site)
+    yield _same_shape(subject, site, native)
     if site.empty or site.place.dead:
         return
     yield from defined(subject, (*site.src.view.expressions(), *site.dst.view.expressions()), site.facts)
@@ -49,7 +49,7 @@ def copy_requirements(site: CopySite) -> Iterator[Requirement]:
     yield _disjoint_ends(subject, site, moves)
 
 
-def _same_shape(subject: str, site: CopySite) -> Requirement:
+def _same_shape(subject: str, site: CopySite, native: bool) -> Requirement:
     src, dst, outside = site.src.view.extents, site.dst.view.extents, site.place.facts
     by_index = site.order is None
     if src == dst:
@@ -68,10 +68,8 @@ def _same_shape(subject: str, site: CopySite) -> Requirement:
     if not by_index:
         help = "give both subsets the same number of elements"
     elif product(src) == product(dst):
-        help = (
-            "give both subsets the same extents; to pair elements by position instead, "
-            'set "reshape": "C" on the copy, or copy through a one-dimensional view'
-        )
+        way = 'set "reshape": "C" on the copy' if native else "copy to or from a View of the other shape"
+        help = f"give both subsets the same extents; to pair elements by position instead, {way}"
     else:
         help = "give both subsets the same extents"
     return Requirement("shape-mismatch", test, message, help, any_of(filled))

@@ -28,7 +28,9 @@ def _memcpy(c: Numbers, f: Numbers, route: Route, ops: Arithmetic) -> Any:
     # Copy engines overlap the cost of a row with its bytes; the driver's own staging does not.
     per_byte = c["byte"] + c["pitched_byte"] * ops.most(f["src_gaps"], f["dst_gaps"])
     streamed = ops.most(per_byte * f["bytes"], c["row"] * f["rows"])
-    serial = c["call"] * f["calls"] + (c["serial_row"] + c["deep_row"] * f["deep"]) * f["rows"]
+    serial = (c["call"] + c["deep_call"] * f["deep"]) * f["calls"] + (
+        c["serial_row"] + c["deep_row"] * f["deep"]
+    ) * f["rows"]
     return c["latency"] + serial + streamed
 
 
@@ -51,14 +53,18 @@ def _zero_copy(c: Numbers, f: Numbers, route: Route, ops: Arithmetic) -> Any:
     bus = ops.most(
         c["byte"] * f["bytes"], c["touched_byte"] * f[f"{host}_touched"] + c["chunk"] * f[f"{host}_chunks"]
     )
-    return c["latency"] + ops.most(bus, c["word"] * f["words"]) + c["ragged_row"] * f["ragged"]
+    # Ragged rows and the rows of tiles start within cache lines, which the bus moves in parts.
+    partial = c["ragged_row"] * f["ragged"] + c["tiled_row"] * f["tiled"] * f["rows"]
+    return c["latency"] + ops.most(bus, c["word"] * f["words"]) + partial
 
 
 def _staged(c: Numbers, f: Numbers, route: Route, ops: Arithmetic) -> Any:
     host, device = _ends(route)
     touched, chunks = f[f"{host}_touched"], f[f"{host}_chunks"]
     alone = c["alone_byte"] * touched + c["alone_chunk"] * chunks
-    team = c["wake"] + c["team_byte"] * touched + c["team_chunk"] * chunks
+    # What fits the host's cache is packed faster; `cache` is the time that this saves a large copy.
+    cached = c["team_byte"] * touched + c["team_chunk"] * chunks
+    team = c["wake"] + ops.most(cached, c["memory_byte"] * touched - c["cache"])
     packs = f[f"{host}_gaps"] if route.startswith("pinned") else 1
     reorder = (
         c["launch"] * ops.most(f[f"{device}_gaps"], f["tiled"]) + c["device_byte"] * f[f"{device}_touched"]

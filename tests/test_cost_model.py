@@ -1,0 +1,153 @@
+"""The tuned policy's choices, device profiles and calibration."""
+
+import json
+import subprocess
+
+import numpy as np
+import pytest
+from graph_kit import DEVICE, HEAP, PINNED, array, assert_call_is_right, copy, graph
+
+import copyplan
+from copyplan.codegen.support_files import pasted
+from copyplan.graph.model import Storage
+from copyplan.passes.cost.estimate import microseconds
+from copyplan.passes.cost.shape import Shape, measure
+from copyplan.runtime import calibrate
+from copyplan.runtime.probes import probes
+from copyplan.runtime.sim import build, control
+from copyplan.runtime.toolchain import find_compiler
+
+DEFAULT = copyplan.DeviceProfile.default()
+
+
+def block(src, dst, layout="C"):
+    """The interior of a padded A x B x C array into a packed one."""
+    arrays = {
+        "a": array(src, "A+2", "B+2", "C+P", dtype="float64"),
+        "b": array(dst, "A", "B", "C", dtype="float64", layout=layout),
+    }
+    return graph(arrays, copy("a[1:-1, 1:-1, 0:C]", "b"), symbols="A B C P")
+
+
+def chosen(of, sizes, **options):
+    symbols = dict(zip("ABCP", sizes, strict=True))
+    return copyplan.SelectCopies("tuned", symbols, **options).apply(of).copies[0]
+
+
+@pytest.mark.parametrize(
+    ("of", "sizes", "expected"),
+    [
+        (block(PINNED, DEVICE), (1, 1, 10**6, 0), "MemcpyCUDA1D"),
+        (block(HEAP, DEVICE), (1, 1, 10**7, 0), "StagedMemcpy"),
+        (block(DEVICE, HEAP), (300, 300, 2, 300), "StagedMemcpy"),
+        (block(DEVICE, PINNED), (300, 300, 2, 300), "ZeroCopyKernel"),
+        (block(DEVICE, DEVICE), (300, 300, 2, 300), "MappedTasklet"),
+        (block(DEVICE, DEVICE, "F"), (200, 200, 200, 2), "TiledTranspose"),
+    ],
+)
+def test_each_kind_of_copy_gets_its_method(of, sizes, expected):
+    choice = chosen(of, sizes)
+    assert choice.implementation == expected
+    assert choice.predicted_us <= min(way.predicted_us or np.inf for way in choice.alternatives) * 1.1
+
+
+def test_zero_copy_can_be_turned_off():
+    assert chosen(block(DEVICE, PINNED), (300, 300, 2, 300), zero_copy=False).implementation == "StagedMemcpy"
+    plan = copyplan.SelectCopies("tuned", zero_copy=False).apply(block(DEVICE, PINNED))
+    assert "copy.map(" not in copyplan.emit(plan).host
+
+
+def test_the_profile_decides():
+    slow = json.loads(json.dumps(DEFAULT.nanoseconds))
+    slow["pinned_download"]["zero_copy"]["latency"] = 1e8
+    profile = copyplan.DeviceProfile("slow kernels", slow)
+    assert chosen(block(DEVICE, PINNED), (300, 300, 2, 300), profile=profile).implementation == "StagedMemcpy"
+
+
+def test_dispatch_makes_the_choice_of_literal_sizes():
+    of, seen = block(DEVICE, PINNED), set()
+    program = copyplan.compile(of, policy="tuned", target="sim")
+    for sizes in [(1, 1, 64, 0), (1, 4, 64, 2), (2, 2, 512, 2), (80, 80, 1, 8), (40, 40, 2, 30)]:
+        with control.counting() as counts:
+            assert_call_is_right(program, dict(zip("ABCP", sizes, strict=True)))
+        copies = any(count for name, count in counts.items() if "cudaMemcpy" in name)
+        ran = "Memcpy" if not counts["call cudaLaunchKernel"] else "Staged" if copies else "ZeroCopy"
+        assert chosen(of, sizes).implementation.startswith(ran), sizes
+        seen.add(ran)
+    assert len(seen) > 1
+
+
+def test_python_and_cpp_measure_the_same_features(tmp_path):
+    layouts = [probe.layout for probe in probes(200, 1 << 24)]
+    printed = " ".join(f'printf("%.0f ", s.{name});' for name in Shape._fields)
+    lines = [pasted(["shape.h"]), f'void show(cp::Shape s) {{ {printed} puts(""); }}', "int main() {"]
+    for layout in layouts:
+        axes = ", ".join(f"{{{axis.extent}, {{{axis.src}, {axis.dst}}}}}" for axis in layout.axes)
+        ends = f"(char*)4096 + {layout.src_offset}, (char*)4096 + {layout.dst_offset}"
+        lines.append(f"show(cp::measure(cp::Copy({ends}, {layout.run}, {{{axes}}})));")
+    (tmp_path / "main.cpp").write_text("\n".join([*lines, "}"]))
+    command = [*find_compiler().command, "-std=c++17", "-O1", f"-I{build.INCLUDE}", "main.cpp", "-o", "main"]
+    subprocess.run(command, cwd=tmp_path, check=True)
+    output = subprocess.run([tmp_path / "main"], capture_output=True, text=True, check=True).stdout
+    assert [Shape(*map(int, line.split())) for line in output.splitlines()] == list(map(measure, layouts))
+
+
+def slow_findings(of, policy="rules", **symbols):
+    return [finding.message for finding in copyplan.SelectCopies(policy, symbols).apply(of).diagnostics]
+
+
+def test_slow_copy_fires_only_where_tuned_is_much_faster():
+    of = block(PINNED, DEVICE)
+    (bound,) = slow_findings(of, A=100, B=100, C=8, P=2)
+    assert "10,000 calls" in bound
+    (unbound,) = slow_findings(of)
+    assert "A*B calls" in unbound
+    assert (
+        slow_findings(of, A=2, B=2, C=100_000, P=2)
+        == slow_findings(of, A=1)
+        == slow_findings(of, "tuned")
+        == []
+    )
+
+
+def test_a_profile_round_trips(tmp_path):
+    DEFAULT.save(tmp_path / "profile.json")
+    assert copyplan.DeviceProfile.load(tmp_path / "profile.json") == DEFAULT
+
+
+@pytest.mark.parametrize(
+    ("change", "says"),
+    [
+        (lambda text: text[:40], "not a usable device profile"),
+        (lambda text: "[]", "copyplan calibrate"),
+        (lambda text: text.replace('"copyplan_profile": 1', '"copyplan_profile": 2'), "upgrade copyplan"),
+        (lambda text: text.replace('"latency": ', '"latency": -', 1), "/memcpy/latency must be a number"),
+        (lambda text: text.replace('"latency"', '"delay"', 1), "must be an object with the keys"),
+    ],
+)
+def test_a_bad_profile_names_its_fault(tmp_path, change, says):
+    path = tmp_path / "profile.json"
+    DEFAULT.save(path)
+    path.write_text(change(path.read_text()))
+    with pytest.raises(ValueError, match=says):
+        copyplan.DeviceProfile.load(path)
+
+
+def test_fitting_recovers_a_slower_machine():
+    shapes = [measure(probe.layout) for probe in probes(60, 1 << 28)]
+    samples = [
+        calibrate.Sample(route, method, shape, 2500 * microseconds(DEFAULT, route, method, shape))
+        for route, methods in DEFAULT.nanoseconds.items()
+        for method in methods
+        for shape in shapes
+    ]
+    assert calibrate.typical_error(DEFAULT, samples) == pytest.approx(1.5)
+    assert calibrate.typical_error(calibrate.fitted("slower", samples), samples) < 0.05
+
+
+def test_calibration_times_every_way():
+    storages = (Storage.CPU_Heap, Storage.CPU_Pinned, Storage.GPU_Global)
+    buffers = {(storage, end): np.zeros(1 << 14, np.uint8) for storage in storages for end in ("src", "dst")}
+    samples = [sample for batch in calibrate.take_samples(buffers, 12, "sim") for sample in batch]
+    ways = {(route, method) for route, methods in DEFAULT.nanoseconds.items() for method in methods}
+    assert {sample[:2] for sample in samples} == ways
