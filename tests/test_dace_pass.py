@@ -126,6 +126,21 @@ def test_waits_are_added_only_where_the_host_needs_them(name, waits):
     assert code.count("kAlways") + code.count("cudaDeviceSynchronize") == waits
 
 
+@pytest.mark.parametrize("device_work_follows", [False, True])
+def test_a_host_write_in_the_next_state_is_safe(device_work_follows):
+    sdfg = program("h[0:4] -> d[0:4]", h=([4], PINNED), d=([4], GPU), e=([4], GPU))
+    following = sdfg.add_state_after(sdfg.start_state)
+    overwrite = following.add_tasklet("overwrite", [], ["y"], "y = 9")
+    following.add_edge(overwrite, "y", following.add_write("h"), None, dace.Memlet("h[0]"))
+    add_copies(following, *["d[0:4] -> e[0:4]"] * device_work_follows)
+    waits = any(
+        "kAlways" in node.code.as_string for node in nodes_of(planned(sdfg, "rules"), dace.nodes.Tasklet)
+    )
+    h, d, e = counting(4), np.zeros(4, np.int32), np.zeros(4, np.int32)
+    assert simulate(sdfg, h=h, d=d, e=e) == 0
+    assert (d.tolist(), waits) == ([0, 1, 2, 3], device_work_follows)
+
+
 def test_the_example_is_planned_whole():
     sdfg = planned(runpy.run_path(str(EXAMPLES / "dace_halo.py"))["exchange"]("example"))
     assert (len(nodes_of(sdfg, dace.nodes.Tasklet)), nodes_of(sdfg, CopyLibraryNode)) == (12, [])

@@ -254,6 +254,21 @@ def test_only_declared_symbols_and_whole_extents_are_never_negative():
     assert (graph.symbols, graph.signed) == (("K", "M", "N", "P", "t", "u"), {"K", "M", "t"})
 
 
+def test_the_outermost_symbols_keep_their_names():
+    loop = {"type": "LoopRegion", "attributes": {"loop_variable": "n"}}
+    document = in_kernel({"A": array([8], GPU)}, sdfg({"A": array([8])}, loop), A="0:8")
+    document["attributes"]["symbols"] = {"n": "int32", "i": "int32", "alpha": "float64"}
+    document["nodes"].append({**State().copy("A", "n", "A", "0").json, "id": 1})
+    document["edges"] = [transition(0, 1)]
+    assert codes(analyze(document, symbols={"n": 8})) == ["out-of-bounds"]
+
+
+def test_whole_numbers_may_have_a_point():
+    text = gzip.decompress(corpus_file("illegal_two_levels_deep").read_bytes())
+    plain, pointed = (analyze(json.loads(text, parse_int=kind)).diagnostics for kind in (int, float))
+    assert [(f.message, f.notes) for f in pointed] == [(f.message, f.notes) for f in plain] != []
+
+
 def test_constants_are_numbers():
     document = one_copy(array(["K"]), "0:K", array(["K"], GPU), "0:K")
     document["attributes"]["constants_prop"] = {"K": [{"type": "Scalar"}, 4]}

@@ -100,6 +100,7 @@ class DeviceExpansion(_Expansion):
         super().__init__(_named_by_content(plan, _cuda_unit), spellings)
         self.code = _cuda_unit(self.plan)
         self.session = f"{self.prefix}_session"
+        self.host_writes = waits.HostWrites()
 
     def install(self, sdfg: Any, nodes: Mapping[str, Lifted]) -> None:
         """Add the code to `sdfg`, and replace the nodes of the plan's copies."""
@@ -114,9 +115,8 @@ class DeviceExpansion(_Expansion):
                 self.call_function(function, copy)
             elif copy:
                 _state_true_storage(site, copy)
-                calls.append(
-                    (copy, self._entry_call(exported[function.label], site, copy), site.src.array.dtype)
-                )
+                code = self._entry_call(exported[function.label], site, copy)
+                calls.append((copy, code, site.src.array.dtype))
                 if site.dst.memory is Memory.PINNED and (target := waits.target_beyond_map(copy)):
                     unawaited[target] = copy.state
         for target, state in unawaited.items():
@@ -143,7 +143,7 @@ class DeviceExpansion(_Expansion):
             *(self.spellings[name] for name in function.entry.symbols),
             "__dace_current_stream",
         ]
-        if site.src.memory is Memory.PINNED and waits.source_is_overwritten(copy):
+        if site.src.memory is Memory.PINNED and self.host_writes.may_overtake(copy):
             wait = "kAlways"
         else:
             wait = "kOnDefaultStream" if Memory.PINNED in (site.src.memory, site.dst.memory) else "kNever"

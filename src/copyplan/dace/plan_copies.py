@@ -9,6 +9,7 @@ from typing import Any
 
 import dace
 from dace import properties
+from dace.sdfg import infer_types
 from dace.transformation import transformation
 from dace.transformation.pass_pipeline import Modifies, Pass
 
@@ -83,6 +84,8 @@ class PlanCopies(Pass):  # type: ignore[misc]
             for kind, pointers in groups.items()
         ]
         # Nothing above has changed the SDFG, and nothing below refuses it.
+        if groups:
+            infer_types.set_default_schedule_and_storage_types(sdfg, None)
         nodes, lifted = lift(sdfg, document, set().union(*groups.values()))
         for expansion in expansions:
             if any(choice.pointer in nodes for choice in expansion.plan.copies):

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
 
-from copyplan.graph.model import Access, Array, Copy, Graph, Node, Tasklet
+from copyplan.graph.model import Access, Array, Copy, Graph, Node, Storage, Tasklet
 from copyplan.graph.scopes import walk
 from copyplan.readers.dace.symbols import Names
 from copyplan.symbolic import maximum
@@ -40,7 +40,9 @@ def subgraph(graph: Graph, pointers: Collection[str], arguments: frozenset[str])
                 array = replace(array, name=names.fresh(name), view_of=array.view_of or name)
             arrays[array.name], renamed[name] = array, array.name
         src, dst = (end._replace(array=renamed[end.array]) for end in (copy.src, copy.dst))
-        return replace(copy, src=src, dst=dst)
+        # Other copies are here because DaCe's implementation fails, be it forced or not.
+        on_device = any(arrays[end.array].storage is Storage.GPU_Global for end in (src, dst))
+        return replace(copy, src=src, dst=dst, implementation=copy.implementation if on_device else None)
 
     def kept(body: Sequence[Node]) -> Iterator[Node]:
         for node in body:

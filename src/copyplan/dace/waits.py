@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from typing import Any
 
 import dace
@@ -11,25 +12,36 @@ from dace.sdfg import utils
 from copyplan.dace.lifting import Lifted
 
 
-def source_is_overwritten(upload: Lifted) -> bool:
-    """Whether host code may write the upload's source before DaCe next waits for its stream.
+class HostWrites:
+    """Where host code writes each array. An SDFG is searched when first asked about."""
 
-    DaCe does not wait within a state, nor before a state that starts with work on the same stream.
-    """
-    state, start = upload.state, upload.node
-    source = _owner(state, state.memlet_path(upload.reading)[0].src)
-    while state.entry_node(start):
-        start = state.entry_node(start)
-    earlier = utils.find_upstream_nodes(start, state)
-    for other in state.sdfg.states():
-        written = {
-            node for node in other.data_nodes() if _owner(other, node) == source and _host_writes(other, node)
-        }
-        if other is state and written - earlier:
-            return True
-        if written and _starts_on_device(other):
-            return True
-    return False
+    def __init__(self) -> None:
+        self._found: dict[int, dict[str | None, list[tuple[Any, Any]]]] = {}
+
+    def may_overtake(self, upload: Lifted) -> bool:
+        """Whether host code may write the upload's source before DaCe next waits for its stream.
+
+        DaCe does not wait within a state, nor before a state that starts with work on the same stream.
+        """
+        state, start = upload.state, upload.node
+        writes = self._in(state.sdfg)[_owner(state, state.memlet_path(upload.reading)[0].src)]
+        if not writes:
+            return False
+        while state.entry_node(start):
+            start = state.entry_node(start)
+        earlier = utils.find_upstream_nodes(start, state)
+        return any(
+            (other is state and node not in earlier) or _starts_on_device(other) for other, node in writes
+        )
+
+    def _in(self, sdfg: Any) -> dict[str | None, list[tuple[Any, Any]]]:
+        if id(sdfg) not in self._found:
+            writes = self._found[id(sdfg)] = defaultdict(list)
+            for state in sdfg.states():
+                for node in state.data_nodes():
+                    if _host_writes(state, node):
+                        writes[_owner(state, node)].append((state, node))
+        return self._found[id(sdfg)]
 
 
 def target_beyond_map(download: Lifted) -> Any | None:

@@ -102,9 +102,6 @@ def _misread(copy: Copy) -> Fault | None:
 
 
 def _flat_fault(copy: Copy, src: Footprint, dst: Footprint) -> Fault | None:
-    orders = src.dense_order(), dst.dense_order()
-    if None in orders:
-        return None
     if Hint.ESTIMATED_SOURCE in copy.hints:
         return Fault(
             "its memcpy moves a full tile, also where the subset is a partial one",
@@ -117,7 +114,7 @@ def _flat_fault(copy: Copy, src: Footprint, dst: Footprint) -> Fault | None:
             _USE_THE_PASS + "write the axis that has one element as a plain index",
         )
     if src.rank == dst.rank and copy.reshape is None:
-        keeps_pairs = orders[0] == orders[1]
+        keeps_pairs = src.dense_order() == dst.dense_order()
     else:
         keeps_pairs = src.is_dense_in(copy.reshape or "C") and dst.is_dense_in(copy.reshape or "C")
     if keeps_pairs:

@@ -91,7 +91,7 @@ def _connect(region: Block, index: Index[Block]) -> list[Block]:
         region.tested.update(_NAME.findall(condition))
         ways_out[src].append((dst, condition.strip() in _ALWAYS))
     blocks = list(ways_out)
-    start = index.items.get(str(region.json.fields.get("start_block", region.json.fields.get("start_state"))))
+    start = index.get(region.json.fields.get("start_block", region.json.fields.get("start_state")))
     if start:
         blocks = [start, *(block for block in blocks if block is not start)]
     ordered = dependency_order(blocks, ((src, dst) for src in blocks for dst, _ in ways_out[src]))

@@ -21,6 +21,13 @@ class Malformed(Exception):
         self.pointer, self.message, self.help = pointer, message, help
 
 
+def whole(value: object) -> int | None:
+    """The integer that a JSON number is, also if a tool has rewritten it as `3.0`."""
+    if isinstance(value, float) and value.is_integer():
+        return int(value)
+    return value if type(value) is int else None
+
+
 class Json(NamedTuple):
     """A JSON object and its pointer."""
 

@@ -84,22 +84,29 @@ def expansion(
         return Expansion.MemcpyCUDA2D
     if storages[0] == storages[1]:
         return Expansion.MappedTasklet
-    chunked = src.rank == dst.rank and (ONE, ONE) in zip(src.strides, dst.strides, strict=True)
-    return Expansion.MemcpyCUDANDStrided if chunked else None
+    return Expansion.MemcpyCUDANDStrided if _has_chunks(src, dst) else None
+
+
+def _has_chunks(src: Footprint, dst: Footprint) -> bool:
+    return src.rank == dst.rank and (ONE, ONE) in zip(src.strides, dst.strides, strict=True)
 
 
 def expands(chosen: Expansion, src: Footprint, dst: Footprint) -> bool:
     """Whether DaCe goes on to produce code that compiles, once it has chosen `chosen`."""
     dense = src.dense_order() is not None and dst.dense_order() is not None
+    if chosen in FLAT:
+        return dense
+    if chosen is Expansion.Tasklet:
+        return flat_count(src) == flat_count(dst) == 1
     src, dst = src.as_counted(), dst.as_counted()
     if chosen is Expansion.SharedMemoryCollective:
         return 0 < src.rank <= dst.rank
-    if chosen not in (Expansion.MappedTasklet, Expansion.MemcpyCUDANDStrided):
-        return True
+    if chosen is Expansion.MemcpyCUDA2D:
+        return pitched_axis(src, dst) is not None
     if any((stride.value or 0) < 0 for stride in (*src.strides, *dst.strides)):
-        return False  # These two build a nested SDFG, whose arrays cannot have such strides.
+        return False  # The other two build a nested SDFG, whose arrays cannot have such strides.
     if chosen is Expansion.MemcpyCUDANDStrided:
-        return True
+        return _has_chunks(src, dst)
     if src.rank == dst.rank:
         return not evidently_differ(src, dst)
     return shared_order(src.array, dst.array) is not None and (dense or is_packed(src.array, "C"))

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 
 from copyplan.graph.model import Origin
-from copyplan.readers.dace.fields import Json
+from copyplan.readers.dace.fields import Json, whole
 
 # A node that DaCe made itself points at DaCe's own source, which is of no use to the reader.
 _INSIDE_DACE = re.compile(r"[/\\]dace[/\\](?:sdfg|frontend|transformation|libraries|codegen)[/\\]")
@@ -16,7 +16,7 @@ class Origins:
 
     def __init__(self, root: Json) -> None:
         files = root.fields.get("source_files")
-        self._files = dict(enumerate(files)) if isinstance(files, list) else {}
+        self._files: dict[int | None, object] = dict(enumerate(files)) if isinstance(files, list) else {}
 
     def of(self, item: Json, path: tuple[str, ...], *attributes: Json) -> Origin:
         """The origin of `item`. The first of `attributes` with usable debug information gives the line."""
@@ -29,8 +29,8 @@ class Origins:
     def _python_line(self, info: object) -> str | None:
         if not isinstance(info, dict):
             return None
-        index, line = info.get("file_index"), info.get("start_line")
-        file = info.get("filename") or (self._files.get(index) if isinstance(index, int) else None)
-        if not isinstance(file, str) or not isinstance(line, int) or line < 1 or _INSIDE_DACE.search(file):
+        index, line = whole(info.get("file_index")), whole(info.get("start_line"))
+        file = info.get("filename") or self._files.get(index)
+        if not isinstance(file, str) or line is None or line < 1 or _INSIDE_DACE.search(file):
             return None
         return f"{file}:{line}"

@@ -8,7 +8,20 @@ from typing import Any
 
 from copyplan.diagnostics import CopyPlanError, quoted
 from copyplan.graph.dtypes import DTYPES
-from copyplan.graph.model import Access, Array, Copy, Graph, Map, Node, Origin, Region, Side, Source, Storage
+from copyplan.graph.model import (
+    Access,
+    Array,
+    Copy,
+    Graph,
+    Map,
+    Node,
+    Origin,
+    Region,
+    Schedule,
+    Side,
+    Source,
+    Storage,
+)
 from copyplan.readers.dace.arrays import Arrays
 from copyplan.readers.dace.containers import Argument, Containers, Place
 from copyplan.readers.dace.control_flow import Block, check_depth, read_block
@@ -72,18 +85,22 @@ class _Reader:
             self.arrays.reserve(name)
         flow = read_block(self.root, 0)
         symbols = self.symbols_of(flow, {})
+        self.declare(flow, symbols)
         containers = Containers(self.root, Place(symbols, Defaults()), self.arrays, None, self.version)
         for name in sorted(descriptors.fields):
             descriptor = descriptors.child(name)
             if not descriptor.attributes.flag("transient") and not descriptor.kind.endswith("View"):
                 containers.named(name, None, descriptor.pointer)
-        body = self.sdfg(flow, containers)
+        return self.sdfg(flow, containers)
+
+    def declare(self, flow: Block, symbols: Symbols) -> None:
+        """Let the outermost SDFG's symbols keep their names, by which users bind them."""
+        maps = (node for state in flow.states() for node in state.vertices if node.is_entry)
+        parameters = {str(name) for entry in maps for name in entry.attributes.get("params", list)}
         for name, dtype in sorted(self.root.attributes.get("symbols", dict).items()):
-            if "int" in str(dtype) and name.isidentifier() and name not in self.names.taken:
-                symbols.lookup(name)
-            if str(dtype).startswith("uint") and name in self.names.spellings:
-                self.names.nonnegative.add(name)
-        return body
+            if isinstance(dtype, str) and "int" in dtype and name not in parameters:
+                value = symbols.lookup(name)
+                symbols.note_nonnegative([value] if dtype.startswith("uint") else [])
 
     def symbols_of(self, flow: Block, mapped: dict[str, Expr]) -> Symbols:
         """An SDFG's symbols: its constants, what its parent maps, and its own variables."""
@@ -124,6 +141,8 @@ class _Reader:
         schedule = entry.attributes.member("schedule").lower()
         if schedule == "default":
             schedule = outer.defaults.schedule or self.top_level_schedule(entry, containers)
+        if known_schedule(schedule) is Schedule.GPU_ThreadBlock and not outer.defaults.in_kernel:
+            schedule = "gpu_device"  # DaCe takes what is inside for device code all the same.
         dynamic = sorted(name for name in entry.inputs if name and not name.startswith("IN_"))
         values = {name: symbol(self.names.new_symbol(name, assigned=True)) for name in dynamic}
         unknown = {str(value) for value in values.values()}

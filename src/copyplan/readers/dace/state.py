@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from typing import Generic, TypeVar
 
 from copyplan.diagnostics import quoted
-from copyplan.readers.dace.fields import Json, Malformed
+from copyplan.readers.dace.fields import Json, Malformed, whole
 
 Item = TypeVar("Item")
 
@@ -111,6 +111,10 @@ class Index(Generic[Item]):
                 raise Malformed(node.pointer, f"two nodes have the id {quoted(key)}")
             self.items[key] = item
 
+    def get(self, value: object) -> Item | None:
+        """The node with an id, if there is one."""
+        return self.items.get(_key(value))
+
     def find(self, value: object, pointer: str) -> Item:
         """The node with an id."""
         try:
@@ -126,7 +130,8 @@ class Index(Generic[Item]):
 
 
 def _key(value: object) -> str:
-    return str(value) if isinstance(value, int | str) else ""
+    number = whole(value)
+    return value if isinstance(value, str) else "" if number is None else str(number)
 
 
 class State:

@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
+from copyplan.readers.dace.fields import whole
 from copyplan.symbolic import Expr, ExprError, Range, as_expr, symbol
 from copyplan.symbolic.parser import dace_nonnegative_symbols, parse_dace_expr
 
@@ -101,10 +102,10 @@ class Symbols:
         """An expression in any of DaCe's spellings. Raises `ExprError`."""
         if isinstance(value, dict):
             value = value.get("main")
-        if isinstance(value, int) and not isinstance(value, bool):
-            return as_expr(value)
         if not isinstance(value, str):
-            raise ExprError("an expression is missing")
+            if (number := whole(value)) is None:
+                raise ExprError("an expression is missing")
+            return as_expr(number)
         parsed = self._parsed.get(value)
         if parsed is None:
             parsed = parse_dace_expr(value)
