@@ -153,11 +153,16 @@ class CopyLayout:
         return f"{' x '.join(counts)} runs of {self.run} bytes" if counts else f"{self.run} bytes"
 
 
+def _is_product(whole: Expr, one: Expr, other: Expr) -> bool:
+    # The constant terms rule most products out before they are expanded.
+    return whole.constant == one.constant * other.constant and whole == one * other
+
+
 def _merge_one_pair(axes: list[Axis]) -> bool:
     # Symbolic strides have no certain order, so any two axes may be neighbours.
     for inner, outer in permutations(range(len(axes)), 2):
         extent, src, dst = axes[inner]
-        if axes[outer].dst == extent * dst and axes[outer].src == extent * src:
+        if _is_product(axes[outer].dst, extent, dst) and _is_product(axes[outer].src, extent, src):
             axes[inner] = Axis(extent * axes[outer].extent, src, dst)
             del axes[outer]
             return True

@@ -28,9 +28,10 @@ class View(NamedTuple):
         offset, dims = ZERO, []
         for elements, axis in zip(strides, ranges, strict=True):
             stride = elements * itemsize
-            offset += axis.start * stride
+            if axis.start.value != 0:
+                offset += stride * axis.start
             if (extent := axis.extent).value != 1:
-                dims.append(Dim(extent, axis.step * stride))
+                dims.append(Dim(extent, stride * axis.step))
             if axis.tile.value != 1:
                 dims.append(Dim(axis.tile, stride))
         return cls(itemsize, offset, tuple(dims))

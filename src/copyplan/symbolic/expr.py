@@ -81,12 +81,12 @@ class Expr:
         return Expr, (dict(self.terms),)
 
     def __add__(self, other: ExprLike) -> Expr:
-        return _add(self, other, 1)
+        return self if other is ZERO else _add(self, other, 1)
 
     __radd__ = __add__
 
     def __sub__(self, other: ExprLike) -> Expr:
-        return _add(self, other, -1)
+        return self if other is ZERO else _add(self, other, -1)
 
     def __rsub__(self, other: int) -> Expr:
         return _add(as_expr(other), self, -1)
@@ -95,7 +95,7 @@ class Expr:
         return _multiply(self, -1)
 
     def __mul__(self, other: ExprLike) -> Expr:
-        return _multiply(self, other)
+        return self if other is ONE else _multiply(self, other)
 
     __rmul__ = __mul__
 
@@ -290,6 +290,10 @@ def _kept(expr: Expr, multiplier: Expr) -> Expr:
 @lru_cache(maxsize=_CACHE_SIZE, typed=True)
 def _multiply(left: Expr, other: ExprLike) -> Expr:
     right = as_expr(other)
+    if left.value is not None:
+        left, right = right, left
+    if right.value is not None and right.value.bit_length() <= 64 and left.value is None:
+        return Expr({monomial: coefficient * right.value for monomial, coefficient in left.terms})
     if len(left.terms) * len(right.terms) > MAX_EXPANDED_TERMS or _holds_sum(left) or _holds_sum(right):
         left, right = _kept(left, right), _kept(right, left)
     total: dict[Monomial, int] = {}

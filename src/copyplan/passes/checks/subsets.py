@@ -82,7 +82,7 @@ def in_bounds(subject: str, end: End, place: Place, facts: Facts, when: Conditio
         rising = facts.proves(axis.step)
         falling = not rising and facts.proves(-axis.step)
         lowest = ends[:1] if rising else ends[1:] if falling else ends
-        highest = [at + axis.tile - 1 for at in (ends[1:] if rising else ends[:1] if falling else ends)]
+        highest = [at + (axis.tile - 1) for at in (ends[1:] if rising else ends[:1] if falling else ends)]
         for index, big, small in [
             *((at, at, ZERO) for at in lowest),
             *((at, size - 1, at) for at in highest),
