@@ -243,6 +243,11 @@ def test_forced_implementations(forced, chosen, found):
     assert (plan.copies[0].implementation, codes(plan)) == (chosen, found)
 
 
+def test_extents_that_agree_only_when_empty_are_left_to_the_call(policy):
+    src, dst = array(["N", "M"], GPU), array(["N", "M"])
+    assert codes(analyze(one_copy(src, "0:N // 2;N:M", dst, "0:N // 2;0:M"), policy=policy)) == []
+
+
 def test_indices_never_count_from_the_end():
     assert codes(analyze(one_copy(array([8]), "-1", array([8], GPU), "0"))) == ["out-of-bounds"]
 

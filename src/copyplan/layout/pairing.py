@@ -18,7 +18,10 @@ def pair(src: View, dst: View, order: Literal["C", "F"] | None, facts: Facts) ->
     """
     claims = zip(src.extents, dst.extents, strict=True) if order is None else ()
     values = _solve(claims)
-    src, dst = src.subs(values), dst.subs(values)
+    solved = src.subs(values), dst.subs(values)
+    # Extents may agree only where the copy is empty, and an empty layout has no meaning.
+    if not any(extent.value is not None and extent.value < 1 for view in solved for extent in view.extents):
+        src, dst = solved
     knot = None
     if order is None:
         axes = [
