@@ -122,9 +122,9 @@ class RandomCopy:
     def _end(self, role, extents, storage, loops, transient=False):
         """A new array, and a subset of it with these extents that differs in each iteration of `loops`."""
         axes = [self._axis(extent) for extent in extents]
-        indexed = [(Range.index(symbol(name)), values.stop) for name, values in loops.items()]
+        indexed = [(Range.at(symbol(name)), values.stop) for name, values in loops.items()]
         if self._chance(self.ragged / 2):
-            indexed.append((Range.index(as_expr(self.random.randrange(2))), as_expr(2)))
+            indexed.append((Range.at(as_expr(self.random.randrange(2))), as_expr(2)))
         for axis in indexed:
             axes.insert(self.random.choice([0, self.random.randint(0, len(axes))]), axis)
         shape = tuple(size for _, size in axes)
@@ -192,7 +192,7 @@ class RandomCopy:
         outside = Array(f"{local.name}_outside", self.dtype, shape, packed_strides(shape), DEVICE)
         self.arrays[outside.name] = outside
         whole = Access.whole(local)
-        part = Access(outside.name, (*(Range.index(symbol(name)) for name in loops), *whole.ranges))
+        part = Access(outside.name, (*(Range.at(symbol(name)) for name in loops), *whole.ranges))
         return Copy(f"{local.name}_fill", part, whole), Copy(f"{local.name}_save", whole, part)
 
     def choice(self, **selection):

@@ -55,7 +55,7 @@ def test_only_a_right_result_is_timed(route):
     buffers = Buffers(Pools(Simulator(), CASES), case)
 
     def status(contender):
-        result = measure(contender, Cell(case, route), buffers, 0)
+        result = measure([contender], Cell(case, route), buffers, 0)[contender.name]
         assert ("us" in result) == (result["status"] == "ok")
         return result["status"]
 

@@ -25,7 +25,7 @@ def addresses(of, order="C"):
 
 def byte_pairs(layout):
     if layout.knot:
-        positions = range(layout.knot.count.value)
+        positions = range(layout.knot.positions.value)
         return sorted(p for at in positions for p in byte_pairs(layout.untied(as_expr(at))))
     ends = zip((layout.src_offset, layout.dst_offset), layout.ends(), strict=True)
     src, dst = (addresses(view(offset, *dims, (layout.run, 1))) for offset, dims in ends)

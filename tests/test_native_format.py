@@ -66,7 +66,7 @@ def test_a_version_1_file_keeps_its_meaning():
         Array("r", real, (), (), Storage.Register, transient=True),
     ]
     _, d, f, flat, r = map(Access.whole, arrays)
-    element = (Range.index(i), Range.index(j))
+    element = (Range.at(i), Range.at(j))
     kernel = (
         Copy("load", Access("d", element), r),
         Tasklet("twice", {"x": r}, {"y": Access("f", element)}, "y = 2 * x;"),
@@ -113,7 +113,7 @@ def test_an_assumption_settles_a_steps_sign():
 
 def test_nothing_is_clamped_and_only_numbers_count_from_the_end():
     graph = graph_with(copies(["a[-9:99]", "a[A-1:-B]", "a[2-3]"]), [6])
-    expected = [Range.of(-3, 99), Range.of(symbol("A") - 1, -symbol("B")), Range.index(5)]
+    expected = [Range.of(-3, 99), Range.of(symbol("A") - 1, -symbol("B")), Range.at(5)]
     assert [node.src.ranges[0] for node in graph.body] == expected
     assert loads(dumps(graph)) == graph
 
@@ -197,7 +197,7 @@ def test_saved_text_has_a_line_for_each_node():
 
 
 def access(*ranges, array="a"):
-    return Copy("c", Access(array, ranges), Access("a", (Range.index(0),)))
+    return Copy("c", Access(array, ranges), Access("a", (Range.at(0),)))
 
 
 @pytest.mark.parametrize(

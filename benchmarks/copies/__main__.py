@@ -137,10 +137,10 @@ def _run(cells: list[Cell], contenders: Sequence[Contender], device: Device, opt
     for case, group in groupby(cells, key=lambda cell: cell.case):
         buffers = Buffers(pools, case)
         for cell in group:
+            entered = [contender for contender in contenders if contender.enters(cell)]
+            timed = measure(entered, cell, buffers, options.budget)
             outcomes = {
-                contender.name: measure(contender, cell, buffers, options.budget) | contender.details(cell)
-                for contender in contenders
-                if contender.enters(cell)
+                contender.name: timed[contender.name] | contender.details(cell) for contender in entered
             }
             row = {"case": case.to_json(), "route": str(cell.route), "bytes": case.moved_bytes}
             results["cells"].append({**row, "results": outcomes})

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import statistics
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Executor, Future
+from contextlib import contextmanager
 from time import perf_counter
 from typing import Any, Literal
 
@@ -14,8 +15,10 @@ from copyplan.graph.model import Storage
 
 LEAST_CALLS, MOST_CALLS = 3, 1000
 SLOW_CALL_S = 0.3
+TURNS = 4
 
 Call = Callable[[], object]
+Result = dict[str, Any]
 
 
 class NotRun(Exception):
@@ -56,31 +59,62 @@ class Contender:
         return buffers.holds_copy(self.storage(cell))
 
 
-def measure(contender: Contender, cell: Cell, buffers: Buffers, budget_s: float) -> dict[str, Any]:
-    """Check one call, then time warm ones. A contender's failure becomes its result."""
+def measure(
+    contenders: Sequence[Contender], cell: Cell, buffers: Buffers, budget_s: float
+) -> dict[str, Result]:
+    """Check one call of each contender, then time warm ones. A contender's failure becomes its result.
+
+    The contenders take turns, so that a change in the machine's load meets them all alike.
+    """
+    results: dict[str, Result] = {}
+    calls: dict[str, Call] = {}
+    for contender in contenders:
+        with _recording(results, contender.name):
+            call = contender.bind(cell, buffers)
+            buffers.reset(contender.storage(cell))
+            call()
+            if contender.is_right(cell, buffers):
+                calls[contender.name] = call
+            else:
+                results[contender.name] = {"status": "wrong"}
+    times: dict[str, list[float]] = {name: [] for name in calls}
+    for _ in range(TURNS):
+        for name, call in calls.items():
+            if name not in results and not _has_enough(times[name], budget_s):
+                with _recording(results, name):
+                    times[name] += _times(call, budget_s / TURNS)
+    return {each.name: results.get(each.name) or _summary(times[each.name]) for each in contenders}
+
+
+@contextmanager
+def _recording(results: dict[str, Result], name: str) -> Iterator[None]:
     try:
-        call = contender.bind(cell, buffers)
-        buffers.reset(contender.storage(cell))
-        call()
-        if not contender.is_right(cell, buffers):
-            return {"status": "wrong"}
-        times = sorted(1e6 * seconds for seconds in _times(call, budget_s))
+        yield
     except NotRun as outcome:
-        return {"status": outcome.status, "note": outcome.note}
+        results[name] = {"status": outcome.status, "note": outcome.note}
     except Exception as error:
-        return {"status": "failed", "note": f"{type(error).__name__}: {error}"[:4000]}
-    spread = [round(times[(len(times) - 1) * quarter // 4], 2) for quarter in range(5)]
-    return {"status": "ok", "us": round(statistics.median(times), 2), "runs": len(times), "quartiles": spread}
+        results[name] = {"status": "failed", "note": f"{type(error).__name__}: {error}"[:4000]}
+
+
+def _has_enough(times: list[float], budget_s: float) -> bool:
+    """Whether a slow contender may sit out the remaining turns."""
+    return bool(times) and (
+        min(times) > SLOW_CALL_S or (len(times) >= LEAST_CALLS and min(times) > budget_s / TURNS)
+    )
 
 
 def _times(call: Call, budget_s: float) -> list[float]:
     times: list[float] = []
-    deadline = perf_counter() + budget_s
-    while len(times) < MOST_CALLS:
+    end = deadline = perf_counter() + budget_s
+    while not times or (end < deadline and len(times) < MOST_CALLS // TURNS):
         start = perf_counter()
         call()
         end = perf_counter()
         times.append(end - start)
-        if min(times[:LEAST_CALLS]) > SLOW_CALL_S or (end > deadline and len(times) >= LEAST_CALLS):
-            break
     return times
+
+
+def _summary(seconds: list[float]) -> Result:
+    times = sorted(1e6 * time for time in seconds)
+    spread = [round(times[(len(times) - 1) * quarter // 4], 2) for quarter in range(5)]
+    return {"status": "ok", "us": round(statistics.median(times), 2), "runs": len(times), "quartiles": spread}

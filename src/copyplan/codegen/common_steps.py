@@ -134,9 +134,8 @@ class StepWriter:
             f"__shared__ __align__({_LOCAL_ALIGNMENT})" if declared.shared else f"alignas({_LOCAL_ALIGNMENT})"
         )
         self.lines.add(f"{qualifier} char {storage}[{max(declared.high - declared.low, 1)}];")
-        self.lines.add(
-            f"char* const {cpp.variable(declared.array)} = {storage}{f' + {-declared.low}' if declared.low else ''};"
-        )
+        start = f"{storage} + {-declared.low}" if declared.low else storage
+        self.lines.add(f"char* const {cpp.variable(declared.array)} = {start};")
 
     def _run_tasklet(self, run: RunTasklet) -> None:
         function, lines = run.function, self.lines

@@ -78,22 +78,18 @@ def symbol_parameters(symbols: Sequence[str], kind: str = "int64_t") -> list[str
 
 
 def _break_point(text: str, room: int) -> int | None:
-    """The last of the least nested spaces within `room` that follow a comma or an operator."""
-    depth, quoted, best = 0, False, None
+    """The space at which to wrap: the last of the least nested that fill a third of `room` and fit it."""
+    depth, quoted, spaces = 0, False, []
     for at, char in enumerate(text):
         quoted ^= char == '"'
-        if quoted:
-            continue
-        depth += (char in "({") - (char in ")}")
-        if (
-            char == " "
-            and text[at - 1] in ",&|+"
-            and (best is None or (at <= room and (depth <= best[0] or best[1] < room // 3)))
-        ):
-            best = depth, at
-        if at > room and best:
+        if not quoted:
+            depth += (char in "({") - (char in ")}")
+            if char == " " and text[at - 1] in ";,&|+":
+                spaces.append((depth, ";,&|+".index(text[at - 1]), -at))
+        if at > room and spaces:
             break
-    return best[1] if best else None
+    good = [space for space in spaces if room // 3 <= -space[2] <= room]
+    return -min(good)[2] if good else -spaces[-1][2] if spaces else None
 
 
 class Lines:

@@ -78,9 +78,8 @@ class _DeviceWriter(StepWriter):
         parameters += [
             f"{kernel_table.value_type(end)[0]} {cpp.variable(name)}_bytes" for name, end in kernel.values
         ]
-        lines.comment(
-            f"map {kernel.node.name}: a {'block' if kernel.iterations_per_block == 1 else 'thread'} for each iteration"
-        )
+        worker = "block" if kernel.iterations_per_block == 1 else "thread"
+        lines.comment(f"map {kernel.node.name}: a {worker} for each iteration")
         with lines.block(
             self.kernel(symbol, kernel.threads, parameters + cpp.symbol_parameters(kernel.symbols))
         ):

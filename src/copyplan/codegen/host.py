@@ -66,9 +66,8 @@ def _write_entry(lines: Lines, entry: Entry) -> None:
         for slot, (array, memory) in enumerate(entry.transients):
             pointer = cpp.variable(array.name)
             lines.add(f"char* {pointer} = nullptr;")
-            lines.add(
-                f"CP_TRY(cx.transient({slot}, {_MEMORY[memory]}, {cpp.span('nullptr', whole_view(array))}, &{pointer}));"
-            )
+            span = cpp.span("nullptr", whole_view(array))
+            lines.add(f"CP_TRY(cx.transient({slot}, {_MEMORY[memory]}, {span}, &{pointer}));")
         HostWriter(lines).steps(entry.steps)
         lines.add("return kOk;")
     lines.add()
@@ -95,8 +94,7 @@ def _write_exports(lines: Lines, plan: Plan, program: Program, prefix: str) -> N
                 ]
                 arguments += map(cpp.variable, function.entry.symbols)
                 lines.add(f"const auto check = [&] {{ return check_for_{name}({', '.join(arguments)}); }};")
-                lines.add(
-                    f"const auto steps = [&](Context& cx) {{ return steps_of_{name}({', '.join(['cx', *arguments])}); }};"
-                )
+                steps = f"steps_of_{name}({', '.join(['cx', *arguments])})"
+                lines.add(f"const auto steps = [&](Context& cx) {{ return {steps}; }};")
                 lines.add("return call(handle, stream, check, steps);")
         lines.add()

@@ -30,7 +30,7 @@ def _status(code: str) -> str:
 
 
 def write_checks(lines: Lines, entry: Entry) -> None:
-    """The body of the function that checks a call. It takes the arguments' pointers and the symbols as `Int`s."""
+    """The body of the function that checks a call. Its symbols are `Int`s, which notice overflow."""
     writer = _CheckWriter(lines, entry)
     for check in entry.symbol_checks:
         writer.check(check)
@@ -100,7 +100,8 @@ class _CheckWriter:
             case Representable(exprs):
                 return f"representable({{{', '.join(map(cpp.expr, exprs))}}})"
             case Mapped(array):
-                return f"{_span_variable(array)}.empty() || device_address({cpp.variable(array)}, {_span_variable(array)})"
+                span = _span_variable(array)
+                return f"{span}.empty() || device_address({cpp.variable(array)}, {span})"
             case Aligned(array, alignment):
                 return f"{_span_variable(array)}.empty() || int64_t({cpp.variable(array)}) % {alignment} == 0"
         return cpp.condition(test)

@@ -47,9 +47,8 @@ class HostWriter(StepWriter):
         match step:
             case s.Memcpy():
                 src, dst = _ends(step.src, step.dst)
-                lines.add(
-                    f"CP_CUDA(cudaMemcpyAsync({dst}, {src}, {cpp.expr(step.size)}, cudaMemcpy{step.direction}, cx.stream));"
-                )
+                size, kind = cpp.expr(step.size), f"cudaMemcpy{step.direction}"
+                lines.add(f"CP_CUDA(cudaMemcpyAsync({dst}, {src}, {size}, {kind}, cx.stream));")
             case s.Memcpy2D(rows=rows):
                 src, dst = _ends(step.src, step.dst)
                 ends = f"{dst}, {cpp.expr(rows.dst)}, {src}, {cpp.expr(rows.src)}"
@@ -83,7 +82,8 @@ class HostWriter(StepWriter):
                 threads = kernel_table.BLOCK_THREADS
                 self._launch(kernel_table.own_name(self.function), variables, step.count, threads, threads)
             case CallCopy(function, source, target):
-                call = f"{copy_name(function)}(cx, {', '.join(map(cpp.variable, (source, target, *function.symbols)))})"
+                arguments = map(cpp.variable, (source, target, *function.symbols))
+                call = f"{copy_name(function)}(cx, {', '.join(arguments)})"
                 # Threads share only copies within host memory, which cannot fail.
                 lines.add(f"{call};" if self.in_parallel else f"CP_TRY({call});")
             case MapKernel():
@@ -102,9 +102,8 @@ class HostWriter(StepWriter):
                 axes = ", ".join(
                     f"{{{cpp.expr(a.extent)}, {{{cpp.expr(a.src)}, {cpp.expr(a.dst)}}}}}" for a in layout.axes
                 )
-                lines.add(
-                    f"Copy copy({', '.join(_ends(layout.src_offset, layout.dst_offset))}, {cpp.expr(layout.run)}, {{{axes}}});"
-                )
+                src, dst = _ends(layout.src_offset, layout.dst_offset)
+                lines.add(f"Copy copy({src}, {dst}, {cpp.expr(layout.run)}, {{{axes}}});")
             case s.Estimate(costs):
                 lines.support.add("shape.h")
                 lines.add("const Shape shape = measure(copy);")
@@ -155,7 +154,8 @@ class HostWriter(StepWriter):
                 variables.append(name)
             for value, end in kernel.values:
                 element, whole = cpp.address(end.array.name, end.view.offset), whole_view(end.array)
-                read = f"by_value<{kernel_table.value_type(end)[0]}>({element}, {cpp.span(cpp.variable(end.array.name), whole)})"
+                span = cpp.span(cpp.variable(end.array.name), whole)
+                read = f"by_value<{kernel_table.value_type(end)[0]}>({element}, {span})"
                 self.lines.add(f"const auto {cpp.variable(value)} = {read};")
                 variables.append(cpp.variable(value))
             variables += map(cpp.variable, kernel.symbols)

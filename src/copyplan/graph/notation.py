@@ -92,7 +92,7 @@ def read_subset(text: str, array: Array, facts: Facts) -> Access:
 @lru_cache(maxsize=1 << 14)
 def _read_axis(text: str, extent: Expr, facts: Facts) -> Range:
     if ":" not in text:
-        return Range.index(_from_start(read_expression(text), extent))
+        return Range.at(_from_start(read_expression(text), extent))
     start, stop, step = _read_slice(text)
     if start is not None and stop is not None:
         return Range(_from_start(start, extent), _from_start(stop, extent), step)
@@ -162,7 +162,7 @@ def write_access(access: Access, array: Array, names: Container[str]) -> str:
 
 
 def _write_axis(axis: Range, extent: Expr) -> str:
-    if axis == Range.index(axis.start) and not (axis.start == 0 and extent == 1):
+    if axis == Range.at(axis.start) and not (axis.start == 0 and extent == 1):
         return _write_index(axis.start, extent)
     first: Expr | None = None
     end: Expr | None = None

@@ -31,7 +31,7 @@ class Knot(NamedTuple):
     dst: tuple[Dim, ...]
 
     @property
-    def count(self) -> Expr:
+    def positions(self) -> Expr:
         """The number of positions."""
         return product(dim.extent for dim in self.src)
 
@@ -78,7 +78,7 @@ class CopyLayout:
     @property
     def runs(self) -> Expr:
         """The number of runs."""
-        return product(axis.extent for axis in self.axes) * (self.knot.count if self.knot else 1)
+        return product(axis.extent for axis in self.axes) * (self.knot.positions if self.knot else 1)
 
     @property
     def literal(self) -> bool:
@@ -149,7 +149,7 @@ class CopyLayout:
     def __str__(self) -> str:
         counts = [axis.extent.operand_text() for axis in reversed(self.axes)]
         if self.knot:
-            counts.append(self.knot.count.operand_text())
+            counts.append(self.knot.positions.operand_text())
         return f"{' x '.join(counts)} runs of {self.run} bytes" if counts else f"{self.run} bytes"
 
 

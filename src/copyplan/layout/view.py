@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
-from copyplan.symbolic import ZERO, Expr, ExprLike, Facts, Range, maximum, minimum, product
+from copyplan.symbolic import ZERO, Expr, ExprLike, Facts, Range, maximum, minimum
 
 
 class Dim(NamedTuple):
@@ -40,11 +40,6 @@ class View(NamedTuple):
     def extents(self) -> tuple[Expr, ...]:
         """The shape. An extent below 1 makes the view empty."""
         return tuple(dim.extent for dim in self.dims)
-
-    @property
-    def count(self) -> Expr:
-        """The number of elements of a non-empty view."""
-        return product(self.extents)
 
     def expressions(self) -> Iterator[Expr]:
         """The offset, and every extent and stride."""

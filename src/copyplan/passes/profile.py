@@ -44,7 +44,7 @@ class DeviceProfile:
             version = document.get("copyplan_profile") if isinstance(document, dict) else None
             if isinstance(version, int) and version > FORMAT_VERSION:
                 raise ValueError(
-                    f"its format version is {version}, and this copyplan reads {FORMAT_VERSION}: upgrade copyplan"
+                    f"its format version is {version}, newer than {FORMAT_VERSION}: upgrade copyplan"
                 )
             if version != FORMAT_VERSION or not isinstance(document.get("device"), str):
                 raise ValueError(

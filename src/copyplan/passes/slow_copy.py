@@ -33,7 +33,10 @@ def slow_copy(graph: Graph, choice: CopyChoice) -> Diagnostic | None:
             f"{lowering.implementation}, where {best.implementation} takes about {duration(fastest)}"
         )
     elif lowering.method == "memcpy" and lowering.calls.value is None:
-        message = f"{subject} takes {lowering.calls} calls as {lowering.implementation}, a number that grows with its size"
+        message = (
+            f"{subject} takes {lowering.calls} calls as {lowering.implementation}, "
+            "a number that grows with its size"
+        )
     else:
         return None
     if graph.separate_copies:

@@ -24,7 +24,7 @@ from copyplan.symbolic import symbol
 
 PROBES = 144
 BUFFER_BYTES = 256 << 20
-_SECONDS_EACH = 0.004
+_SECONDS_EACH = 0.008
 _LEAST_CALLS, _MOST_CALLS = 3, 40
 _HOPELESS_MICROSECONDS = 25_000
 
@@ -83,7 +83,14 @@ def _probe_graph() -> Graph:
                 for end, storage in zip(("src", "dst"), _ENDS[route], strict=True)
             ]
             arrays += ends
-            copies.append(Copy(label, *map(Access.whole, ends), implementation=_IMPLEMENTATIONS[method]))
+            copies.append(
+                Copy(
+                    label,
+                    Access.whole(ends[0]),
+                    Access.whole(ends[1]),
+                    implementation=_IMPLEMENTATIONS[method],
+                )
+            )
     symbols = tuple(f"{kind}{axis}" for kind in ("N", "src", "dst") for axis in range(RANK))
     return Graph(
         "calibration", symbols, {array.name: array for array in arrays}, tuple(copies), separate_copies=True

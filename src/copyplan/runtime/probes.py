@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import random
 from collections.abc import Iterator
-from math import prod
+from math import pow, prod
 from typing import NamedTuple
 
 from copyplan.layout import CopyLayout, Dim, View, pair
@@ -59,7 +59,7 @@ class Probe(NamedTuple):
 
 
 def _between(rng: random.Random, low: float, high: float) -> int:
-    return round(low * (high / low) ** rng.random())
+    return round(low * pow(high / low, rng.random()))
 
 
 def _operand(rng: random.Random, extents: tuple[int, ...], kind: str) -> Operand:

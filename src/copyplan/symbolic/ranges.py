@@ -25,9 +25,9 @@ class Range(NamedTuple):
         return cls(as_expr(start), as_expr(stop), as_expr(step))
 
     @classmethod
-    def index(cls, at: ExprLike) -> Range:
-        """The one integer `at`."""
-        return cls.of(at, at + 1)
+    def at(cls, index: ExprLike) -> Range:
+        """The one integer `index`."""
+        return cls.of(index, index + 1)
 
     @property
     def extent(self) -> Expr:

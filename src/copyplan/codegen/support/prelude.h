@@ -18,7 +18,7 @@ typedef unsigned long uint64_t;
 #endif
 
 #ifdef __CUDACC__
-#define CP_INLINE static __host__ __device__ __forceinline__
+#define CP_INLINE [[maybe_unused]] static __host__ __device__ __forceinline__
 #define CP_ANY_SIDE _Pragma("nv_exec_check_disable")
 #else
 #define CP_INLINE static inline

@@ -77,7 +77,8 @@ def kernel_requirements(bound: BoundGraph, kernel: Map, seen_shared: set[str]) -
             )
         elif span is None:
             yield _invalid(
-                f"{label} of {subject} has a symbolic size, but a kernel's own arrays are sized when it is compiled",
+                f"{label} of {subject} has a symbolic size, "
+                "but a kernel's own arrays are sized when it is compiled",
                 "give it a literal shape and strides, bind the symbols with -D, or store it as GPU_Global",
             )
         else:

@@ -76,12 +76,15 @@ def map_requirements(bound: BoundGraph, node: Map, place: Place) -> Iterator[tup
     splits_block = node.schedule is Schedule.GPU_ThreadBlock and not place.scope.in_thread_block
     if kernel and splits_block and carries_registers(kernel, bound.memory):
         count = product(maximum(values.extent, 0) for _, values in bound.ranges(node))
-        message = f"{subject} keeps Register values in its threads, but has more iterations than a block has threads: "
+        message = f"{subject} keeps Register values, but a block has too few threads for "
         help = f"keep it to {MAX_BLOCK_THREADS} iterations, or keep the values in a GPU_Shared array"
         yield (
             place,
             Requirement(
-                "invalid-graph", at_least(MAX_BLOCK_THREADS, count, place.facts), (message, count), help
+                "invalid-graph",
+                at_least(MAX_BLOCK_THREADS, count, place.facts),
+                (message, count, " iterations"),
+                help,
             ),
         )
 

@@ -93,7 +93,7 @@ def in_bounds(subject: str, end: End, place: Place, facts: Facts, when: Conditio
             if place.loops and (corner := _failing_corner(big - small, end.view, place, facts)):
                 test, index = False, index.subs(corner)
             where = f" on axis {number} of {quoted(end.array.name)}, whose extent is "
-            help = "keep every index from 0 to the extent less 1, or enlarge the array; subsets are never clamped"
+            help = "keep every index inside the array, or enlarge the array; subsets are never clamped"
             yield Requirement("out-of-bounds", test, (f"{subject} index ", index, where, size), help, when)
 
 
@@ -140,7 +140,8 @@ def _disjoint_ends(subject: str, site: CopySite, when: Condition) -> Requirement
         roots = {end.array.view_of or end.array.name for end in (src, dst)}
         apart = len(roots) == 2 and (src.array.transient or dst.array.transient)
         meet = Truth.NO if apart else Truth.DEPENDS
-        message = f"{subject} reads {quoted(src.array.name)} and writes {quoted(dst.array.name)}, which share memory"
+        names = quoted(src.array.name), quoted(dst.array.name)
+        message = f"{subject} reads {names[0]} and writes {names[1]}, which share memory"
     unknown = Disjoint((src.array.name, src.view), (dst.array.name, dst.view))
     help = "copy into a temporary array and from there to the destination, or choose subsets that do not meet"
     return Requirement(

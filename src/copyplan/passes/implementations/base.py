@@ -83,7 +83,9 @@ def loop_nest(layout: CopyLayout, innermost: Callable[[CopyLayout], Steps], keep
         position = local("position")
         return (
             Loop(
-                str(position), Range.of(0, layout.knot.count), loop_nest(layout.untied(position), innermost)
+                str(position),
+                Range.of(0, layout.knot.positions),
+                loop_nest(layout.untied(position), innermost),
             ),
         )
     if len(layout.axes) <= keep:

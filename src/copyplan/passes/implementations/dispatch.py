@@ -36,7 +36,7 @@ def contenders(site: CopySite, options: Options) -> list[tuple[Lowering, Expr]]:
 
 
 def worth_considering(site: CopySite, way: Lowering) -> bool:
-    """False for ways that come down to the flat call itself, or that only tie with it but hold multiprocessors."""
+    """False for ways that come down to the flat call, or only tie with it but hold multiprocessors."""
     plain = site.layout.dense and route_of(site) in ("device", "pinned_upload", "pinned_download")
     return not plain or way.method == "memcpy"
 

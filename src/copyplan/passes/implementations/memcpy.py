@@ -102,7 +102,8 @@ def memcpy_2d(site: CopySite, options: Options) -> Match:
     legal = _legal_pitches(rows, layout.run, facts)
     if legal is False:
         return Declined(
-            f"the pitches, {rows.src} and {rows.dst} bytes, must lie between the width, {layout.run}, and {MAX_PITCH}"
+            f"the pitches, {rows.src} and {rows.dst} bytes, "
+            f"must lie between the width, {layout.run}, and {MAX_PITCH}"
         )
 
     def steps() -> Steps:
@@ -138,14 +139,14 @@ def _segment_count(knot: Knot) -> Expr:
     """The number of segments; with symbolic extents, at most so many."""
     rows = [product(dim.extent for dim in end[1:]) for end in knot]
     src, dst = knot.src[0].extent.value, knot.dst[0].extent.value
-    return rows[0] + rows[1] - (knot.count // lcm(src, dst) if src and dst else 1)
+    return rows[0] + rows[1] - (knot.positions // lcm(src, dst) if src and dst else 1)
 
 
 def _chunk_calls(layout: CopyLayout, facts: Facts) -> Expr:
     if layout.knot:
         line = _chunk_calls(_segment(layout, facts), facts).linear_in(str(_LENGTH))
         assert line is not None
-        return line[0] * layout.knot.count + line[1] * _segment_count(layout.knot)
+        return line[0] * layout.knot.positions + line[1] * _segment_count(layout.knot)
     others = list(layout.axes)
     if layout.run == layout.itemsize and (found := _element_axis(layout, facts)):
         others.remove(found[0])
@@ -157,7 +158,9 @@ def chunk_steps(kind: Direction, layout: CopyLayout, facts: Facts) -> Steps:
     if layout.knot:
         body = chunk_steps(kind, _segment(layout, facts), facts)
         return (
-            Segments(str(_POSITION), layout.knot.count, str(_LENGTH), layout.knot.segment(_POSITION), body),
+            Segments(
+                str(_POSITION), layout.knot.positions, str(_LENGTH), layout.knot.segment(_POSITION), body
+            ),
         )
     chunks = loop_nest(layout, lambda part: _flat(kind, part))
     if not (found := _element_axis(layout, facts)):

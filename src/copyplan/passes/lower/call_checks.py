@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 from itertools import groupby
 
 from copyplan.diagnostics import quoted
-from copyplan.graph.model import Copy, Map, Node, Tasklet
+from copyplan.graph.model import Copy, Map, Node, Schedule, Tasklet
 from copyplan.graph.placement import Memory
 from copyplan.graph.scopes import Scope
 from copyplan.passes.checks import nodes
@@ -21,7 +21,7 @@ from copyplan.passes.checks.requirements import (
 )
 from copyplan.passes.conditions import Compare, Condition, Junction, comparisons, nonempty
 from copyplan.passes.lower.functions import Functions
-from copyplan.passes.lower.nests import ends
+from copyplan.passes.lower.nests import body_ends, ends
 from copyplan.passes.lower.program import Check, Visit
 from copyplan.passes.signature import EntryPoint
 from copyplan.passes.site import BoundGraph, Place
@@ -75,6 +75,8 @@ def body_checks(functions: Functions, body: Iterable[tuple[Node, Scope]]) -> Ite
                 nodes.map_requirements(bound, node, place), key=lambda pair: pair[0]
             ):
                 yield from _checks(pointer, within, (requirement for _, requirement in found))
+            if node.schedule is Schedule.GPU_Device and scope.kernel is None:
+                yield from _checks(pointer, place, _aligned(functions, node, scope))
             yield from body_checks(functions, ((inner, scope.enter(node)) for inner in node.body))
             continue
         if isinstance(node, Copy):
@@ -84,22 +86,27 @@ def body_checks(functions: Functions, body: Iterable[tuple[Node, Scope]]) -> Ite
         elif isinstance(node, Tasklet):
             yield from _checks(pointer, place, nodes.tasklet_requirements(bound, node, place))
         if scope.kernel:
-            yield from _checks(pointer, place, _addressable(functions, node, scope))
+            yield from _checks(pointer, place, _mapped(functions, node, scope, scope.kernel))
 
 
-def _addressable(functions: Functions, node: Node, scope: Scope) -> Iterator[Requirement]:
-    assert scope.kernel is not None
+def _aligned(functions: Functions, kernel: Map, scope: Scope) -> Iterator[Requirement]:
+    touched = body_ends(functions, kernel.body, scope.enter(kernel))
+    arrays = {end.array.name: end.array for end, _ in touched if end.memory is not Memory.PAGEABLE}
+    for name, array in sorted(arrays.items()):
+        alignment = array.dtype.alignment
+        if alignment > 1 and not array.transient:
+            message = (
+                f"{quoted(name)} is not aligned to {alignment} bytes, as kernel {quoted(kernel.name)} needs"
+            )
+            yield Requirement("invalid-argument", Aligned(name, alignment), (message,), "")
+
+
+def _mapped(functions: Functions, node: Node, scope: Scope, kernel: Map) -> Iterator[Requirement]:
     for end, _ in ends(functions, node, scope):
-        array = end.array
-        if array.transient or end.memory is Memory.PAGEABLE:
-            continue
-        subject = f"kernel {quoted(scope.kernel.name)} addresses {quoted(array.name)}"
-        if end.memory is Memory.PINNED:
+        if end.memory is Memory.PINNED and not end.array.transient:
+            subject = f"kernel {quoted(kernel.name)} addresses {quoted(end.array.name)}"
             message = f"{subject}, which is declared CPU_Pinned but is not pinned"
-            yield Requirement("wrong-side-access", Mapped(array.name), (message,), "")
-        if array.dtype.alignment > 1:
-            message = f"{subject}, which is not aligned to {array.dtype.alignment} bytes"
-            yield Requirement("invalid-argument", Aligned(array.name, array.dtype.alignment), (message,), "")
+            yield Requirement("wrong-side-access", Mapped(end.array.name), (message,), "")
 
 
 def _sharing(requirement: Requirement) -> tuple[str, str] | None:

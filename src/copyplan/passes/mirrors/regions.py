@@ -53,7 +53,7 @@ class Window(NamedTuple):
         """The window, in the array's indices."""
         first = self.base + self.offset * self.step
         return (
-            Range.index(first)
+            Range.at(first)
             if self.length == 1
             else Range.of(first, first + self.length * self.step, self.step)
         )
@@ -62,7 +62,7 @@ class Window(NamedTuple):
         """A range of the array's indices inside the window, in the mirror's. Its extent stays as written."""
         start = (axis.start - self.base) // self.step - self.offset
         if axis.extent == 1:
-            return Range.index(start)
+            return Range.at(start)
         step = axis.step // self.step
         if step.value is not None and step.value < 0:
             # The nearest stop, since a file has no spelling for one below -1.

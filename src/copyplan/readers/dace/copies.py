@@ -51,7 +51,7 @@ def rough_access(data: Data, subset: object, symbols: Symbols) -> Access:
         )
         if not single:
             return Access.whole(data.array)
-        return Access(data.array.name, (Range.index(symbols.lookup("unknown")),) * len(data.offset))
+        return Access(data.array.name, (Range.at(symbols.lookup("unknown")),) * len(data.offset))
 
 
 def _obstacle(src: Stated, dst: Stated, is_edge: bool) -> str | None:

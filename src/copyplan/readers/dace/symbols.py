@@ -124,7 +124,7 @@ class Symbols:
         """A `Range` or `Indices`. Raises `ExprError`."""
         fields = value if isinstance(value, dict) else {}
         if isinstance(indices := fields.get("indices"), list):
-            return Subset(tuple(Range.index(self.expr(index)) for index in indices))
+            return Subset(tuple(Range.at(self.expr(index)) for index in indices))
         axes = fields.get("ranges")
         if not isinstance(axes, list) or not all(isinstance(axis, dict) for axis in axes):
             raise ExprError("it is no list of ranges or indices")

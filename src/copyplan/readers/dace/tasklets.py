@@ -62,5 +62,5 @@ def launch_access(data: Data, access: Access, place: Place) -> Access:
     while data.window:
         data, window = data.window
         if any(not axis.start.symbols.isdisjoint(place.kernel_parameters) for axis in window.ranges):
-            return Access(window.array, tuple(Range.index(axis.start) for axis in window.ranges))
+            return Access(window.array, tuple(Range.at(axis.start) for axis in window.ranges))
     return access
