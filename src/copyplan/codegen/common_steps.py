@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from copyplan.codegen import cpp, names
 from copyplan.codegen.cpp import Lines
 from copyplan.graph.dtypes import DType
+from copyplan.passes.checks.kernels import LOCAL_ALIGNMENT
 from copyplan.passes.conditions import Compare, Junction
 from copyplan.passes.lower.program import Address, CopyFunction, Local, RunTasklet, Scoped, TaskletFunction
 from copyplan.passes.steps import Branch, Fits, Loop, Probe, Step
@@ -23,7 +24,7 @@ _FLOATS = {
     "complex64": "Complex<float>",
     "complex128": "Complex<double>",
 }
-_LOCAL_ALIGNMENT = 16
+_LOWERCASE_MACROS = ("errno", "i386", "linux", "math_errhandling", "sched_priority", "unix")
 
 
 def _format(dtype: DType) -> tuple[str, str]:
@@ -55,6 +56,11 @@ def define_tasklet(lines: Lines, function: TaskletFunction) -> None:
     parameters += [f"{_format(dtype)[1]}& {name}" for name, dtype in function.outputs]
     parameters += [f"const int64_t {name}" for name, _ in function.symbols]
     qualifier = "CP_DEVICE" if function.on_device else "static inline"
+    own = [name for name, _ in (*function.inputs, *function.outputs, *function.symbols)]
+    hidden = [name for name in own if name in _LOWERCASE_MACROS or (len(name) > 1 and name != name.lower())]
+    for name in hidden:
+        lines.add(f'#pragma push_macro("{name}")')
+        lines.add(f"#undef {name}")
     with lines.block(f"{qualifier} void {_tasklet_name(function)}({', '.join(parameters)})"):
         if function.symbols:
             # The code may declare a variable of its own under a symbol's name.
@@ -62,6 +68,8 @@ def define_tasklet(lines: Lines, function: TaskletFunction) -> None:
                 lines.verbatim(function.node.code or "")
         else:
             lines.verbatim(function.node.code or "")
+    for name in hidden:
+        lines.add(f'#pragma pop_macro("{name}")')
     lines.add()
 
 
@@ -131,7 +139,7 @@ class StepWriter:
     def _local(self, declared: Local) -> None:
         storage = f"{names.stem(declared.array)}_storage"
         qualifier = (
-            f"__shared__ __align__({_LOCAL_ALIGNMENT})" if declared.shared else f"alignas({_LOCAL_ALIGNMENT})"
+            f"__shared__ __align__({LOCAL_ALIGNMENT})" if declared.shared else f"alignas({LOCAL_ALIGNMENT})"
         )
         self.lines.add(f"{qualifier} char {storage}[{max(declared.high - declared.low, 1)}];")
         start = f"{storage} + {-declared.low}" if declared.low else storage

@@ -26,7 +26,7 @@ class _DeviceWriter(StepWriter):
         match step:
             case MoveElement(src, dst, size, alignment):
                 function = (
-                    f"copy_element<{size}, {alignment}>" if alignment else f"copy_element_anywhere<{size}>"
+                    f"move_element<{size}, {alignment}>" if alignment else f"move_element_anywhere<{size}>"
                 )
                 lines.add(f"{function}({cpp.address(DST, dst)}, {cpp.address(SRC, src)});")
             case CallCopy(called, source, target):

@@ -5,7 +5,6 @@ from __future__ import annotations
 import operator
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
-from functools import cached_property
 
 from copyplan.diagnostics import CopyPlanError, Diagnostic, quoted
 from copyplan.graph.model import Copy, Graph, Map, Node, Origin, Schedule, Tasklet
@@ -76,7 +75,7 @@ class _Selection:
         self.bound, self.graph, self.options = bound, bound.graph, options
         self.findings: dict[Diagnostic, None] = dict.fromkeys(self.graph.findings)
         self.choices: list[CopyChoice] = []
-        self.seen_shared: set[str] = set()
+        self.kernel_arrays: set[str] = set()
 
     def run(self) -> Plan:
         graph, bound = self.graph, self.bound
@@ -101,6 +100,8 @@ class _Selection:
             self.choices.append(choice)
             if warning := slow_copy(self.graph, choice):
                 self.findings[warning] = None
+        elif not bound.runs(node, scope):
+            return
         elif isinstance(node, Tasklet):
             self._report(node.origin, nodes.tasklet_requirements(bound, node, bound.place(scope)))
         elif isinstance(node, Map) and not self.graph.separate_copies:
@@ -108,7 +109,7 @@ class _Selection:
                 node.origin, (found for _, found in nodes.map_requirements(bound, node, bound.place(scope)))
             )
             if node.schedule is Schedule.GPU_Device and scope.kernel is None:
-                self._report(node.origin, kernel_requirements(bound, node, self.seen_shared))
+                self._report(node.origin, kernel_requirements(bound, node, self.kernel_arrays))
 
     def _decide(self, site: CopySite) -> CopyChoice:
         node = site.node
@@ -143,12 +144,10 @@ class _Selection:
         return replace(undecided, reason="refused: forced-implementation", legal=True)
 
     def _legal_unbound(self, site: CopySite) -> bool:
-        unbound = self.as_written.site(site.node, site.scope)
-        return not any(found.broken for found in nodes.site_requirements(self.as_written, unbound))
-
-    @cached_property
-    def as_written(self) -> BoundGraph:
-        return BoundGraph(self.graph, {})
+        unbound = self.bound.as_written
+        return not any(
+            found.broken for found in nodes.site_requirements(unbound, unbound.site(site.node, site.scope))
+        )
 
     def _report(self, origin: Origin, requirements: Iterable[Requirement]) -> list[str]:
         """Record the requirements that are provably broken, and return their codes."""

@@ -2,15 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple
 
 from copyplan.diagnostics import quoted
-from copyplan.graph.model import Access, Array, Copy, Graph, Map, Order, Side
+from copyplan.graph.model import Access, Array, Copy, Graph, Map, Node, Order, Side
 from copyplan.graph.placement import Memory, place_arrays
-from copyplan.graph.scopes import Scope
+from copyplan.graph.scopes import Scope, walk
 from copyplan.layout import CopyLayout, View, pair
 from copyplan.symbolic import Expr, Facts, Range
 
@@ -76,7 +76,7 @@ class CopySite:
     @cached_property
     def empty(self) -> bool:
         """Whether provably no element moves."""
-        return any(self.place.facts.proves(-extent) for extent in self.extents)
+        return self.place.dead or any(self.place.facts.proves(-extent) for extent in self.extents)
 
     @cached_property
     def facts(self) -> Facts:
@@ -137,11 +137,29 @@ class BoundGraph:
 
     def site(self, node: Copy, scope: Scope) -> CopySite:
         """Resolve a copy."""
-        return CopySite(node, self.place(scope), self.end(node.src), self.end(node.dst))
+        place = self.place(scope)
+        # Where nothing runs, the bound values may make a subset undefined.
+        ends = self.as_written if place.dead else self
+        return CopySite(node, place, ends.end(node.src), ends.end(node.dst))
+
+    @cached_property
+    def as_written(self) -> BoundGraph:
+        """The same graph with no symbol bound."""
+        return BoundGraph(self.graph, {}) if self.symbols else self
+
+    def live(self, body: Sequence[Node], scope: Scope) -> Iterator[tuple[Node, Scope]]:
+        """Every node at any depth, but for maps without iterations and what they hold."""
+        for node, inner in walk(body, scope):
+            if self.runs(node, inner):
+                yield node, inner
+
+    def runs(self, node: Node, scope: Scope) -> bool:
+        """False for a map that provably has no iterations, and for a node in one."""
+        return not self.place(scope.enter(node) if isinstance(node, Map) else scope).dead
 
     def detached(self, site: CopySite) -> CopySite:
         """`site` compiled by itself: the parameters of its maps may then have any value."""
-        if not site.place.loops:
+        if not site.place.loops or site.place.dead:
             return site
         facts = Facts(site.place.facts.signed, self.place(Scope()).facts.known)
         return replace(site, place=Place(site.scope, (), facts))
@@ -157,12 +175,14 @@ class BoundGraph:
     def _inner_place(self, scope: Scope) -> Place:
         *outside, parent = scope.parents
         place = replace(self.place(Scope(tuple(outside))), scope=scope)
-        for name, values in self.ranges(parent) if isinstance(parent, Map) else ():
-            place = inside(place, name, values)
+        for name, values in parent.ranges.items() if isinstance(parent, Map) else ():
+            if not place.dead:
+                place = inside(place, name, values.subs(self.symbols))
         return place
 
 
 def inside(place: Place, name: str, values: Range) -> Place:
     """`place` within one more loop."""
-    dead = place.dead or place.facts.proves(-values.extent)
+    # A zero step is an error, not an empty range.
+    dead = place.dead or (values.step != 0 and place.facts.proves(-values.extent))
     return Place(place.scope, (*place.loops, (name, values)), place.facts.inside(name, values), dead)

@@ -36,19 +36,19 @@ CP_DEVICE void store(char* address, Word<Size> word) {
 
 // Bytes may alias any type, so tasklets see what a copy wrote.
 template <int Size, int Alignment>
-CP_DEVICE void copy_element(char* dst, const char* src) {
+CP_DEVICE void move_element(char* dst, const char* src) {
   CP_ACCESS(src, Size, Alignment, false);
   CP_ACCESS(dst, Size, Alignment, true);
   *reinterpret_cast<Bytes<Size, Alignment>*>(dst) = *reinterpret_cast<const Bytes<Size, Alignment>*>(src);
 }
 
 template <int Size>
-CP_DEVICE void copy_element_anywhere(char* dst, const char* src) {
+CP_DEVICE void move_element_anywhere(char* dst, const char* src) {
   constexpr int natural = (Size & -Size) < 16 ? (Size & -Size) : 16;
   if ((uint64_t(dst) | uint64_t(src)) % natural == 0) {
-    copy_element<Size, natural>(dst, src);
+    move_element<Size, natural>(dst, src);
   } else {
-    copy_element<Size, 1>(dst, src);
+    move_element<Size, 1>(dst, src);
   }
 }
 

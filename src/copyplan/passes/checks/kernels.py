@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 
 from copyplan.diagnostics import quoted
+from copyplan.graph.coverage import self_contained
 from copyplan.graph.model import Access, Array, Map, Schedule
 from copyplan.graph.placement import Memory
-from copyplan.graph.scopes import Scope, accesses, body_accesses, walk
+from copyplan.graph.scopes import body_accesses, walk
 from copyplan.layout import View
 from copyplan.passes.checks.requirements import Requirement
 from copyplan.passes.site import BoundGraph
@@ -37,33 +38,28 @@ def literal_span(array: Array) -> tuple[int, int] | None:
     return low.constant, high.constant
 
 
-def carries_registers(kernel: Map, memory: Mapping[str, Memory]) -> bool:
-    """Whether a thread-block map reads a `Register` that such maps write, without writing it first.
+def carries_registers(bound: BoundGraph, kernel: Map) -> bool:
+    """Whether a thread-block map may read a `Register` value that an earlier one left in its thread.
 
-    Then each iteration of such a map needs a thread of its own.
+    Then each iteration of these maps needs a thread of its own.
     """
-    written_inside: set[str] = set()
-    first_use_writes: dict[tuple[str, int], bool] = {}
-    for node, scope in walk(kernel.body, Scope((kernel,))):
-        blocks = (p for p in scope.parents if isinstance(p, Map) and p.schedule is Schedule.GPU_ThreadBlock)
-        block = next(blocks, None)
-        for access, written in accesses(node):
-            if block and memory[access.array] is Memory.PRIVATE:
-                first_use_writes.setdefault((access.array, id(block)), written)
-                if written:
-                    written_inside.add(access.array)
-    return any(name in written_inside and not written for (name, _), written in first_use_writes.items())
+    maps = [n for n, _ in walk(kernel.body) if isinstance(n, Map) and n.schedule is Schedule.GPU_ThreadBlock]
+    written = {access.array for inner in maps for access, writes in body_accesses(inner.body) if writes}
+    registers = [bound.graph.arrays[name] for name in written if bound.memory[name] is Memory.PRIVATE]
+    outermost = [m for m in maps if not any(m is node for outer in maps for node, _ in walk(outer.body))]
+    return not all(self_contained(array, inner) for array in registers for inner in outermost)
 
 
-def kernel_requirements(bound: BoundGraph, kernel: Map, seen_shared: set[str]) -> Iterator[Requirement]:
+def kernel_requirements(bound: BoundGraph, kernel: Map, seen: set[str]) -> Iterator[Requirement]:
     """Rules for the `Register` and `GPU_Shared` arrays of a kernel that copyplan generates.
 
-    `seen_shared` holds the shared arrays of earlier kernels, and gains this one's.
+    `seen` holds those that earlier kernels wrote, and gains this one's.
     """
     subject = f"kernel {quoted(kernel.name)}"
     first_use_writes: dict[str, bool] = {}
     for access, written in body_accesses(kernel.body):
         first_use_writes.setdefault(access.array, written)
+    ever_written = {access.array for access, written in body_accesses(kernel.body) if written}
     used = {Memory.SHARED: 0, Memory.PRIVATE: 0}
     for name, written in first_use_writes.items():
         array, memory = bound.array(name), bound.memory[name]
@@ -83,13 +79,15 @@ def kernel_requirements(bound: BoundGraph, kernel: Map, seen_shared: set[str]) -
             )
         else:
             used[memory] += -((span[0] - span[1]) // LOCAL_ALIGNMENT) * LOCAL_ALIGNMENT
-        if memory is Memory.SHARED:
-            if name in seen_shared and not written:
-                yield _invalid(
-                    f"{subject} reads {label} before writing it, but shared memory does not outlast a kernel",
-                    "pass the values from one kernel to the next in a GPU_Global array",
-                )
-            seen_shared.add(name)
+        # A thread may read its own unwritten registers, as an accumulator's first turn does.
+        inherits = not written if memory is Memory.SHARED else name not in ever_written
+        if name in seen and inherits:
+            yield _invalid(
+                f"{subject} reads {label} before writing it, but such an array does not outlast a kernel",
+                "pass the values from one kernel to the next in a GPU_Global array",
+            )
+        if name in ever_written:
+            seen.add(name)
     for memory, limit, kind in (
         (Memory.SHARED, SHARED_BYTES, "shared"),
         (Memory.PRIVATE, PRIVATE_BYTES, "thread-private"),

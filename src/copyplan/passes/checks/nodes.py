@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from copyplan.diagnostics import quoted
 from copyplan.graph.model import Map, Schedule, Tasklet
@@ -14,7 +14,7 @@ from copyplan.passes.checks.sides import copy_sides, tasklet_sides
 from copyplan.passes.checks.subsets import copy_requirements, in_bounds, well_formed
 from copyplan.passes.conditions import all_of, at_least
 from copyplan.passes.site import BoundGraph, CopySite, Place, inside
-from copyplan.symbolic import Facts, maximum, product
+from copyplan.symbolic import Facts, Range, maximum, product
 
 
 def binding_requirements(bound: BoundGraph) -> Iterator[Requirement]:
@@ -73,20 +73,22 @@ def map_requirements(bound: BoundGraph, node: Map, place: Place) -> Iterator[tup
             )
         place = inside(place, name, values)
     kernel = place.scope.kernel
-    splits_block = node.schedule is Schedule.GPU_ThreadBlock and not place.scope.in_thread_block
-    if kernel and splits_block and carries_registers(kernel, bound.memory):
-        count = product(maximum(values.extent, 0) for _, values in bound.ranges(node))
-        message = f"{subject} keeps Register values, but a block has too few threads for "
-        help = f"keep it to {MAX_BLOCK_THREADS} iterations, or keep the values in a GPU_Shared array"
-        yield (
-            place,
-            Requirement(
-                "invalid-graph",
-                at_least(MAX_BLOCK_THREADS, count, place.facts),
-                (message, count, " iterations"),
-                help,
-            ),
-        )
+    if kernel and node.schedule is Schedule.GPU_ThreadBlock and carries_registers(bound, kernel):
+        yield place, _thread_for_each(subject, bound.ranges(node), place)
+
+
+def _thread_for_each(subject: str, loops: Sequence[tuple[str, Range]], place: Place) -> Requirement:
+    subject += " keeps Register values between thread-block maps, so each iteration needs a thread"
+    help = (
+        f"use flat, rectangular thread-block maps of at most {MAX_BLOCK_THREADS} iterations, "
+        "or keep the values in a GPU_Shared array"
+    )
+    names = {name for name, _ in loops}
+    if place.scope.in_thread_block or any(not names.isdisjoint(values.symbols) for _, values in loops):
+        return Requirement("invalid-graph", False, (f"{subject}, but it is nested or not rectangular",), help)
+    count = product(maximum(values.extent, 0) for _, values in loops)
+    enough = at_least(MAX_BLOCK_THREADS, count, place.facts)
+    return Requirement("invalid-graph", enough, (f"{subject}, but it has ", count), help)
 
 
 def tasklet_requirements(bound: BoundGraph, node: Tasklet, place: Place) -> Iterator[Requirement]:
@@ -97,7 +99,7 @@ def tasklet_requirements(bound: BoundGraph, node: Tasklet, place: Place) -> Iter
         yield from tasklet_sides(
             node, end, place.scope, written=written, fixable=not bound.graph.separate_copies
         )
-        if node.code is not None and not place.dead:
+        if node.code is not None:
             yield from well_formed(subject, end.access.ranges, place.facts)
             yield from defined(subject, [end.view.offset], place.facts)
             verb = f"{subject} {'writes' if written else 'reads'}"
@@ -107,6 +109,8 @@ def tasklet_requirements(bound: BoundGraph, node: Tasklet, place: Place) -> Iter
 def site_requirements(bound: BoundGraph, site: CopySite) -> Iterator[Requirement]:
     """Rules for a copy."""
     node, src, dst = site.node, site.src, site.dst
+    if site.place.dead:
+        return
     if not site.empty and (node.left_alone is None or site.scope.kernel):
         yield from copy_sides(site, fixable=not bound.graph.separate_copies)
     if node.left_alone is not None:

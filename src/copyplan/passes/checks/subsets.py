@@ -36,7 +36,7 @@ def copy_requirements(site: CopySite, *, native: bool) -> Iterator[Requirement]:
     outside = site.place.facts
     yield from well_formed(subject, site.src.access.ranges + site.dst.access.ranges, outside)
     yield _same_shape(subject, site, native)
-    if site.empty or site.place.dead:
+    if site.empty:
         return
     yield from defined(subject, (*site.src.view.expressions(), *site.dst.view.expressions()), site.facts)
     moves = nonempty(site.src.view.extents, outside)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import groupby
 
 from copyplan.diagnostics import quoted
@@ -18,14 +18,16 @@ from copyplan.passes.checks.requirements import (
     Mapped,
     Representable,
     Requirement,
+    overflow,
 )
 from copyplan.passes.conditions import Compare, Condition, Junction, comparisons, nonempty
 from copyplan.passes.lower.functions import Functions
 from copyplan.passes.lower.nests import body_ends, ends
 from copyplan.passes.lower.program import Check, Visit
 from copyplan.passes.signature import EntryPoint
-from copyplan.passes.site import BoundGraph, Place
+from copyplan.passes.site import BoundGraph, Place, inside
 from copyplan.symbolic import ZERO, Call, Expr, Facts, symbol
+from copyplan.symbolic.expr import atom
 
 
 def symbol_checks(bound: BoundGraph, entry: EntryPoint, arrays: Iterable[str]) -> Iterator[Check]:
@@ -70,7 +72,13 @@ def body_checks(functions: Functions, body: Iterable[tuple[Node, Scope]]) -> Ite
     bound = functions.bound
     for node, scope in body:
         place, pointer = bound.place(scope), node.origin.pointer
+        if not bound.runs(node, scope):
+            continue
         if isinstance(node, Map):
+            within = place
+            for name, values in bound.ranges(node):
+                yield from _checks(pointer, within, _exact(node, (values.start, values.stop, values.extent)))
+                within = inside(within, name, values)
             for within, found in groupby(
                 nodes.map_requirements(bound, node, place), key=lambda pair: pair[0]
             ):
@@ -82,11 +90,47 @@ def body_checks(functions: Functions, body: Iterable[tuple[Node, Scope]]) -> Ite
         if isinstance(node, Copy):
             site = functions.copy(node, scope).choice.site
             place = site.place
+            offsets = [expr for end in (site.src, site.dst) for expr in end.view.expressions()]
+            yield from _checks(pointer, place, _exact(node, site.extents, offsets))
             yield from _checks(pointer, place, nodes.site_requirements(bound, site))
         elif isinstance(node, Tasklet):
+            offsets = [end.view.offset for end, _ in ends(functions, node, scope)]
+            yield from _checks(pointer, place, _exact(node, (), offsets))
             yield from _checks(pointer, place, nodes.tasklet_requirements(bound, node, place))
         if scope.kernel:
             yield from _checks(pointer, place, _mapped(functions, node, scope, scope.kernel))
+
+
+def _exact(node: Node, compared: Sequence[Expr], others: Sequence[Expr] = ()) -> Iterator[Requirement]:
+    """No overflow in what is compared, or in any argument of a division, `min` or `max`.
+
+    Proofs hold over the integers, and the steps compute in 64 bits. Sums and products that wrap
+    still end at the right value if that is in range, so `others` themselves need no test.
+    """
+    exprs = [*compared, *(part for expr in (*compared, *others) for part in _arguments(expr))]
+    risky = dict.fromkeys(_enlarged(expr) for expr in exprs if _can_overflow(expr))
+    if risky:
+        yield overflow(f"{type(node).__name__.lower()} {quoted(node.name)}", Representable(tuple(risky)))
+
+
+def _arguments(expr: Expr) -> Iterator[Expr]:
+    for call in expr.calls():
+        for argument in call.args:
+            yield argument
+            yield from _arguments(argument)
+
+
+def _can_overflow(expr: Expr) -> bool:
+    varying = (expr - expr.constant).terms
+    alone = len(varying) == 1 and len(varying[0][0]) == 1 and varying[0][1] == 1
+    return bool(varying) and not (
+        alone and expr.constant <= 0 and not any(c.op == "**" for c in expr.calls())
+    )
+
+
+def _enlarged(expr: Expr) -> Expr:
+    """`expr` with remainders replaced by their divisors: at least as large, and often affine."""
+    return expr.map_factors(lambda f: f.args[1] if isinstance(f, Call) and f.op in ("%", "cmod") else atom(f))
 
 
 def _aligned(functions: Functions, kernel: Map, scope: Scope) -> Iterator[Requirement]:
@@ -119,8 +163,6 @@ def _sharing(requirement: Requirement) -> tuple[str, str] | None:
 
 
 def _checks(pointer: str, place: Place, requirements: Iterable[Requirement]) -> Iterator[Check]:
-    if place.dead:
-        return
     open_ones = dict.fromkeys(r for r in requirements if r.test is not True and r.when is not False)
     for (when, sharing), group in groupby(open_ones, key=lambda r: (r.when, _sharing(r))):
         tests = tuple(group)

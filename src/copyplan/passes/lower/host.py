@@ -10,7 +10,8 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Sequence
 
-from copyplan.graph.model import Copy, Map, Node, Schedule, Tasklet
+from copyplan.graph.coverage import self_contained, separated_by
+from copyplan.graph.model import Access, Copy, Map, Node, Schedule, Tasklet
 from copyplan.graph.placement import Memory
 from copyplan.graph.scopes import Scope, body_accesses, walk
 from copyplan.layout import View
@@ -21,6 +22,7 @@ from copyplan.passes.lower.nests import body_ends, ends, iterations, local_stora
 from copyplan.passes.lower.program import Address, CallCopy, MapKernel, Parallel, RunTasklet, Scoped
 from copyplan.passes.site import End
 from copyplan.passes.steps import Queued, Steps, Wait
+from copyplan.symbolic import Range
 
 _STACK_BYTES = 64 * 1024
 
@@ -39,7 +41,9 @@ class HostLowering:
 
     def body(self, body: Sequence[Node], scope: Scope, *, waited: bool = False) -> Steps:
         """The steps of `body`. With `waited`, an enclosing map has done the waiting."""
-        return tuple(step for node in body for step in self._node(node, scope, waited))
+        return tuple(
+            step for node in body if self.bound.runs(node, scope) for step in self._node(node, scope, waited)
+        )
 
     def _node(self, node: Node, scope: Scope, waited: bool) -> Steps:
         if isinstance(node, Map):
@@ -92,42 +96,58 @@ class HostLowering:
 
     def _map(self, node: Map, scope: Scope, waited: bool) -> Steps:
         inside, loops = scope.enter(node), self.bound.ranges(node)
-        if not waited and not all(self._is_host_work(*found) for found in walk(node.body, inside)):
+        if not waited and not all(self._is_host_work(*found) for found in self.bound.live(node.body, inside)):
             return (Scoped(node, sequential(loops, self.body(node.body, inside))),)
         # Nothing is queued in here, so one wait ahead of the loop serves every iteration.
         touched = list(body_ends(self.functions, node.body, inside))
         written = {end.array.name for end, writes in touched if writes}
         arrays = {end.array.name: end for end, _ in touched}
-        waits = (
-            ()
-            if waited
-            else tuple(_wait(arrays[a], whole_view(arrays[a].array), a in written) for a in sorted(arrays))
-        )
+        asked = [] if waited else [arrays[name] for name in sorted(arrays)]
+        waits = tuple(_wait(end, whole_view(end.array), end.array.name in written) for end in asked)
         body = self.body(node.body, inside, waited=True)
-        outermost = not any(
-            isinstance(p, Map) and p.schedule is Schedule.CPU_Multicore for p in scope.parents
-        )
-        private = (
-            self._private_arrays(node, touched)
-            if node.schedule is Schedule.CPU_Multicore and outermost
-            else None
-        )
-        if private is None or not loops:
+        private = self._private_arrays(node, touched) if _takes_threads(node, scope) else None
+        if private is None:
             return (Scoped(node, (*waits, *sequential(loops, body))),)
         each = (*(local_storage(arrays[name].array) for name in private), *sequential(loops[1:], body))
         return (Scoped(node, (*waits, Parallel(*loops[0], iterations(rectangular(loops)[0]), each))),)
 
     def _private_arrays(self, node: Map, touched: Sequence[tuple[End, bool]]) -> list[str] | None:
         """The temporaries that each thread needs its own of; None if the iterations must run in turn."""
-        outer = next(iter(node.ranges), None)
-        contested = {
-            end.array.name for end, written in touched if written and outer not in end.view.offset.symbols
-        }
-        for name in contested:
-            uses = [written for end, written in touched if end.array.name == name]
+        loops = self.bound.ranges(node)
+        private, stack = [], 0
+        for name in sorted({end.array.name for end, written in touched if written}):
             array = self.bound.array(name)
-            span = literal_span(array)
-            temporary = array.transient and uses[0] and len(uses) == self._uses[name]
-            if not temporary or span is None or span[1] - span[0] > _STACK_BYTES // len(contested):
+            uses = [(end, written) for end, written in touched if end.array.name == name]
+            if not array.transient:
+                # The map promises independent iterations, unless plainly all of them write one place.
+                if all(loops[0][0] in end.view.offset.symbols for end, written in uses if written):
+                    continue
                 return None
-        return sorted(contested)
+            if _dealt_out(loops[0], [end.access for end, _ in uses], node):
+                continue
+            span = literal_span(array)
+            if (
+                span is None
+                or len(uses) < self._uses[name]
+                or not self_contained(self.bound.graph.arrays[name], node)
+            ):
+                return None
+            private.append(name)
+            stack += span[1] - span[0]
+        return private if stack <= _STACK_BYTES else None
+
+
+def _takes_threads(node: Map, scope: Scope) -> bool:
+    multicore = [
+        m for m in (*scope.parents, node) if isinstance(m, Map) and m.schedule is Schedule.CPU_Multicore
+    ]
+    return bool(node.ranges and multicore) and multicore[0] is node
+
+
+def _dealt_out(loop: tuple[str, Range], uses: Sequence[Access], node: Map) -> bool:
+    """Whether, along one axis, each value of the outer parameter has indices to itself."""
+    inner = {name for found, _ in walk([node]) if isinstance(found, Map) for name in found.ranges} - {loop[0]}
+    return any(
+        len(set(axes)) == 1 and inner.isdisjoint(axes[0].symbols) and separated_by(*loop, axes[0])
+        for axes in zip(*(use.ranges for use in uses), strict=True)
+    )

@@ -11,7 +11,7 @@ from collections.abc import Sequence
 
 from copyplan.graph.model import Copy, Map, Node, Schedule, Tasklet
 from copyplan.graph.placement import Memory
-from copyplan.graph.scopes import Scope, walk
+from copyplan.graph.scopes import Scope
 from copyplan.passes.checks.kernels import MAX_BLOCK_THREADS, carries_registers
 from copyplan.passes.lower.functions import Functions
 from copyplan.passes.lower.nests import body_ends, ends, iterations, local_storage, rectangular, sequential
@@ -41,7 +41,9 @@ class _KernelLowering:
         }
         self.values: dict[tuple[str, object], tuple[str, End]] = {}
         self.block_maps = [
-            m for m, at in walk(node.body, self.inside) if isinstance(m, Map) and _splits_block(m, at)
+            m
+            for m, at in self.bound.live(node.body, self.inside)
+            if isinstance(m, Map) and _splits_block(m, at)
         ]
         self.per_block = bool(self.block_maps) or any(
             end.memory is Memory.SHARED for end in self.arrays.values()
@@ -77,7 +79,7 @@ class _KernelLowering:
         return tuple(local_storage(array, shared=memory is Memory.SHARED) for array in found)
 
     def _threads(self) -> int:
-        unknown = MAX_BLOCK_THREADS if carries_registers(self.node, self.bound.memory) else _DEFAULT_THREADS
+        unknown = MAX_BLOCK_THREADS if carries_registers(self.bound, self.node) else _DEFAULT_THREADS
         counts = [iterations(rectangular(self.bound.ranges(inner))[0]).value for inner in self.block_maps]
         wanted = max((unknown if count is None else count for count in counts), default=_DEFAULT_THREADS)
         return min(max(-(-wanted // _WARP), 1) * _WARP, MAX_BLOCK_THREADS)
@@ -85,7 +87,7 @@ class _KernelLowering:
     def _symbols(self) -> tuple[str, ...]:
         names = {name for end, _ in self.touched for expr in end.view.expressions() for name in expr.symbols}
         own: set[str] = set()
-        for node, scope in walk([self.node], self.outside):
+        for node, scope in self.bound.live([self.node], self.outside):
             if isinstance(node, Map):
                 own.update(node.ranges)
                 names.update(*(values.symbols for _, values in self.bound.ranges(node)))
@@ -100,7 +102,9 @@ class _KernelLowering:
         return Address(self.values.setdefault((end.array.name, end.view.offset), fresh)[0], ZERO)
 
     def _body(self, body: Sequence[Node], scope: Scope) -> Steps:
-        return tuple(step for node in body for step in self._node(node, scope))
+        return tuple(
+            step for node in body if self.bound.runs(node, scope) for step in self._node(node, scope)
+        )
 
     def _node(self, node: Node, scope: Scope) -> Steps:
         if isinstance(node, Map):

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 
 from copyplan.graph.model import Array, Copy, Node, Tasklet
-from copyplan.graph.scopes import Scope, accesses, walk
+from copyplan.graph.scopes import Scope, accesses
 from copyplan.passes.checks.kernels import literal_span
 from copyplan.passes.lower.functions import Functions
 from copyplan.passes.lower.program import Local
@@ -46,7 +46,7 @@ def ends(functions: Functions, node: Node, scope: Scope) -> list[tuple[End, bool
 
 def body_ends(functions: Functions, body: Sequence[Node], scope: Scope) -> Iterator[tuple[End, bool]]:
     """`ends` of every node at any depth."""
-    for node, inner in walk(body, scope):
+    for node, inner in functions.bound.live(body, scope):
         if isinstance(node, Copy | Tasklet):
             yield from ends(functions, node, inner)
 
