@@ -1,4 +1,4 @@
-"""Transients are shared or private as their uses need. Expected values are written out, without the reference."""
+"""Transients are shared or private as their uses need. The expected values are written out."""
 
 import numpy as np
 import pytest

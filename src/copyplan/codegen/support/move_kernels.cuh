@@ -123,22 +123,24 @@ CP_DEVICE void move_tiles(const Tiles<Rank>& tiles, char* shared) {
   const uint32_t read_size = min(read.side.value, read.extent - read_start);
   const uint32_t pitch = read.side.value > 2 ? read.side.value | 1 : read.side.value;
 
+  // A small tile takes fewer turns.
+  const int filled = read.side.value * write.side.value;
   Word<Size> words[kEach];
 #pragma unroll
-  for (int n = 0; n < kEach; ++n) {
+  for (int n = 0; n < kEach && n * kBlockThreads < filled; ++n) {
     const uint32_t index = threadIdx.x + n * kBlockThreads, w = quotient(index, read.side), r = index - w * read.side.value;
     if (r < read_size && w < write_size) {
       words[n] = load<Size>(walk.src + int64_t(src_tile + int32_t(r) * read.src_stride + int32_t(w) * write.src_stride) * Size);
     }
   }
 #pragma unroll
-  for (int n = 0; n < kEach; ++n) {
+  for (int n = 0; n < kEach && n * kBlockThreads < filled; ++n) {
     const uint32_t index = threadIdx.x + n * kBlockThreads, w = quotient(index, read.side), r = index - w * read.side.value;
     if (r < read_size && w < write_size) store<Size>(shared + (w * pitch + r) * Size, words[n]);
   }
   __syncthreads();
 #pragma unroll
-  for (int n = 0; n < kEach; ++n) {
+  for (int n = 0; n < kEach && n * kBlockThreads < filled; ++n) {
     const uint32_t index = threadIdx.x + n * kBlockThreads, r = quotient(index, write.side), w = index - r * write.side.value;
     if (r < read_size && w < write_size) {
       store<Size>(walk.dst + int64_t(dst_tile + int32_t(r) * read.dst_stride + int32_t(w) * write.dst_stride) * Size,
