@@ -34,6 +34,8 @@ def test_a_run_in_the_simulator_checks_times_and_reports(tmp_path, capsys):
 
 
 class ByNumPy(Contender):
+    name = "numpy"
+
     def __init__(self, afterwards):
         self.afterwards = afterwards
 
