@@ -39,11 +39,16 @@ def findings(graph: Graph, choices: Iterable[CopyChoice]) -> Iterator[Diagnostic
 
 def chosen_by_dace(graph: Graph, copy: Copy, scope: Scope) -> Expansion | None:
     """The implementation that DaCe would use; None if it refuses to choose."""
+    return _choice(copy, scope, *_ends(graph, copy))
+
+
+def _choice(copy: Copy, scope: Scope, src: Footprint, dst: Footprint) -> Expansion | None:
     if copy.implementation and copy.implementation in Expansion.__members__:
         return Expansion(copy.implementation)
     parallel = any(isinstance(p, Map) and p.schedule is Schedule.CPU_Multicore for p in scope.parents)
     return lowering.expansion(
-        *_ends(graph, copy),
+        src,
+        dst,
         in_kernel=scope.kernel is not None,
         in_thread_block=scope.in_thread_block,
         in_parallel=parallel,
@@ -56,8 +61,8 @@ def fault(graph: Graph, copy: Copy, scope: Scope) -> Fault | None:
         return None
     if found := _misread(copy):
         return found
-    chosen = chosen_by_dace(graph, copy, scope)
     src, dst = _ends(graph, copy)
+    chosen = _choice(copy, scope, src, dst)
     if chosen is None or not lowering.expands(chosen, src, dst):
         return None
     if chosen in lowering.FLAT:

@@ -48,12 +48,10 @@ class Footprint:
 
     def as_counted(self) -> Footprint:
         """The axes that DaCe's strided copies walk. They measure a descending range two indices short."""
+        if all(axis.step.value == 1 for axis in self.access.ranges):
+            return self
         ranges = tuple(r._replace(stop=r.stop + 2) if is_negative(r.step) else r for r in self.access.ranges)
-        return (
-            self
-            if ranges == self.access.ranges
-            else Footprint.of(self.array, Access(self.access.array, ranges))
-        )
+        return Footprint.of(self.array, Access(self.access.array, ranges))
 
     def dense_order(self) -> tuple[int, ...] | None:
         """The axes from fastest to slowest, if the elements are one contiguous run without tiles."""
