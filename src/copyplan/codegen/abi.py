@@ -32,6 +32,11 @@ class Status(NamedTuple):
         """The name in the header and the bindings."""
         return "COPYPLAN_" + self.code.upper().replace("-", "_")
 
+    @property
+    def is_refusal(self) -> bool:
+        """Whether a call that returns it has changed nothing."""
+        return 1 <= self.value <= 6
+
 
 STATUSES = (
     Status(0, "ok", "success", ""),
