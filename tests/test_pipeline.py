@@ -55,3 +55,19 @@ def test_a_faulty_pass_is_named(refused):
         Pipeline([Function(lambda graph: None)]).apply(refused)
     with pytest.raises(TypeError, match="is no pass"):
         Pipeline([InsertMirrors])
+
+
+@pytest.mark.parametrize(
+    "step", [SelectCopies(), InsertMirrors(), Pipeline([])], ids=lambda s: type(s).__name__
+)
+def test_a_pass_says_what_it_takes(step, refused):
+    for wrong in ("graph.json", SelectCopies().analyze(refused)):
+        with pytest.raises(TypeError, match=f"expected a Graph, not {type(wrong).__name__}: copyplan.load"):
+            step.apply(wrong)
+
+
+def test_emit_and_the_selector_say_what_they_take(refused):
+    with pytest.raises(TypeError, match="expected a Plan, not Graph: SelectCopies"):
+        copyplan.emit(refused)
+    with pytest.raises(TypeError, match=r"not str: DeviceProfile\.load"):
+        SelectCopies("tuned", profile="h100.json")

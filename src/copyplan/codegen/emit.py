@@ -47,6 +47,8 @@ def _unit(plan: Plan, side: str, lines: Lines, declarations: str = "") -> str:
 
 def emit(plan: Plan) -> Code:
     """Generate the device code, the host code and the header of a plan. Needs no GPU and no compiler."""
+    if not isinstance(plan, Plan):
+        raise TypeError(f"expected a Plan, not {type(plan).__name__}: SelectCopies().apply(graph) makes one")
     program, prefix = lower(plan), names.prefix(plan.graph.name)
     table = KernelTable(program, prefix)
     device, host = Lines(), Lines()

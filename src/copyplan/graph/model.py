@@ -224,3 +224,10 @@ class Graph:
             return Diagnostic(code, message, help, pointer=origin.pointer, notes=origin.notes)
         line, column = self.source.locate(origin.pointer) or (None, None)
         return Diagnostic(code, message, help, self.source.file, origin.pointer, line, column, origin.notes)
+
+
+def require_graph(value: object) -> None:
+    """Raise `TypeError` unless a caller's `value` is a graph."""
+    if not isinstance(value, Graph):
+        ways = "copyplan.load reads a file, GraphBuilder.build makes one, and a plan has its `graph`"
+        raise TypeError(f"expected a Graph, not {type(value).__name__}: {ways}")

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from typing import Protocol, TextIO, runtime_checkable
 
 from copyplan.diagnostics import CopyPlanError, quoted
-from copyplan.graph.model import Copy, Graph
+from copyplan.graph.model import Copy, Graph, require_graph
 from copyplan.graph.scopes import walk
 from copyplan.graph.validate import validate
 from copyplan.passes.plan import Plan
@@ -47,6 +47,7 @@ class Pipeline:
         Raises:
             CopyPlanError: A pass refused the graph, or made a native graph that is malformed.
         """
+        require_graph(graph)
         result: Graph | Plan = graph
         self._print("input", result)
         for step in self.passes:

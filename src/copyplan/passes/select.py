@@ -7,7 +7,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 
 from copyplan.diagnostics import CopyPlanError, Diagnostic, quoted
-from copyplan.graph.model import Copy, Graph, Map, Node, Origin, Schedule, Tasklet
+from copyplan.graph.model import Copy, Graph, Map, Node, Origin, Schedule, Tasklet, require_graph
 from copyplan.graph.scopes import Scope, walk
 from copyplan.graph.suggest import did_you_mean
 from copyplan.passes import dace_miscompile
@@ -51,6 +51,9 @@ class SelectCopies:
             raise ValueError(f"unknown policy {self.policy!r}: use 'rules' or 'tuned'")
         if self.force is not None and self.force not in NAMES:
             raise ValueError(f"unknown implementation {self.force!r}: use one of {', '.join(NAMES)}")
+        if not isinstance(self.profile, DeviceProfile | None):
+            kind = type(self.profile).__name__
+            raise TypeError(f"expected a DeviceProfile, not {kind}: DeviceProfile.load reads a file")
 
     def apply(self, graph: Graph) -> Plan:
         """Plan `graph`, which stays as it is. Raises `CopyPlanError` with all findings if one is an error."""
@@ -61,6 +64,7 @@ class SelectCopies:
 
     def analyze(self, graph: Graph) -> Plan:
         """Plan as much of `graph` as is legal. Errors are only listed in the plan's `diagnostics`."""
+        require_graph(graph)
         symbols = {name: operator.index(value) for name, value in (self.symbols or {}).items()}
         options = Options(
             str(self.policy), self.profile or DeviceProfile.default(), self.zero_copy, self.force

@@ -19,6 +19,7 @@ from copyplan.graph.model import (
     Storage,
     Tasklet,
     packed_strides,
+    require_graph,
 )
 from copyplan.graph.scopes import Scope, body_accesses, walk
 from copyplan.layout import View
@@ -54,6 +55,7 @@ class InsertMirrors:
 
     def apply(self, graph: Graph) -> Graph:
         """A new graph with the mirrors. A graph that needs none comes back equal."""
+        require_graph(graph)
         repair = _Repair(graph, staged=self.policy == "rules")
         body = graph.body
         for name in sorted(
