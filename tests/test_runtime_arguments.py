@@ -1,5 +1,6 @@
 """What a call accepts and refuses. Nothing here is compiled."""
 
+from functools import partial
 from types import SimpleNamespace
 
 import numpy as np
@@ -63,6 +64,7 @@ WRONG = {
     "list": ({"host": [[0.0] * 4] * 3}, "invalid-argument", "list"),
     "objects": ({"host": np.zeros((3, 4), object)}, "invalid-argument", "Python objects"),
     "mask": ({"d": device((3, 4), mask=device((3, 4)))}, "invalid-argument", "mask"),
+    "NumPy mask": ({"host": np.ma.masked_array(zeros(3, 4))}, "invalid-argument", "mask"),
     "unknown name": ({"hots": 1}, "invalid-argument", "did you mean `host`"),
     "fractional symbol": ({"N": 3.0}, "invalid-argument", "float"),
     "negative symbol": ({"N": -1}, "invalid-graph", "negative"),
@@ -159,6 +161,13 @@ def test_dlpack_describes_what_numpy_does(dtype):
 @pytest.mark.skipif(np.lib.NumpyVersion(np.__version__) < "2.1.0", reason="needs DLPack 1.0")
 def test_dlpack_tells_what_is_read_only():
     assert not view_of(OnlyDLPack(read_only(zeros(3)))).writable
+
+
+@pytest.mark.skipif(np.lib.NumpyVersion(np.__version__) < "2.1.0", reason="needs DLPack 1.0")
+def test_a_source_that_dlpack_exports_as_a_copy_is_refused():
+    copying = OnlyDLPack(zeros(3))
+    copying.__dlpack__ = partial(copying.__dlpack__, copy=True)
+    assert "exported a copy" in refusal(checker({"a": array([3])}), a=copying).message
 
 
 def test_a_producer_from_before_versioned_dlpack():

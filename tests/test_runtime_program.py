@@ -59,6 +59,24 @@ def test_sizes_vary_from_call_to_call(smooth, target):
         check_smooth(smooth, target, n)
 
 
+def test_an_interrupted_call_leaves_no_work_on_its_arrays(monkeypatch):
+    program = copyplan.compile(copyplan.load(SMOOTH), target="sim")
+    prepare = program.backend.prepare
+
+    def interrupted_once_queued(call, arguments):
+        def run():
+            prepare(call, arguments)()
+            raise KeyboardInterrupt
+
+        return run
+
+    monkeypatch.setattr(program.backend, "prepare", interrupted_once_queued)
+    arguments, expected = smooth_case("sim", 4)
+    with pytest.raises(KeyboardInterrupt):
+        program(**arguments)
+    np.testing.assert_array_equal(arguments["d"], expected)
+
+
 def test_a_bound_call_sees_new_data_and_keeps_what_it_uses_alive(target):
     arguments, expected = smooth_case(target, 4)
     again = copyplan.compile(copyplan.load(SMOOTH), target=target).bind(**arguments)

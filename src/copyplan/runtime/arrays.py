@@ -83,6 +83,8 @@ def _row_major(shape: tuple[int, ...], itemsize: int) -> tuple[int, ...]:
 def _numpy_view(array: np.ndarray[Any, Any], writable: bool) -> ArrayView:
     if array.dtype.hasobject:
         raise NotAnArrayError("holds Python objects")
+    if type(array) is not np.ndarray and _is_instance(array, "numpy.ma", "MaskedArray"):
+        raise NotAnArrayError("has a mask")
     dtype = _dtype_name(array.dtype)
     return ArrayView(
         array, array.ctypes.data, dtype, array.itemsize, array.shape, array.strides, writable, Side.HOST

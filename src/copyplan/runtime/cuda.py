@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import ctypes
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -10,9 +9,8 @@ from typing import TYPE_CHECKING
 from copyplan.diagnostics import CopyPlanError, Diagnostic, quoted
 from copyplan.runtime import nvrtc
 from copyplan.runtime.backend import Argument, Loaded
-from copyplan.runtime.cxx import build_library
+from copyplan.runtime.cxx import build_library, load_library
 from copyplan.runtime.toolchain import (
-    ToolchainError,
     device_architecture,
     file_identity,
     find_cuda_runtime,
@@ -46,13 +44,7 @@ class CudaBackend:
         """Load the library, which is built again if the cache has lost it meanwhile."""
         require_gpu()
         self._device = import_cupy().cuda.runtime.getDevice()
-        try:
-            return Loaded(ctypes.CDLL(str(build_host(self._code))), self.build.image)
-        except OSError as error:
-            raise ToolchainError(
-                f"cannot load the host code ({error}): "
-                "set COPYPLAN_CACHE_DIR to a folder whose files may be executed"
-            ) from None
+        return Loaded(load_library(build_host(self._code)), self.build.image)
 
     def prepare(self, call: Callable[[], int], arguments: Sequence[Argument]) -> Callable[[], int]:
         """Refuse another device's memory, and otherwise add nothing to a call."""

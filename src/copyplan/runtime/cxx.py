@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ctypes
 import os
 import platform
 import subprocess
@@ -45,6 +46,17 @@ def build_library(
     sources = [part for file in sorted(files.items()) for part in file]
     machine = [platform.machine(), *platform.libc_ver(), compiler.identity]
     return cache.cached([*machine, *key, *command, *sources], ".so", build).path
+
+
+def load_library(path: Path, kind: type[ctypes.CDLL] = ctypes.CDLL) -> ctypes.CDLL:
+    """Load what `build_library` made into this process."""
+    try:
+        return kind(str(path))
+    except OSError as error:
+        raise ToolchainError(
+            f"cannot load the compiled code ({error}): "
+            "set COPYPLAN_CACHE_DIR to a folder whose files may be executed"
+        ) from None
 
 
 def _run(command: Sequence[str], folder: str) -> None:

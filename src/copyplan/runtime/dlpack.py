@@ -71,6 +71,8 @@ def export(value: Any, stream: int | None) -> Export:
         if versioned.major != 1:
             raise BufferError(f"DLPack {versioned.major} is not supported")
         tensor, flags = versioned.tensor, versioned.flags
+    if flags & _COPIED:  # A bound call would go on reading it after the array has changed.
+        raise BufferError("DLPack exported a copy")
     kind = _KINDS.get(tensor.code, f"DLPack type {tensor.code} of width ")
     dtype = "bool" if tensor.code == _BOOL else f"{kind}{tensor.bits}"
     return Export(
@@ -80,5 +82,5 @@ def export(value: Any, stream: int | None) -> Export:
         itemsize=tensor.bits * tensor.lanes // 8,
         shape=tuple(tensor.shape[: tensor.ndim]),
         strides=tuple(tensor.strides[: tensor.ndim]) if tensor.strides else None,
-        writable=not flags & (_READ_ONLY | _COPIED),
+        writable=not flags & _READ_ONLY,
     )

@@ -96,7 +96,11 @@ def _bound_call(session: Session, function: abi.Function, checked: Checked, boun
             status = queue()
         else:
             run, finish = calls_on(current_stream())
-            status = run() or finish()
+            try:
+                status = run() or finish()
+            except KeyboardInterrupt:  # Unwinding may free arrays that the queued work still uses.
+                finish()
+                raise
         del handle  # A traceback would keep it.
         if status:
             raise session.error(status)

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, Self
 
 from copyplan.codegen import abi
 from copyplan.codegen.emit import Code, emit
-from copyplan.diagnostics import CopyPlanError, quoted
+from copyplan.diagnostics import quoted
 from copyplan.graph.model import Graph
 from copyplan.passes.plan import Plan
 from copyplan.passes.select import SelectCopies
@@ -102,7 +102,9 @@ class Program:
     def _only_entry(self) -> Entry:
         if self.plan.graph.separate_copies:
             listed = ", ".join(map(quoted, self.entries)) or "there are none"
-            message = "a DaCe graph is compiled copy by copy, and cannot be called as a whole"
+            message = (
+                "a DaCe graph, or a plan from plan_copy, has an entry for each copy, and none for the whole"
+            )
             raise self._session.refusal(message, f"call one of program.entries: {listed}")
         return next(iter(self.entries.values()))
 
@@ -148,8 +150,6 @@ def compile(
         raise ValueError(
             "a plan is already selected: give policy, symbols, profile and zero_copy to SelectCopies"
         )
-    elif any(finding.severity == "error" for finding in graph.diagnostics):
-        raise CopyPlanError(graph.diagnostics)
     else:
         plan = graph
     return Program(plan, target, arch, options)
