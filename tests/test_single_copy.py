@@ -43,6 +43,20 @@ def test_names_in_sizes_become_parameters_and_the_code_runs(target, policy):
     assert out.tolist() == data[1:-1, 3::2].tolist()
 
 
+@pytest.mark.parametrize(
+    ("subset", "text", "shape"),
+    [
+        (np.s_[1:-1, ::-2], "1:-1, ::-2", (2, 3)),
+        (0, "0", (6,)),
+        (np.s_[..., sympy.Symbol("j") : "j + 2"], ":, j:j+2", (4, 2)),
+    ],
+)
+def test_a_subset_may_be_python_slices(subset, text, shape):
+    dst = end("GPU_Global", *shape)
+    sliced, written = (plan_copy(end("CPU_Heap", 4, 6, subset=each), dst) for each in (subset, text))
+    assert sliced.code == written.code
+
+
 def test_options_reach_the_selector():
     box = end("CPU_Pinned", 99, 99, 99, subset="1:-1, 1:-1, 1:-1"), end("GPU_Global", 97, 97, 97, layout="F")
     (warning,) = plan_copy(*box).plan.diagnostics
@@ -64,7 +78,8 @@ def test_options_reach_the_selector():
         (end("CPU_Heap", 4), end("GPU_Global", 5), "host", "shape-mismatch", "writes shape"),
         (end("CPU_Heap", 4, stride=[2]), end("GPU_Global", 4), "host", "invalid-graph", "mean `strides`"),
         ({"dtype": "int8", "shape": [4]}, end("GPU_Global", 4), "host", "invalid-graph", "no `storage`"),
-        (end("CPU_Heap", 4, subset=slice(2)), end("GPU_Global", 2), "host", "invalid-graph", "as text"),
+        (end("CPU_Heap", 4, subset=[0, 1]), end("GPU_Global", 2), "host", "invalid-graph", "no integer"),
+        (end("CPU_Heap", 2, 6), end("GPU_Global", 3, 4), "host", "shape-mismatch", 'pass reshape="C"$'),
         (end("GPU_Globl", 4), end("GPU_Global", 4), "host", "invalid-graph", "mean `GPU_Global`"),
     ],
 )

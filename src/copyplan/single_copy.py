@@ -9,7 +9,7 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Any, Literal
 
 from copyplan.diagnostics import CopyPlanError, Diagnostic, quoted
-from copyplan.graph.builder import GraphBuilder
+from copyplan.graph.builder import ArrayHandle, GraphBuilder
 from copyplan.graph.model import Graph, Map, Order, Schedule, Side, Storage
 from copyplan.graph.suggest import did_you_mean
 from copyplan.passes.plan import Plan
@@ -69,8 +69,8 @@ def plan_copy(
 
     Args:
         src: The source's `dtype`, `shape` and `storage`, as in a native file. It may also have `strides`
-            (in elements) or a `layout`, and a `subset` such as `"1:-1, ::2"`. Any name in a size or
-            the subset is a symbol, and becomes a parameter of the code.
+            (in elements) or a `layout`, and a `subset` such as `"1:-1, ::2"` or `numpy.s_[1:-1, ::2]`.
+            Any name in a size or the subset is a symbol, and becomes a parameter of the code.
         dst: The destination, likewise.
         scope: Where the copy stands: at `host` level, in a `kernel`, or in a kernel's `thread_block` map.
         name: Names the generated files and functions.
@@ -93,17 +93,10 @@ def plan_copy(
     builder = GraphBuilder(name, sorted(_names_in([*sizes, *facts])), facts)
     for array, end in ends.items():
         builder.array(array, **{key: value for key, value in end.items() if key != "subset"})
-    subsets = (f"{array}[{end.get('subset') or ''}]" for array, end in ends.items())
+    subsets = (_access(ArrayHandle(array), end.get("subset")) for array, end in ends.items())
     builder.copy(name, *subsets, reshape=reshape, implementation=implementation)
     plan = select.analyze(_in_scope(builder.build(), _SCHEDULES[scope]))
-    # Graphs that go copy by copy are otherwise DaCe's, and get advice that is meant for its users.
-    findings = tuple(
-        replace(finding, help='pass policy="tuned", and force no implementation')
-        if finding.code == "slow-copy"
-        else finding
-        for finding in plan.diagnostics
-        if finding.code != "dace-miscompile"
-    )
+    findings = tuple(_reworded(finding) for finding in plan.diagnostics if finding.code != "dace-miscompile")
     if any(finding.severity == "error" for finding in findings):
         raise CopyPlanError(findings)
     (choice,) = plan.copies
@@ -121,17 +114,28 @@ def _checked(array: str, end: Mapping[str, Any]) -> Mapping[str, Any]:
         if key not in _KEYS
     ]
     faults += [(f"has no `{key}`", f"give {', '.join(_REQUIRED)}") for key in _REQUIRED if key not in end]
-    if not isinstance(end.get("subset"), str | None):
-        faults.append(("has a subset that is no text", 'write NumPy slices as text, such as "1:-1, ::2"'))
     if faults:
         raise CopyPlanError(Diagnostic("invalid-graph", f"`{array}` {fault}", help) for fault, help in faults)
     return end
+
+
+def _access(array: ArrayHandle, subset: object) -> str:
+    return array.name if subset is None else array[subset]
+
+
+def _reworded(finding: Diagnostic) -> Diagnostic:
+    """Graphs that go copy by copy are otherwise DaCe's, and get advice that is meant for its users."""
+    if finding.code == "slow-copy":
+        return replace(finding, help='pass policy="tuned", and force no implementation')
+    return replace(finding, help=re.sub(r"copy to or from a View.*", 'pass reshape="C"', finding.help))
 
 
 def _names_in(value: object) -> set[str]:
     """The names, other than those of functions, in texts and sympy expressions."""
     if isinstance(value, str) or hasattr(value, "free_symbols"):
         return set(_NAME.findall(str(value)))
+    if isinstance(value, slice):
+        return _names_in([value.start, value.stop, value.step])
     return set().union(*map(_names_in, value)) if isinstance(value, list | tuple) else set()
 
 
