@@ -1,5 +1,6 @@
 """`PlanCopies` without a GPU: what it does to an SDFG, and the resulting programs in the simulator."""
 
+import importlib
 import json
 import runpy
 import subprocess
@@ -24,6 +25,15 @@ from copyplan.dace import PlanCopies  # noqa: E402
 
 pytestmark = pytest.mark.filterwarnings("ignore:No `gpu_block_size`")
 HEAP = dace.StorageType.CPU_Heap
+
+
+@pytest.mark.parametrize("absent", ["dace", "dace.libraries.standard.nodes.copy"], ids=["none", "1.0"])
+def test_without_dace_2_the_import_says_what_to_install(absent, monkeypatch):
+    for name in [name for name in sys.modules if name.startswith("copyplan.dace")]:
+        monkeypatch.delitem(sys.modules, name)
+    monkeypatch.setitem(sys.modules, absent, None)
+    with pytest.raises(ModuleNotFoundError, match=r"needs DaCe 2\.0 .* its `dace` extra"):
+        importlib.import_module("copyplan.dace")
 
 
 @pytest.fixture(autouse=True)
