@@ -13,6 +13,7 @@ from copyplan.graph.model import Access, Array, Copy, Graph, Map, Schedule, Stor
 from copyplan.readers import dumps
 from copyplan.symbolic import ONE, ZERO, Range, as_expr, product, symbol
 from copyplan.verification import verify
+from copyplan.verification.indexing import whole
 from copyplan.verification.legality import check_body
 from copyplan.verification.separate import joined
 
@@ -191,13 +192,23 @@ class RandomCopy:
         shape = (*(values.stop for values in loops.values()), *local.shape)
         outside = Array(f"{local.name}_outside", self.dtype, shape, packed_strides(shape), DEVICE)
         self.arrays[outside.name] = outside
-        whole = Access.whole(local)
-        part = Access(outside.name, (*(Range.at(symbol(name)) for name in loops), *whole.ranges))
-        return Copy(f"{local.name}_fill", part, whole), Copy(f"{local.name}_save", whole, part)
+        inside = Access.whole(local)
+        part = Access(outside.name, (*(Range.at(symbol(name)) for name in loops), *inside.ranges))
+        return Copy(f"{local.name}_fill", part, inside), Copy(f"{local.name}_save", inside, part)
 
     def choice(self, **selection):
         """What selection decides for the copy."""
         return next(c for c in SelectCopies(**selection).apply(self.graph).copies if c.name == self.name)
+
+    @property
+    def small(self):
+        """Whether steps and gaps have left the arrays a moderate size, and a kernel's own a legal one."""
+        return all(
+            len(whole(array, binding).span) * self.dtype.itemsize
+            < (8 << (10 if self.in_kernel and array.transient else 20))
+            for array in self.arrays.values()
+            for binding in self.bindings
+        )
 
     @property
     def instances(self):
@@ -221,7 +232,7 @@ def random_copies(random, count, routes=ANY_ROUTE, elements=3000, bindings=4, ke
     copies = []
     for _ in range(200 * count):
         copy = RandomCopy(random, f"c{len(copies)}", random.choice(routes), elements, bindings)
-        if keep(copy):
+        if copy.small and keep(copy):
             copies.append(copy)
         if len(copies) == count:
             return copies

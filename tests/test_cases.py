@@ -9,27 +9,25 @@ from helpers import DATA
 
 import copyplan
 from copyplan.runtime.sim import control
+from copyplan.runtime.toolchain import import_cupy
 from copyplan.verification import verify
 
 CASES = DATA / "cases"
 MANIFEST = json.loads((CASES / "manifest.json").read_text())
 LEGAL = [name for name, case in MANIFEST.items() if case["expect"] == "ok"]
-# The 4 GiB and the slowest bindings run on a GPU alone.
+OFFSETS = "offsets-past-32-bits.json"
+# These bindings take too long in the simulator.
 GPU_ONLY = {
-    "offsets-past-32-bits.json": lambda at: at["R"] * at["P"] > 1 << 30,
     "long-axis-grid-limit.json": lambda at: at["N"] > 600_000,
     "very-high-rank.json": lambda at: at["E"] > 1,
 }
 
 
-def bindings(name, target):
-    skipped = GPU_ONLY.get(name) if target == "sim" else None
-    return [values for values in MANIFEST[name]["symbols"] if not (skipped and skipped(values))]
-
-
-@pytest.mark.parametrize("name", LEGAL)
+@pytest.mark.parametrize("name", [name for name in LEGAL if name != OFFSETS])
 def test_legal_case_matches_numpy(name, policy, target):
-    report = verify(copyplan.load(CASES / name), bindings(name, target), policy=policy, target=target)
+    skipped = GPU_ONLY.get(name) if target == "sim" else None
+    bindings = [values for values in MANIFEST[name]["symbols"] if not (skipped and skipped(values))]
+    report = verify(copyplan.load(CASES / name), bindings, policy=policy, target=target)
     assert report.ok and report.runs, str(report)
 
 
@@ -101,14 +99,18 @@ def test_empty_ranges_queue_nothing():
         assert bool(queueing_calls(program, values)) == (values["HI"] > values["LO"])
 
 
-@pytest.mark.parametrize(("rows", "pitch"), [(2049, 1 << 20), (4097, 1 << 20), (2, (1 << 31) + 64)])
-def test_offsets_past_32_bits_in_the_simulator(rows, pitch, policy):
-    """Only the touched pages of `big` exist, and the simulator stops any access outside it."""
-    big = sparse(rows, pitch)
-    h = np.random.default_rng(0).integers(1, 256, (rows, 5), np.uint8)
-    small, out = np.zeros((rows, 5), np.uint8, "F"), np.zeros_like(h)
-    copyplan.compile(copyplan.load(CASES / "offsets-past-32-bits.json"), policy, "sim")(
-        big=big, h=h, small=small, out=out
-    )
-    for result in small, out, big[:, :5], big[:, -5:]:
-        np.testing.assert_array_equal(result, h)
+def test_offsets_past_32_bits(policy, target):
+    """`big` is never copied whole. The simulator touches only its used pages, and a GPU counts its bytes."""
+    device = np if target == "sim" else import_cupy()
+    with copyplan.compile(copyplan.load(CASES / OFFSETS), policy, target) as program:
+        for values in MANIFEST[OFFSETS]["symbols"]:
+            rows, pitch = values["R"], values["P"]
+            big = sparse(rows, pitch) if target == "sim" else device.zeros((rows, pitch), np.uint8)
+            h = np.random.default_rng(0).integers(1, 256, (rows, 5), np.uint8)
+            small, out = device.zeros((rows, 5), np.uint8, "F"), np.zeros_like(h)
+            program(big=big, h=h, small=small, out=out)
+            for result in small, out, big[:, :5], big[:, -5:]:
+                assert result.tolist() == h.tolist()
+            if target == "cuda":
+                parts = (big.reshape(-1)[start : start + (1 << 30)] for start in range(0, big.size, 1 << 30))
+                assert sum(int(device.count_nonzero(part)) for part in parts) == 2 * h.size

@@ -1,14 +1,16 @@
 """Random copies of every kind leave the same bytes as NumPy, padding and guards included."""
 
+from functools import cache
 from random import Random
 
 import pytest
-from graph_kit import only, switched
+from graph_kit import DEVICE, HEAP, PINNED, array, assert_call_is_right, copy, graph, only, switched
 from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
 from random_copies import assert_copies_match, random_copies
 from random_programs import ARRAYS, random_kernel, random_program
 
+import copyplan
 from copyplan.passes.implementations import NAMES
 from copyplan.testing import assert_matches_reference
 
@@ -33,17 +35,17 @@ def graphs(count):
 
 
 def can_do(implementation, **selection):
-    def keep(copy):
-        return copy.choice(force=implementation, **selection).implementation == implementation
+    def keep(each):
+        return each.choice(force=implementation, **selection).implementation == implementation
 
     return keep
 
 
 @pytest.mark.parametrize("route", ["upload", "download", "device", "host", "kernel"])
-@graphs(2)
+@graphs(1)
 @given(seed=seeds)
 def test_policy_matches_numpy(route, policy, target, seed):
-    copies = random_copies(Random(f"{seed} {route} {policy}"), 16, [route])
+    copies = random_copies(Random(f"{seed} {route} {policy}"), 24, [route])
     assert_copies_match(copies, policy=policy, target=target, seed=seed)
 
 
@@ -55,11 +57,11 @@ def test_forced_implementation_matches_numpy(implementation, target, seed):
     copies = random_copies(
         random, 12, ROUTES.get(implementation, (*CROSSING, "device")), keep=can_do(implementation)
     )
-    if seed % 2:
+    if seed:  # The first example has seed 0, so both ways to force are tried.
         assert_copies_match(copies, policy="tuned", force=implementation, target=target)
     else:
-        for copy in copies:
-            copy.force(implementation)
+        for each in copies:
+            each.force(implementation)
         assert_copies_match(copies, policy="rules", target=target)
 
 
@@ -76,8 +78,8 @@ def test_staging_matches_numpy_with_little_scratch(threads, pinned_scratch, devi
 
 @pytest.mark.parametrize("route", [*CROSSING, "device"])
 def test_reshape_without_common_axes_matches_numpy(route, policy, target):
-    def knotted(copy):
-        return copy.shapes[0] is not copy.shapes[1] and copy.choice().site.layout.knot is not None
+    def knotted(each):
+        return each.shapes[0] is not each.shapes[1] and each.choice().site.layout.knot is not None
 
     copies = random_copies(Random(f"knots {route}"), 8, [route], elements=600, keep=knotted)
     assert_copies_match(copies, policy=policy, target=target, pinned_scratch=4096, device_scratch=4096)
@@ -94,6 +96,40 @@ def test_dependent_nodes_match_numpy(force, target, seed):
     assert_matches_reference(switched(ARRAYS, programs), bindings, policy="tuned", force=force, target=target)
 
 
+@cache
+def general_program(policy):
+    """A tour of every route, with nothing known about any size, stride or step."""
+    arrays = {
+        name: array(storage, "X", "Y", "Z", dtype="uint16", strides=[f"{name}{axis}" for axis in range(3)])
+        for name, storage in zip("hdep", (HEAP, DEVICE, DEVICE, PINNED), strict=True)
+    }
+    part = "[:, 0:Y:K, L:Z]"
+    body = [copy(src + part, dst + part) for src, dst in ("hd", "de", "ep", "pd", "eh")]
+    strides = " ".join(f"{name}{axis}" for name in arrays for axis in range(3))
+    return copyplan.compile(graph(arrays, *body, symbols=f"X Y Z K L {strides}"), policy, "sim")
+
+
+layouts = st.tuples(st.permutations([2, 1, 0]), st.lists(st.integers(0, 2), min_size=3, max_size=3))
+
+
+@settings(max_examples=100)
+@given(
+    shape=st.tuples(st.integers(0, 4), st.integers(1, 24), st.integers(1, 48)),
+    step=st.integers(1, 2),
+    start=st.integers(0, 3),
+    ends=st.fixed_dictionaries(dict.fromkeys("hdep", layouts)),
+    misaligned=st.booleans(),
+)
+def test_one_program_is_right_for_any_layout(policy, shape, step, start, ends, misaligned):
+    values = dict(zip("XYZKL", (*shape, step, start), strict=True))
+    for name, (order, gaps) in ends.items():
+        stride = 1
+        for axis, gap in zip(order, gaps, strict=True):
+            values[f"{name}{axis}"] = stride
+            stride = stride * shape[axis] + gap
+    assert assert_call_is_right(general_program(policy), values, misaligned=misaligned) is None
+
+
 PARTS = 28
 FORCED_AT_SCALE = ("StagedMemcpy", "ZeroCopyKernel", "MemcpyCUDA3D", "TiledTranspose")
 
@@ -103,15 +139,15 @@ def one_part_of_many(part, target):
     ways = [("rules", None), ("tuned", None), ("tuned", None), *(("tuned", name) for name in FORCED_AT_SCALE)]
     policy, force = ways[part % len(ways)]
 
-    def affordable(copy):
-        return copy.choice(policy=policy, force=force, symbols=copy.bindings[0]).calls < 500
+    def affordable(each):
+        return each.choice(policy=policy, force=force, symbols=each.bindings[0]).calls < 500
 
     elements = (3000, 40_000, 3000, 150_000)[part % 4]
     copies, total = [], 0
-    for copy in random_copies(Random(part), 120, elements=elements, bindings=8, keep=affordable):
+    for each in random_copies(Random(part), 120, elements=elements, bindings=8, keep=affordable):
         if total * PARTS < 5000:
-            copies.append(copy)
-            total += copy.instances
+            copies.append(each)
+            total += each.instances
     assert total * PARTS >= 5000
     scratch = {"pinned_scratch": 1 << 18, "device_scratch": 1 << 17} if part % 3 == 0 else {}
     assert_copies_match(copies, policy=policy, force=force, target=target, threads=1 + part % 5, **scratch)

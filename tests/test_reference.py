@@ -124,6 +124,11 @@ def test_only_nans_and_inexact_functions_have_slack(code, change, noticed):
     assert (contents["a"].difference(actual) is not None) == noticed
 
 
+def test_picked_sizes_differ_where_they_can():
+    subject = graph({name: array(HEAP, "L", "M", "N") for name in "ab"}, copy("a", "b"), symbols="L M N")
+    assert len(set(pick_values(subject, {}).values())) == 3
+
+
 def test_picked_values_are_legal_and_move_something():
     arrays = {"a": array(HEAP, "N", "P"), "b": array(DEVICE, "M", "W")}
     subject = graph(arrays, copy("a[20:, K:K+W]", "b"), symbols="K M N P W", assume=["P >= 2*W"])

@@ -7,7 +7,22 @@ import sys
 from dataclasses import replace
 
 import pytest
-from graph_kit import DEVICE, HEAP, array, compute, copy, graph, kernel, loop
+from graph_kit import (
+    DEVICE,
+    HEAP,
+    PINNED,
+    SHARED,
+    array,
+    compute,
+    copy,
+    graph,
+    kernel,
+    loop,
+    only,
+    switched,
+    threads,
+    transient,
+)
 from helpers import DATA, EXAMPLES, ROOT
 from typer.testing import CliRunner
 
@@ -60,6 +75,65 @@ def test_tasklets_of_every_type_agree_on_both_sides(target):
         kernel(compute(f"{name}[1, i]", "max(sqrtf(x), 1.0f) * expf(-x)", x=f"{name}[1, i]"), i="0:N")
     )
     assert_matches_reference(graph(arrays, *body, symbols="N"), [{"N": 300}], target=target)
+
+
+def test_unusual_nests_of_maps(target):
+    arrays = {
+        "a": array(DEVICE, 3, 1500),
+        "b": array(DEVICE, 3, 1500),
+        "h": array(HEAP, 3, 1500),
+        "p": array(PINNED, 3, 2),
+        "s": transient(SHARED, 1500),
+        "own": transient("Default", 4),
+        "carried": transient("Default", "N"),
+        "maybe_empty": transient(DEVICE, "N-3"),
+        "row": transient("CPU_ThreadLocal", "N"),
+    }
+    element = copy("a[i, j]", "b[i, j]")
+    pairs = threads(threads(copy("a[i, 2*j+k]", "s[2*j+k]"), k="0:2"), j="0:N//2")
+    nests = {
+        "kernel_in_kernel": [kernel(kernel(element, j="0:N"), i="0:3")],
+        "multicore_in_kernel": [kernel(loop(element, j="0:N", schedule="CPU_Multicore"), i="0:3")],
+        "threads_in_threads": [kernel(pairs, copy("s[0:N//2*2]", "b[i, 0:N//2*2]"), i="0:3")],
+        "triangle": [
+            kernel(threads(copy("a[0, k]", "b[i, 30*j+k]"), j="0:min(N, 30)", k="0:j"), i="2:-1:-1")
+        ],
+        "dependent_step": [kernel(element, i="0:3", j="i:N:i+1")],
+        "two_inverted_ranges": [kernel(element, i="2:N%3", j="3:N")],
+        "floors": [kernel(copy("a[0, (i-3)//2+2]", "b[0, i]"), copy("a[1, (i-7)%5]", "b[1, i]"), i="0:N")],
+        "private_default": [kernel(copy("a[0, i:i+4]", "own"), copy("own[3]", "b[0, i]"), i="0:N")],
+        "between_kernels": [
+            kernel(copy("a[0, i]", "carried[i]"), i="0:N"),
+            kernel(copy("carried[N-1-i]", "b[0, i]"), i="0:N"),
+        ],
+        "negative_extent": [copy("a[0, 3:N]", "maybe_empty"), copy("maybe_empty", "b[0, 3:N]")],
+        "thread_local": [
+            loop(copy("h[i, 0:N]", "row"), copy("row[::-1]", "h[i, 0:N]"), i="0:3", schedule="CPU_Multicore")
+        ],
+        "pinned_in_a_block": [kernel(copy("p[i, 0]", "s[0]"), copy("s[0]", "p[i, 1]"), i="0:3")],
+        "unused_value": [kernel(copy("h[1, N-1]", "b[0, i]"), i="0:N")],
+    }
+    bindings = [{"N": n, **only(nests, name)} for name in nests for n in (0, 1, 300)]
+    assert_matches_reference(switched(arrays, nests, "N"), bindings, target=target)
+
+
+def test_a_fault_in_a_kernel_is_traced_to_its_dace_copy(monkeypatch):
+    tiled = copyplan.load(DATA / "dace" / "programs" / "tiled_matmul_shared.sdfgz")
+    in_kernels = [choice.name for choice in copyplan.SelectCopies().apply(tiled).copies if choice.kernel]
+
+    def emit(plan):
+        """The code with one copy left out."""
+        code = copyplan.emit(plan)
+        if not plan.graph.separate_copies:
+            start = code.device.find(f"void copy_{in_kernels[-1]}(")
+            head, tail = code.device[:start], code.device[start:]
+            code = replace(code, device=head + tail.replace("{", "{ return;", start >= 0))
+        return code
+
+    monkeypatch.setattr(program, "emit", emit)
+    report = verify(tiled, target="sim")
+    assert len(in_kernels) > 1
+    assert [run.entry for run in report.runs if run.mismatches] == in_kernels[-1:]
 
 
 def test_a_binding_is_tried_compiled_in_and_at_call_time():
@@ -122,7 +196,7 @@ def test_command_explains_sizes_beyond_memory():
 
 
 def test_snapshots_are_source_files_that_notice_a_change(tmp_path):
-    environment = os.environ | {"NO_COLOR": "1", "PYTHONPATH": str(ROOT / "src")}
+    environment = os.environ | {"PYTHONPATH": str(ROOT / "src")}
 
     def run_example(*options):
         words = [

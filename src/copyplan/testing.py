@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import difflib
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from functools import cache
 from typing import TYPE_CHECKING, Any
 
@@ -63,11 +64,13 @@ def assert_matches_snapshot(code: Code, snapshot: Any, *, fold_support: bool = T
     __tracebackhide__ = True
     differences = []
     for part, suffix in ("device", "cu"), ("host", "cpp"), ("header", "h"):
-        stored = snapshot(name=part, extension_class=code_extension(suffix, fold_support=fold_support))
-        if getattr(code, part) != stored:
+        stored = snapshot.use_extension(code_extension(suffix, fold_support=fold_support))
+        if getattr(code, part) != stored(name=part):
             differences += [f"the {part} code differs from its snapshot:", *stored.get_assert_diff()]
     if differences:
-        raise AssertionError("\n".join(differences))
+        raise AssertionError(
+            "\n".join([*differences, "if the change is wanted, run pytest --snapshot-update"])
+        )
 
 
 @cache
@@ -87,5 +90,9 @@ def code_extension(suffix: str = "cu", *, fold_support: bool = True) -> type[Any
 
         def serialize(self, data: Any, **options: Any) -> str:
             return _SUPPORT.sub(r"// copyplan support: \1", str(data)) if fold_support else str(data)
+
+        def diff_lines(self, serialized_data: Any, snapshot_data: Any) -> Iterator[str]:
+            old, new = snapshot_data.splitlines(), serialized_data.splitlines()
+            return difflib.unified_diff(old, new, "snapshot", "generated", lineterm="")
 
     return CodeExtension

@@ -14,14 +14,14 @@ CP_DEVICE void tasklet_add(double a, double b, double& s) {
 // MappedTasklet: one thread loops over 32 bytes
 __device__ __forceinline__ void copy_load(const char* src, char* dst, int64_t N_, int64_t i_, int64_t j_) {
   for (int64_t i0 = 0; i0 < 4; ++i0) {
-    copy_element<8, 8>(dst + 8*i0, src + (32*N_*i_ + 32*j_ + 8*i0));
+    move_element<8, 8>(dst + 8*i0, src + (32*N_*i_ + 32*j_ + 8*i0));
   }
 }
 
 // map ends: a thread for each iteration
 extern "C" __global__ void __launch_bounds__(256) cp_smooth_kernel_map_ends(char* d_, int64_t N_) {
-  for (int64_t item = int64_t(blockIdx.x) * blockDim.x +
-      threadIdx.x; item < max(0, N_)*max(0, N_); item += int64_t(gridDim.x) * blockDim.x) {
+  for (int64_t item = int64_t(blockIdx.x) * blockDim.x + threadIdx.x; item < max(0, N_)*max(0, N_);
+      item += int64_t(gridDim.x) * blockDim.x) {
     int64_t rest = item;
     const int64_t j_ = take_digit(rest, N_);
     const int64_t i_ = rest;

@@ -123,7 +123,8 @@ def _numbers(dtype: DType, count: int, random: np.random.Generator) -> NDArray:
         return random.integers(low, high, count).astype(dtype.name)
     numbers = random.uniform(0.25, 4, (2, count))
     if dtype.name == "bfloat16":
-        return (numbers[0].astype(np.float32).view(np.uint32) >> 16).astype(np.uint16)
+        upper_halves: NDArray = numbers[0].astype(np.float32).view(np.uint32) >> 16
+        return upper_halves.astype(np.uint16)
     chosen: NDArray = numbers[0] + 1j * numbers[1] if dtype.name.startswith("complex") else numbers[0]
     return chosen.astype(dtype.name)
 

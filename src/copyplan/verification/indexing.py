@@ -58,9 +58,9 @@ class Strided(NamedTuple):
 
 
 def whole(array: Array, values: Values) -> Strided:
-    """All of an array."""
-    shape, strides = (tuple(size.evaluate(values) for size in part) for part in (array.shape, array.strides))
-    return Strided(0, shape, strides)
+    """All of an array. A negative extent counts as 0."""
+    shape = tuple(max(extent.evaluate(values), 0) for extent in array.shape)
+    return Strided(0, shape, tuple(stride.evaluate(values) for stride in array.strides))
 
 
 def steps(axis: Range, values: Values) -> range:

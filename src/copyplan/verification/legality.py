@@ -41,7 +41,8 @@ def check_symbols(graph: Graph, values: Values) -> None:
             if any(expr.evaluate(values) < 0 for expr in fact.nonnegative):
                 raise IllegalError("invalid-graph", f"the assumption {quoted(fact.text)} does not hold")
         for array in graph.arrays.values():
-            if min(whole(array, values).shape, default=0) < 0:
+            whole(array, values)  # Its sizes must be defined.
+            if not array.transient and any(extent.evaluate(values) < 0 for extent in array.shape):
                 raise IllegalError("invalid-graph", f"the array {quoted(array.name)} has a negative extent")
     except ExprError as error:
         raise IllegalError("invalid-graph", str(error)) from None

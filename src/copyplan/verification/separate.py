@@ -35,9 +35,8 @@ def alone(graph: Graph, copy: Copy, scope: Scope) -> Graph:
         *(axis.symbols for _, axis in scope.loops),
     )
     facts = tuple(fact for fact in graph.assumptions if all(e.symbols <= names for e in fact.nonnegative))
-    return Graph(
-        copy.name, tuple(sorted(names)), arrays, (copy,), facts, frozenset(names & (graph.signed | variables))
-    )
+    signed = frozenset(names & (graph.signed | variables))
+    return Graph(copy.name, tuple(sorted(names)), arrays, (copy,), assumptions=facts, signed=signed)
 
 
 def in_kernel(

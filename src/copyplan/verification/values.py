@@ -57,18 +57,22 @@ def _draws(graph: Graph, given: Values, loops: Sequence[tuple[str, Range]]) -> I
     for scale in _SIZES if free or loops else ():
         for attempt in range(_DRAWS):
             values = dict(given)
-            # Every third draw has sizes that nearly agree, as unrelated symbols must in many copies.
-            pool = scale if attempt % 3 < 2 else [draw.choice(scale)] * 4 + [draw.choice(scale)]
-            for name in free:
+            # Sizes that differ tell axes apart, but many copies need unrelated symbols to agree.
+            pool = draw.sample(scale, len(scale))
+            if attempt % 3 == 2:
+                pool = draw.choices(pool[:2], [4, 1], k=len(free) + 1)
+            for at, name in enumerate(free):
                 if name in sizes:
-                    values[name] = draw.choice(pool)
+                    values[name] = pool[at % len(pool)] if attempt % 3 != 1 else draw.choice(pool)
                 elif name in strides:
                     values[name] = draw.choice(scale) * scale.stop ** draw.randrange(3)
                 else:
                     values[name] = draw.choice(draw.choice([range(1, 4), range(scale.stop), pool]))
             with suppress(ExprError, IndexError):  # An empty range has nothing to choose.
                 for name, axis in loops:
-                    values[name] = draw.choice(steps(axis, values))
+                    choices = steps(axis, values)
+                    # The first iteration often has no offset, and would hide a wrong one.
+                    values[name] = draw.choice(choices[1:] if attempt % 2 == 0 and choices[1:] else choices)
                 yield values
     if not free and not loops:
         yield dict(given)

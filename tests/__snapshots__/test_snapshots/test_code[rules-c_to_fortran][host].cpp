@@ -50,7 +50,7 @@ static inline int32_t copy_upload(Context& cx, const char* src, char* dst, int64
 }
 
 // reorder: device_f[0:M, 0:N] -> device_c[0:M, 0:N]
-// MappedTasklet: a kernel over 8 bytes, x N (pitch 8*M -> 8), x M (pitch 8 -> 8*N)
+// MappedTasklet: a kernel over M x N runs of 8 bytes
 static inline int32_t copy_reorder(Context& cx, const char* src, char* dst, int64_t M_, int64_t N_) {
   if (M_ >= 1 && N_ >= 1) {
     Copy copy(src, dst, 8, {{N_, {8*M_, 8}}, {M_, {8, 8*N_}}});

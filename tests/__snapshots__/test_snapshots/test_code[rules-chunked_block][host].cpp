@@ -26,15 +26,15 @@ static inline int32_t copy_upload(Context& cx, const char* src, char* dst, int64
     cx.queued(span(src, 8*N_*N_ + 72*N_ + 168, 4, {{N_, 4*N_*N_ + 32*N_ + 64}, {N_, 4*N_ + 16}, {N_, 4}}), kRead);
     if (4*N_ == 4 && 2147483647 >= 4*N_ + 16 && 2147483647 >= 4*N_) {
       for (int64_t i1 = 0; i1 < N_; ++i1) {
-        CP_CUDA(cudaMemcpy2DAsync(dst + 4*N_*N_*i1, 4*N_, src +
-            (4*N_*N_*i1 + 8*N_*N_ + 32*N_*i1 + 72*N_ + 64*i1 + 168), 4*N_ + 16, 4*N_, N_, cudaMemcpyHostToDevice,
-            cx.stream));
+        CP_CUDA(cudaMemcpy2DAsync(dst + 4*N_*N_*i1, 4*N_,
+            src + (4*N_*N_*i1 + 8*N_*N_ + 32*N_*i1 + 72*N_ + 64*i1 + 168), 4*N_ + 16, 4*N_, N_,
+            cudaMemcpyHostToDevice, cx.stream));
       }
     } else {
       for (int64_t i1 = 0; i1 < N_; ++i1) {
         for (int64_t i0 = 0; i0 < N_; ++i0) {
-          CP_CUDA(cudaMemcpyAsync(dst + (4*N_*N_*i1 + 4*N_*i0), src +
-              (4*N_*N_*i1 + 8*N_*N_ + 4*N_*i0 + 32*N_*i1 + 72*N_ + 16*i0 + 64*i1 + 168), 4*N_,
+          CP_CUDA(cudaMemcpyAsync(dst + (4*N_*N_*i1 + 4*N_*i0),
+              src + (4*N_*N_*i1 + 8*N_*N_ + 4*N_*i0 + 32*N_*i1 + 72*N_ + 16*i0 + 64*i1 + 168), 4*N_,
               cudaMemcpyHostToDevice, cx.stream));
         }
       }

@@ -68,9 +68,9 @@ static inline int32_t copy_pack_x(Context& cx, const char* src, char* dst, int64
     } else {
       for (int64_t i1 = 0; i1 < N_; ++i1) {
         for (int64_t i0 = 0; i0 < N_; ++i0) {
-          CP_CUDA(cudaMemcpyAsync(dst + (8*N_*i1 + 8*i0), src +
-              (8*N_*N_*i1 + 8*N_*N_ + 8*N_*i0 + 32*N_*i1 + 48*N_ + 16*i0 + 32*i1 + 48), 8, cudaMemcpyDeviceToHost,
-              cx.stream));
+          CP_CUDA(cudaMemcpyAsync(dst + (8*N_*i1 + 8*i0),
+              src + (8*N_*N_*i1 + 8*N_*N_ + 8*N_*i0 + 32*N_*i1 + 48*N_ + 16*i0 + 32*i1 + 48), 8,
+              cudaMemcpyDeviceToHost, cx.stream));
         }
       }
     }
@@ -121,8 +121,8 @@ static inline int32_t copy_unpack_x(Context& cx, const char* src, char* dst, int
     cx.queued(span(src, 0, 8, {{N_, 8*N_}, {N_, 8}}), kRead);
     if (2147483647 >= 8*N_ + 16) {
       for (int64_t i1 = 0; i1 < N_; ++i1) {
-        CP_CUDA(cudaMemcpy2DAsync(dst + (8*N_*N_*i1 + 8*N_*N_ + 32*N_*i1 + 40*N_ + 32*i1 + 48), 8*N_ + 16, src +
-            8*N_*i1, 8, 8, N_, cudaMemcpyHostToDevice, cx.stream));
+        CP_CUDA(cudaMemcpy2DAsync(dst + (8*N_*N_*i1 + 8*N_*N_ + 32*N_*i1 + 40*N_ + 32*i1 + 48), 8*N_ + 16,
+            src + 8*N_*i1, 8, 8, N_, cudaMemcpyHostToDevice, cx.stream));
       }
     } else {
       for (int64_t i1 = 0; i1 < N_; ++i1) {

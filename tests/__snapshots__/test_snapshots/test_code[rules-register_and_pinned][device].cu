@@ -13,8 +13,8 @@ CP_DEVICE void tasklet_subtract(double s, double x, double& y) {
 // map shift: a thread for each iteration
 extern "C" __global__ void __launch_bounds__(256) cp_register_and_pinned_kernel_map_shift(const char* span_,
     char* values_, int64_t N_) {
-  for (int64_t item = int64_t(blockIdx.x) * blockDim.x +
-      threadIdx.x; item < max(0, N_ + 1); item += int64_t(gridDim.x) * blockDim.x) {
+  for (int64_t item = int64_t(blockIdx.x) * blockDim.x + threadIdx.x; item < max(0, N_ + 1);
+      item += int64_t(gridDim.x) * blockDim.x) {
     const int64_t i_ = item;
     {
       double out0 = {};

@@ -55,18 +55,8 @@ static int32_t check_for_run(char* d_, char* h_, Int N_) {
     CP_REQUIRE((representable({max(0, N_)*max(0, N_)})), kInvalidGraph, "/body/1",
         "map `ends` needs a size or offset that overflows 64 bits");
   }
-  if (N_ >= 1) {
-    if (N_ >= 1) {
-      CP_REQUIRE((d_span.empty() || int64_t(d_) % 8 == 0), kInvalidArgument, "/body/1/body/0",
-          "kernel `ends` addresses `d`, which is not aligned to 8 bytes");
-    }
-  }
-  if (N_ >= 1) {
-    if (N_ >= 1) {
-      CP_REQUIRE((d_span.empty() || int64_t(d_) % 8 == 0), kInvalidArgument, "/body/1/body/1",
-          "kernel `ends` addresses `d`, which is not aligned to 8 bytes");
-    }
-  }
+  CP_REQUIRE((d_span.empty() || int64_t(d_) % 8 == 0), kInvalidArgument, "/body/1",
+      "`d` is not aligned to 8 bytes, as kernel `ends` needs");
   return kOk;
 }
 

@@ -44,16 +44,17 @@ static inline int32_t copy_upload(Context& cx, const char* src, char* dst, int64
     Copy copy(src, dst, 8, {{M_, {8*N_, 8}}, {N_, {8, 8*M_}}});
     const Shape shape = measure(copy);
     // Predicted femtoseconds.
-    const double memcpy_time = 1000000000*shape.calls*shape.deep + 1280000*shape.deep*shape.rows +
-        max(253*max(shape.dst_gaps, shape.src_gaps)*shape.bytes + 24240*shape.bytes, 3298000*shape.rows) +
-        4179000000*shape.calls + 1285000*shape.rows + 6728000000;
-    const double zero_copy_time = 30000*shape.rows*shape.tiled +
-        max(max(23300*shape.bytes, 283*shape.src_chunks + 24670*shape.src_touched), 52570*shape.words) +
-        235600*shape.ragged + 15390000000;
-    const double staged_time = max(min(max(40000*shape.src_touched - 300000000000, 3301*shape.src_chunks +
-        12000*shape.src_touched) + 238300000000, 38250*shape.src_chunks + 163200*shape.src_touched)*shape.src_gaps,
-        6793*shape.bytes*shape.src_gaps + 24730*shape.bytes) + 7037000000*max(shape.dst_gaps, shape.tiled) +
-        776*shape.dst_touched + 11000000000;
+    const double memcpy_time = 140200000*shape.calls*shape.deep + 1141000*shape.deep*shape.rows +
+        max(847*max(shape.dst_gaps, shape.src_gaps)*shape.bytes + 24240*shape.bytes, 3529000*shape.rows) +
+        5015000000*shape.calls + 1201000*shape.rows + 6288000000;
+    const double zero_copy_time = 30100*shape.rows*shape.tiled +
+        max(max(23300*shape.bytes, 285*shape.src_chunks + 25380*shape.src_touched), 49130*shape.words) +
+        369800*shape.ragged + 15700000000;
+    const double staged_time = max(min(max(36650*shape.src_touched - 578600000000,
+        506*shape.src_chunks + 68*shape.src_touched) + 76680000000,
+        2277*shape.src_chunks + 133300*shape.src_touched)*shape.src_gaps,
+        13360*shape.bytes*shape.src_gaps + 24730*shape.bytes) + 6269000000*max(shape.dst_gaps, shape.tiled) +
+        725*shape.dst_touched + 11770000000;
     if (zero_copy_time >= memcpy_time && staged_time >= memcpy_time) {
       cx.queued(span(src, 0, 8, {{M_, 8*N_}, {N_, 8}}), kRead);
       CP_TRY(transfer(cx, copy, cudaMemcpyHostToDevice));
@@ -110,13 +111,13 @@ static inline int32_t copy_reorder(Context& cx, const char* src, char* dst, int6
     Copy copy(src, dst, 8, {{N_, {8*M_, 8}}, {M_, {8, 8*N_}}});
     const Shape shape = measure(copy);
     // Predicted femtoseconds.
-    const double memcpy_time = 1000000000*shape.calls*shape.deep + 400500*shape.deep*shape.rows +
-        max(565*max(shape.dst_gaps, shape.src_gaps)*shape.bytes + 694*shape.bytes, 164200*shape.rows) +
-        4792000000*shape.calls + 34210*shape.rows + 8667000000;
+    const double memcpy_time = 4189000*shape.calls*shape.deep + 400500*shape.deep*shape.rows +
+        max(565*max(shape.dst_gaps, shape.src_gaps)*shape.bytes + 694*shape.bytes, 156500*shape.rows) +
+        5027000000*shape.calls + 42220*shape.rows + 8667000000;
     const double kernel_time = max(6275*shape.rows*shape.tiled + 350*shape.dst_touched + 350*shape.src_touched,
-        1200*shape.words) + 12300000000;
+        1176*shape.words) + 12800000000;
     const double tiles_time = max(528*shape.dst_touched + 528*shape.src_touched, 4175*shape.rows) +
-        144200*shape.rows + 13270000000 - 144200*shape.rows*shape.tiled;
+        144200*shape.rows + 13540000000 - 144200*shape.rows*shape.tiled;
     if (kernel_time >= memcpy_time && tiles_time >= memcpy_time) {
       CP_TRY(transfer(cx, copy, cudaMemcpyDeviceToDevice));
     } else if (tiles_time >= kernel_time) {

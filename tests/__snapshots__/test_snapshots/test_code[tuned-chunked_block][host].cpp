@@ -47,12 +47,13 @@ static inline int32_t copy_upload(Context& cx, const char* src, char* dst, int64
         {{N_, {4*N_ + 16, 4*N_}}, {N_, {4*N_*N_ + 32*N_ + 64, 4*N_*N_}}});
     const Shape shape = measure(copy);
     // Predicted femtoseconds.
-    const double memcpy_time = 1000000000*shape.calls*shape.deep + 4731000*shape.deep*shape.rows +
-        max(67830*max(shape.dst_gaps, shape.src_gaps)*shape.bytes + 156900*shape.bytes, 1799000*shape.rows) +
-        3938000000*shape.calls + 10420000*shape.rows + 8235000000;
-    const double staged_time = max(min(max(40000*shape.src_touched - 300000000000, 22230*shape.src_chunks +
-        12000*shape.src_touched) + 256300000000, 2192*shape.src_chunks + 152500*shape.src_touched),
-        35540*shape.bytes) + 9180000000*max(shape.dst_gaps, shape.tiled) + 797*shape.dst_touched + 11540000000;
+    const double memcpy_time = 5162000000*shape.calls*shape.deep + 7075000*shape.deep*shape.rows +
+        max(76070*max(shape.dst_gaps, shape.src_gaps)*shape.bytes + 160000*shape.bytes, 1886000*shape.rows) +
+        4097000000*shape.calls + 10420000*shape.rows + 8235000000;
+    const double staged_time = max(min(max(29430*shape.src_touched - 239000000000,
+        259*shape.src_chunks + 18790*shape.src_touched) + 66090000000,
+        1789*shape.src_chunks + 158700*shape.src_touched), 34280*shape.bytes) +
+        8926000000*max(shape.dst_gaps, shape.tiled) + 847*shape.dst_touched + 11870000000;
     if (staged_time >= memcpy_time) {
       cx.queued(span(src, 8*N_*N_ + 72*N_ + 168, 4, {{N_, 4*N_*N_ + 32*N_ + 64}, {N_, 4*N_ + 16}, {N_, 4}}), kRead);
       CP_TRY(transfer(cx, copy, cudaMemcpyHostToDevice));

@@ -48,16 +48,17 @@ static inline int32_t copy_pack_z(Context& cx, const char* src, char* dst, int64
     Copy copy(src + (8*N_*N_*N_ + 32*N_*N_ + 40*N_ + 24), dst, 8*N_, {{N_, {8*N_ + 16, 8*N_}}});
     const Shape shape = measure(copy);
     // Predicted femtoseconds.
-    const double memcpy_time = 1000000000*shape.calls*shape.deep + 497800*shape.deep*shape.rows +
-        max(2291*max(shape.dst_gaps, shape.src_gaps)*shape.bytes + 21000*shape.bytes, 1283000*shape.rows) +
-        1869000000*shape.calls + 41340*shape.rows + 7857000000;
-    const double zero_copy_time = 30000*shape.rows*shape.tiled +
-        max(max(22030*shape.bytes, 1961000*shape.dst_chunks + 3621*shape.dst_touched), 22430*shape.words) +
-        6477000*shape.ragged + 13200000000;
-    const double staged_time = max(min(max(40000*shape.dst_touched - 300000000000, 249900*shape.dst_chunks +
-        12000*shape.dst_touched) + 306000000000, 7803*shape.dst_chunks + 167800*shape.dst_touched)*shape.dst_gaps,
-        10070*shape.bytes*shape.dst_gaps + 21850*shape.bytes) + 10300000000*max(shape.src_gaps, shape.tiled) +
-        365*shape.src_touched + 9881000000;
+    const double memcpy_time = 467300000*shape.calls*shape.deep + 228100*shape.deep*shape.rows +
+        max(1753*max(shape.dst_gaps, shape.src_gaps)*shape.bytes + 21850*shape.bytes, 584900*shape.rows) +
+        1884000000*shape.calls + 810300*shape.rows + 8014000000;
+    const double zero_copy_time = 74380*shape.rows*shape.tiled +
+        max(max(22210*shape.bytes, 1812000*shape.dst_chunks + 10540*shape.dst_touched), 23910*shape.words) +
+        7645000*shape.ragged + 13460000000;
+    const double staged_time = max(min(max(45020*shape.dst_touched - 463900000000,
+        402*shape.dst_chunks + 11440*shape.dst_touched) + 94770000000,
+        7638*shape.dst_chunks + 123100*shape.dst_touched)*shape.dst_gaps,
+        11130*shape.bytes*shape.dst_gaps + 23850*shape.bytes) + 9746000000*max(shape.src_gaps, shape.tiled) +
+        250*shape.src_touched + 10650000000;
     if (zero_copy_time >= memcpy_time && staged_time >= memcpy_time) {
       cx.queued(span(dst, 0, 8, {{N_, 8*N_}, {N_, 8}}), kWrite);
       CP_TRY(transfer(cx, copy, cudaMemcpyDeviceToHost));
@@ -109,16 +110,17 @@ static inline int32_t copy_pack_y(Context& cx, const char* src, char* dst, int64
     Copy copy(src + (16*N_*N_ + 48*N_ + 40), dst, 8*N_, {{N_, {8*N_*N_ + 32*N_ + 32, 8*N_}}});
     const Shape shape = measure(copy);
     // Predicted femtoseconds.
-    const double memcpy_time = 1000000000*shape.calls*shape.deep + 497800*shape.deep*shape.rows +
-        max(2291*max(shape.dst_gaps, shape.src_gaps)*shape.bytes + 21000*shape.bytes, 1283000*shape.rows) +
-        1869000000*shape.calls + 41340*shape.rows + 7857000000;
-    const double zero_copy_time = 30000*shape.rows*shape.tiled +
-        max(max(22030*shape.bytes, 1961000*shape.dst_chunks + 3621*shape.dst_touched), 22430*shape.words) +
-        6477000*shape.ragged + 13200000000;
-    const double staged_time = max(min(max(40000*shape.dst_touched - 300000000000, 249900*shape.dst_chunks +
-        12000*shape.dst_touched) + 306000000000, 7803*shape.dst_chunks + 167800*shape.dst_touched)*shape.dst_gaps,
-        10070*shape.bytes*shape.dst_gaps + 21850*shape.bytes) + 10300000000*max(shape.src_gaps, shape.tiled) +
-        365*shape.src_touched + 9881000000;
+    const double memcpy_time = 467300000*shape.calls*shape.deep + 228100*shape.deep*shape.rows +
+        max(1753*max(shape.dst_gaps, shape.src_gaps)*shape.bytes + 21850*shape.bytes, 584900*shape.rows) +
+        1884000000*shape.calls + 810300*shape.rows + 8014000000;
+    const double zero_copy_time = 74380*shape.rows*shape.tiled +
+        max(max(22210*shape.bytes, 1812000*shape.dst_chunks + 10540*shape.dst_touched), 23910*shape.words) +
+        7645000*shape.ragged + 13460000000;
+    const double staged_time = max(min(max(45020*shape.dst_touched - 463900000000,
+        402*shape.dst_chunks + 11440*shape.dst_touched) + 94770000000,
+        7638*shape.dst_chunks + 123100*shape.dst_touched)*shape.dst_gaps,
+        11130*shape.bytes*shape.dst_gaps + 23850*shape.bytes) + 9746000000*max(shape.src_gaps, shape.tiled) +
+        250*shape.src_touched + 10650000000;
     if (zero_copy_time >= memcpy_time && staged_time >= memcpy_time) {
       cx.queued(span(dst, 0, 8, {{N_, 8*N_}, {N_, 8}}), kWrite);
       CP_TRY(transfer(cx, copy, cudaMemcpyDeviceToHost));
@@ -170,16 +172,17 @@ static inline int32_t copy_pack_x(Context& cx, const char* src, char* dst, int64
     Copy copy(src + (8*N_*N_ + 48*N_ + 48), dst, 8, {{N_, {8*N_ + 16, 8}}, {N_, {8*N_*N_ + 32*N_ + 32, 8*N_}}});
     const Shape shape = measure(copy);
     // Predicted femtoseconds.
-    const double memcpy_time = 1000000000*shape.calls*shape.deep + 497800*shape.deep*shape.rows +
-        max(2291*max(shape.dst_gaps, shape.src_gaps)*shape.bytes + 21000*shape.bytes, 1283000*shape.rows) +
-        1869000000*shape.calls + 41340*shape.rows + 7857000000;
-    const double zero_copy_time = 30000*shape.rows*shape.tiled +
-        max(max(22030*shape.bytes, 1961000*shape.dst_chunks + 3621*shape.dst_touched), 22430*shape.words) +
-        6477000*shape.ragged + 13200000000;
-    const double staged_time = max(min(max(40000*shape.dst_touched - 300000000000, 249900*shape.dst_chunks +
-        12000*shape.dst_touched) + 306000000000, 7803*shape.dst_chunks + 167800*shape.dst_touched)*shape.dst_gaps,
-        10070*shape.bytes*shape.dst_gaps + 21850*shape.bytes) + 10300000000*max(shape.src_gaps, shape.tiled) +
-        365*shape.src_touched + 9881000000;
+    const double memcpy_time = 467300000*shape.calls*shape.deep + 228100*shape.deep*shape.rows +
+        max(1753*max(shape.dst_gaps, shape.src_gaps)*shape.bytes + 21850*shape.bytes, 584900*shape.rows) +
+        1884000000*shape.calls + 810300*shape.rows + 8014000000;
+    const double zero_copy_time = 74380*shape.rows*shape.tiled +
+        max(max(22210*shape.bytes, 1812000*shape.dst_chunks + 10540*shape.dst_touched), 23910*shape.words) +
+        7645000*shape.ragged + 13460000000;
+    const double staged_time = max(min(max(45020*shape.dst_touched - 463900000000,
+        402*shape.dst_chunks + 11440*shape.dst_touched) + 94770000000,
+        7638*shape.dst_chunks + 123100*shape.dst_touched)*shape.dst_gaps,
+        11130*shape.bytes*shape.dst_gaps + 23850*shape.bytes) + 9746000000*max(shape.src_gaps, shape.tiled) +
+        250*shape.src_touched + 10650000000;
     if (zero_copy_time >= memcpy_time && staged_time >= memcpy_time) {
       cx.queued(span(dst, 0, 8, {{N_, 8*N_}, {N_, 8}}), kWrite);
       CP_TRY(transfer(cx, copy, cudaMemcpyDeviceToHost));
@@ -231,16 +234,17 @@ static inline int32_t copy_unpack_z(Context& cx, const char* src, char* dst, int
     Copy copy(src, dst + (8*N_ + 24), 8*N_, {{N_, {8*N_, 8*N_ + 16}}});
     const Shape shape = measure(copy);
     // Predicted femtoseconds.
-    const double memcpy_time = 1000000000*shape.calls*shape.deep + 1280000*shape.deep*shape.rows +
-        max(253*max(shape.dst_gaps, shape.src_gaps)*shape.bytes + 24240*shape.bytes, 3298000*shape.rows) +
-        4179000000*shape.calls + 1285000*shape.rows + 6728000000;
-    const double zero_copy_time = 30000*shape.rows*shape.tiled +
-        max(max(23300*shape.bytes, 283*shape.src_chunks + 24670*shape.src_touched), 52570*shape.words) +
-        235600*shape.ragged + 15390000000;
-    const double staged_time = max(min(max(40000*shape.src_touched - 300000000000, 3301*shape.src_chunks +
-        12000*shape.src_touched) + 238300000000, 38250*shape.src_chunks + 163200*shape.src_touched)*shape.src_gaps,
-        6793*shape.bytes*shape.src_gaps + 24730*shape.bytes) + 7037000000*max(shape.dst_gaps, shape.tiled) +
-        776*shape.dst_touched + 11000000000;
+    const double memcpy_time = 140200000*shape.calls*shape.deep + 1141000*shape.deep*shape.rows +
+        max(847*max(shape.dst_gaps, shape.src_gaps)*shape.bytes + 24240*shape.bytes, 3529000*shape.rows) +
+        5015000000*shape.calls + 1201000*shape.rows + 6288000000;
+    const double zero_copy_time = 30100*shape.rows*shape.tiled +
+        max(max(23300*shape.bytes, 285*shape.src_chunks + 25380*shape.src_touched), 49130*shape.words) +
+        369800*shape.ragged + 15700000000;
+    const double staged_time = max(min(max(36650*shape.src_touched - 578600000000,
+        506*shape.src_chunks + 68*shape.src_touched) + 76680000000,
+        2277*shape.src_chunks + 133300*shape.src_touched)*shape.src_gaps,
+        13360*shape.bytes*shape.src_gaps + 24730*shape.bytes) + 6269000000*max(shape.dst_gaps, shape.tiled) +
+        725*shape.dst_touched + 11770000000;
     if (zero_copy_time >= memcpy_time && staged_time >= memcpy_time) {
       cx.queued(span(src, 0, 8, {{N_, 8*N_}, {N_, 8}}), kRead);
       CP_TRY(transfer(cx, copy, cudaMemcpyHostToDevice));
@@ -293,16 +297,17 @@ static inline int32_t copy_unpack_y(Context& cx, const char* src, char* dst, int
     Copy copy(src, dst + (8*N_*N_ + 32*N_ + 40), 8*N_, {{N_, {8*N_, 8*N_*N_ + 32*N_ + 32}}});
     const Shape shape = measure(copy);
     // Predicted femtoseconds.
-    const double memcpy_time = 1000000000*shape.calls*shape.deep + 1280000*shape.deep*shape.rows +
-        max(253*max(shape.dst_gaps, shape.src_gaps)*shape.bytes + 24240*shape.bytes, 3298000*shape.rows) +
-        4179000000*shape.calls + 1285000*shape.rows + 6728000000;
-    const double zero_copy_time = 30000*shape.rows*shape.tiled +
-        max(max(23300*shape.bytes, 283*shape.src_chunks + 24670*shape.src_touched), 52570*shape.words) +
-        235600*shape.ragged + 15390000000;
-    const double staged_time = max(min(max(40000*shape.src_touched - 300000000000, 3301*shape.src_chunks +
-        12000*shape.src_touched) + 238300000000, 38250*shape.src_chunks + 163200*shape.src_touched)*shape.src_gaps,
-        6793*shape.bytes*shape.src_gaps + 24730*shape.bytes) + 7037000000*max(shape.dst_gaps, shape.tiled) +
-        776*shape.dst_touched + 11000000000;
+    const double memcpy_time = 140200000*shape.calls*shape.deep + 1141000*shape.deep*shape.rows +
+        max(847*max(shape.dst_gaps, shape.src_gaps)*shape.bytes + 24240*shape.bytes, 3529000*shape.rows) +
+        5015000000*shape.calls + 1201000*shape.rows + 6288000000;
+    const double zero_copy_time = 30100*shape.rows*shape.tiled +
+        max(max(23300*shape.bytes, 285*shape.src_chunks + 25380*shape.src_touched), 49130*shape.words) +
+        369800*shape.ragged + 15700000000;
+    const double staged_time = max(min(max(36650*shape.src_touched - 578600000000,
+        506*shape.src_chunks + 68*shape.src_touched) + 76680000000,
+        2277*shape.src_chunks + 133300*shape.src_touched)*shape.src_gaps,
+        13360*shape.bytes*shape.src_gaps + 24730*shape.bytes) + 6269000000*max(shape.dst_gaps, shape.tiled) +
+        725*shape.dst_touched + 11770000000;
     if (zero_copy_time >= memcpy_time && staged_time >= memcpy_time) {
       cx.queued(span(src, 0, 8, {{N_, 8*N_}, {N_, 8}}), kRead);
       CP_TRY(transfer(cx, copy, cudaMemcpyHostToDevice));
@@ -355,16 +360,17 @@ static inline int32_t copy_unpack_x(Context& cx, const char* src, char* dst, int
     Copy copy(src, dst + (8*N_*N_ + 40*N_ + 48), 8, {{N_, {8, 8*N_ + 16}}, {N_, {8*N_, 8*N_*N_ + 32*N_ + 32}}});
     const Shape shape = measure(copy);
     // Predicted femtoseconds.
-    const double memcpy_time = 1000000000*shape.calls*shape.deep + 1280000*shape.deep*shape.rows +
-        max(253*max(shape.dst_gaps, shape.src_gaps)*shape.bytes + 24240*shape.bytes, 3298000*shape.rows) +
-        4179000000*shape.calls + 1285000*shape.rows + 6728000000;
-    const double zero_copy_time = 30000*shape.rows*shape.tiled +
-        max(max(23300*shape.bytes, 283*shape.src_chunks + 24670*shape.src_touched), 52570*shape.words) +
-        235600*shape.ragged + 15390000000;
-    const double staged_time = max(min(max(40000*shape.src_touched - 300000000000, 3301*shape.src_chunks +
-        12000*shape.src_touched) + 238300000000, 38250*shape.src_chunks + 163200*shape.src_touched)*shape.src_gaps,
-        6793*shape.bytes*shape.src_gaps + 24730*shape.bytes) + 7037000000*max(shape.dst_gaps, shape.tiled) +
-        776*shape.dst_touched + 11000000000;
+    const double memcpy_time = 140200000*shape.calls*shape.deep + 1141000*shape.deep*shape.rows +
+        max(847*max(shape.dst_gaps, shape.src_gaps)*shape.bytes + 24240*shape.bytes, 3529000*shape.rows) +
+        5015000000*shape.calls + 1201000*shape.rows + 6288000000;
+    const double zero_copy_time = 30100*shape.rows*shape.tiled +
+        max(max(23300*shape.bytes, 285*shape.src_chunks + 25380*shape.src_touched), 49130*shape.words) +
+        369800*shape.ragged + 15700000000;
+    const double staged_time = max(min(max(36650*shape.src_touched - 578600000000,
+        506*shape.src_chunks + 68*shape.src_touched) + 76680000000,
+        2277*shape.src_chunks + 133300*shape.src_touched)*shape.src_gaps,
+        13360*shape.bytes*shape.src_gaps + 24730*shape.bytes) + 6269000000*max(shape.dst_gaps, shape.tiled) +
+        725*shape.dst_touched + 11770000000;
     if (zero_copy_time >= memcpy_time && staged_time >= memcpy_time) {
       cx.queued(span(src, 0, 8, {{N_, 8*N_}, {N_, 8}}), kRead);
       CP_TRY(transfer(cx, copy, cudaMemcpyHostToDevice));

@@ -46,12 +46,13 @@ static inline int32_t copy_upload(Context& cx, const char* src, char* dst, int64
     Copy copy(src + (32*W_ + 1088), dst, 4*W_, {{H_, {4*W_ + 128, 4*P_}}});
     const Shape shape = measure(copy);
     // Predicted femtoseconds.
-    const double memcpy_time = 1000000000*shape.calls*shape.deep + 4731000*shape.deep*shape.rows +
-        max(67830*max(shape.dst_gaps, shape.src_gaps)*shape.bytes + 156900*shape.bytes, 1799000*shape.rows) +
-        3938000000*shape.calls + 10420000*shape.rows + 8235000000;
-    const double staged_time = max(min(max(40000*shape.src_touched - 300000000000, 22230*shape.src_chunks +
-        12000*shape.src_touched) + 256300000000, 2192*shape.src_chunks + 152500*shape.src_touched),
-        35540*shape.bytes) + 9180000000*max(shape.dst_gaps, shape.tiled) + 797*shape.dst_touched + 11540000000;
+    const double memcpy_time = 5162000000*shape.calls*shape.deep + 7075000*shape.deep*shape.rows +
+        max(76070*max(shape.dst_gaps, shape.src_gaps)*shape.bytes + 160000*shape.bytes, 1886000*shape.rows) +
+        4097000000*shape.calls + 10420000*shape.rows + 8235000000;
+    const double staged_time = max(min(max(29430*shape.src_touched - 239000000000,
+        259*shape.src_chunks + 18790*shape.src_touched) + 66090000000,
+        1789*shape.src_chunks + 158700*shape.src_touched), 34280*shape.bytes) +
+        8926000000*max(shape.dst_gaps, shape.tiled) + 847*shape.dst_touched + 11870000000;
     if (staged_time >= memcpy_time) {
       cx.queued(span(src, 32*W_ + 1088, 4, {{H_, 4*W_ + 128}, {W_, 4}}), kRead);
       CP_TRY(transfer(cx, copy, cudaMemcpyHostToDevice));
@@ -94,12 +95,13 @@ static inline int32_t copy_download(Context& cx, const char* src, char* dst, int
     Copy copy(src, dst, 4*W_, {{H_, {4*P_, 4*W_}}});
     const Shape shape = measure(copy);
     // Predicted femtoseconds.
-    const double memcpy_time = 1000000000*shape.calls*shape.deep + 1784000*shape.deep*shape.rows +
-        max(169500*max(shape.dst_gaps, shape.src_gaps)*shape.bytes + 128400*shape.bytes, 1694000*shape.rows) +
-        8000000000*shape.calls + 7147000*shape.rows + 5864000000;
-    const double staged_time = max(min(max(40000*shape.dst_touched - 300000000000, 235600*shape.dst_chunks +
-        12000*shape.dst_touched) + 296600000000, 76770*shape.dst_chunks + 160000*shape.dst_touched),
-        25712*shape.bytes) + 9823000000*max(shape.src_gaps, shape.tiled) + 57*shape.src_touched + 11000000000;
+    const double memcpy_time = 17580000000*shape.calls*shape.deep + 483700*shape.deep*shape.rows +
+        max(169500*max(shape.dst_gaps, shape.src_gaps)*shape.bytes + 122400*shape.bytes, 220700*shape.rows) +
+        8160000000*shape.calls + 7956000*shape.rows + 5908000000;
+    const double staged_time = max(min(max(26500*shape.dst_touched - 160100000000,
+        192*shape.dst_chunks + 21150*shape.dst_touched) + 79320000000,
+        1521*shape.dst_chunks + 123100*shape.dst_touched), 23802*shape.bytes) +
+        9274000000*max(shape.src_gaps, shape.tiled) + 1427*shape.src_touched + 11980000000;
     if (staged_time >= memcpy_time) {
       cx.queued(span(dst, 0, 4, {{H_, 4*W_}, {W_, 4}}), kWrite);
       CP_TRY(transfer(cx, copy, cudaMemcpyDeviceToHost));

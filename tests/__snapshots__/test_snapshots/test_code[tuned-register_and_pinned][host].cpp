@@ -114,14 +114,18 @@ static int32_t check_for_run(char* result_, char* span_, char* values_, Int N_) 
   const Span values_span = span(values_, 0, 8, {{N_ + 1, 8}});
   CP_REQUIRE((values_ || values_span.empty()), kInvalidArgument, "/arrays/values", "array `values` is null");
   CP_REQUIRE((representable({span(nullptr, 0, 8, {{2, 8}}).high})), kInvalidGraph, "/arrays/ends", "");
+  CP_REQUIRE((representable({N_ + 1})), kInvalidGraph, "/body/3",
+      "map `shift` needs a size or offset that overflows 64 bits");
   CP_REQUIRE((representable({max(0, N_ + 1)})), kInvalidGraph, "/body/3",
       "map `shift` needs a size or offset that overflows 64 bits");
+  CP_REQUIRE((span_span.empty() || int64_t(span_) % 8 == 0), kInvalidArgument, "/body/3",
+      "`span` is not aligned to 8 bytes, as kernel `shift` needs");
+  CP_REQUIRE((values_span.empty() || int64_t(values_) % 8 == 0), kInvalidArgument, "/body/3",
+      "`values` is not aligned to 8 bytes, as kernel `shift` needs");
   CP_REQUIRE((span_span.empty() || device_address(span_, span_span)), kWrongSideAccess, "/body/3/body/0",
       "kernel `shift` addresses `span`, which is declared CPU_Pinned but is not pinned");
-  CP_REQUIRE((span_span.empty() || int64_t(span_) % 8 == 0), kInvalidArgument, "/body/3/body/0",
-      "kernel `shift` addresses `span`, which is not aligned to 8 bytes");
-  CP_REQUIRE((values_span.empty() || int64_t(values_) % 8 == 0), kInvalidArgument, "/body/3/body/0",
-      "kernel `shift` addresses `values`, which is not aligned to 8 bytes");
+  CP_REQUIRE((representable({N_ + 1})), kInvalidGraph, "/body/4",
+      "copy `download` needs a size or offset that overflows 64 bits");
   if (meet(values_span, result_span)) {
     CP_REQUIRE((disjoint(values_, 0, 8, {{N_ + 1, 8}}, result_, 0, 8, {{N_ + 1, 8}})), kOverlap, "/body/4",
         "copy `download` reads `values` and writes `result`, which share memory");
@@ -182,8 +186,8 @@ extern "C" const char* cp_register_and_pinned_error_pointer(void) {
 extern "C" int32_t cp_register_and_pinned_run(cp_register_and_pinned_handle* handle, void* result_, void* span_,
     void* values_, int64_t N_, void* stream) {
   const auto check = [&] { return check_for_run((char*)result_, (char*)span_, (char*)values_, N_); };
-  const auto steps = [&](Context& cx) { return steps_of_run(cx, (char*)result_, (char*)span_, (char*)values_,
-      N_); };
+  const auto steps = [&](Context& cx) { return steps_of_run(cx, (char*)result_, (char*)span_, (char*)values_, N_);
+      };
   return call(handle, stream, check, steps);
 }
 

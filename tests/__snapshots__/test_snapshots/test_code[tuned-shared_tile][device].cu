@@ -6,13 +6,13 @@
 namespace cp::cp_shared_tile {
 
 // stage: a[16*m:16*m + 16, 16*n:16*n + 16] -> tile[0:16, 0:16]
-// SharedMemoryCollective: the block's threads split 64 bytes, x 16 (pitch 64*N -> 68)
+// SharedMemoryCollective: the block's threads split 16 runs of 64 bytes
 __device__ __forceinline__ void copy_stage(const char* src, char* dst, int64_t N_, int64_t m_, int64_t n_) {
   for (int64_t item = thread_in_block(); item < 256; item += threads_in_block()) {
     int64_t rest = item;
     const int64_t i0 = take_digit(rest, 16);
     const int64_t i1 = rest;
-    copy_element<4, 4>(dst + (4*i0 + 68*i1), src + (1024*N_*m_ + 64*N_*i1 + 64*n_ + 4*i0));
+    move_element<4, 4>(dst + (4*i0 + 68*i1), src + (1024*N_*m_ + 64*N_*i1 + 64*n_ + 4*i0));
   }
 }
 
@@ -20,7 +20,7 @@ __device__ __forceinline__ void copy_stage(const char* src, char* dst, int64_t N
 // Tasklet: one element
 __device__ __forceinline__ void copy_store(const char* src, char* dst, int64_t M_, int64_t m_, int64_t n_,
     int64_t x_, int64_t y_) {
-  copy_element<4, 4>(dst + (1024*M_*n_ + 64*M_*y_ + 64*m_ + 4*x_), src + (68*x_ + 4*y_));
+  move_element<4, 4>(dst + (1024*M_*n_ + 64*M_*y_ + 64*m_ + 4*x_), src + (68*x_ + 4*y_));
 }
 
 // map transpose: a block for each iteration

@@ -33,18 +33,10 @@ static int32_t check_for_run(char* a_, char* b_, Int M_, Int N_) {
     CP_REQUIRE((representable({max(0, M_)*max(0, N_)})), kInvalidGraph, "/body/0",
         "map `transpose` needs a size or offset that overflows 64 bits");
   }
-  if (M_ >= 1) {
-    if (N_ >= 1) {
-      CP_REQUIRE((a_span.empty() || int64_t(a_) % 4 == 0), kInvalidArgument, "/body/0/body/0",
-          "kernel `transpose` addresses `a`, which is not aligned to 4 bytes");
-    }
-  }
-  if (M_ >= 1) {
-    if (N_ >= 1) {
-      CP_REQUIRE((b_span.empty() || int64_t(b_) % 4 == 0), kInvalidArgument, "/body/0/body/1/body/0",
-          "kernel `transpose` addresses `b`, which is not aligned to 4 bytes");
-    }
-  }
+  CP_REQUIRE((a_span.empty() || int64_t(a_) % 4 == 0), kInvalidArgument, "/body/0",
+      "`a` is not aligned to 4 bytes, as kernel `transpose` needs");
+  CP_REQUIRE((b_span.empty() || int64_t(b_) % 4 == 0), kInvalidArgument, "/body/0",
+      "`b` is not aligned to 4 bytes, as kernel `transpose` needs");
   return kOk;
 }
 

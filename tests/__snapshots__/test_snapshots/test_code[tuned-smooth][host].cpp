@@ -44,16 +44,17 @@ static inline int32_t copy_upload(Context& cx, const char* src, char* dst, int64
     Copy copy(src + (48*N_ + 152), dst, 32, {{N_, {48, 32}}, {N_, {48*N_ + 96, 32*N_}}});
     const Shape shape = measure(copy);
     // Predicted femtoseconds.
-    const double memcpy_time = 1000000000*shape.calls*shape.deep + 1280000*shape.deep*shape.rows +
-        max(253*max(shape.dst_gaps, shape.src_gaps)*shape.bytes + 24240*shape.bytes, 3298000*shape.rows) +
-        4179000000*shape.calls + 1285000*shape.rows + 6728000000;
-    const double zero_copy_time = 30000*shape.rows*shape.tiled +
-        max(max(23300*shape.bytes, 283*shape.src_chunks + 24670*shape.src_touched), 52570*shape.words) +
-        235600*shape.ragged + 15390000000;
-    const double staged_time = max(min(max(40000*shape.src_touched - 300000000000, 3301*shape.src_chunks +
-        12000*shape.src_touched) + 238300000000, 38250*shape.src_chunks + 163200*shape.src_touched)*shape.src_gaps,
-        6793*shape.bytes*shape.src_gaps + 24730*shape.bytes) + 7037000000*max(shape.dst_gaps, shape.tiled) +
-        776*shape.dst_touched + 11000000000;
+    const double memcpy_time = 140200000*shape.calls*shape.deep + 1141000*shape.deep*shape.rows +
+        max(847*max(shape.dst_gaps, shape.src_gaps)*shape.bytes + 24240*shape.bytes, 3529000*shape.rows) +
+        5015000000*shape.calls + 1201000*shape.rows + 6288000000;
+    const double zero_copy_time = 30100*shape.rows*shape.tiled +
+        max(max(23300*shape.bytes, 285*shape.src_chunks + 25380*shape.src_touched), 49130*shape.words) +
+        369800*shape.ragged + 15700000000;
+    const double staged_time = max(min(max(36650*shape.src_touched - 578600000000,
+        506*shape.src_chunks + 68*shape.src_touched) + 76680000000,
+        2277*shape.src_chunks + 133300*shape.src_touched)*shape.src_gaps,
+        13360*shape.bytes*shape.src_gaps + 24730*shape.bytes) + 6269000000*max(shape.dst_gaps, shape.tiled) +
+        725*shape.dst_touched + 11770000000;
     if (zero_copy_time >= memcpy_time && staged_time >= memcpy_time) {
       cx.queued(span(src, 48*N_ + 152, 8, {{N_, 48*N_ + 96}, {N_, 48}, {4, 8}}), kRead);
       CP_TRY(transfer(cx, copy, cudaMemcpyHostToDevice));
@@ -118,18 +119,8 @@ static int32_t check_for_run(char* d_, char* h_, Int N_) {
     CP_REQUIRE((representable({max(0, N_)*max(0, N_)})), kInvalidGraph, "/body/1",
         "map `ends` needs a size or offset that overflows 64 bits");
   }
-  if (N_ >= 1) {
-    if (N_ >= 1) {
-      CP_REQUIRE((d_span.empty() || int64_t(d_) % 8 == 0), kInvalidArgument, "/body/1/body/0",
-          "kernel `ends` addresses `d`, which is not aligned to 8 bytes");
-    }
-  }
-  if (N_ >= 1) {
-    if (N_ >= 1) {
-      CP_REQUIRE((d_span.empty() || int64_t(d_) % 8 == 0), kInvalidArgument, "/body/1/body/1",
-          "kernel `ends` addresses `d`, which is not aligned to 8 bytes");
-    }
-  }
+  CP_REQUIRE((d_span.empty() || int64_t(d_) % 8 == 0), kInvalidArgument, "/body/1",
+      "`d` is not aligned to 8 bytes, as kernel `ends` needs");
   return kOk;
 }
 

@@ -86,8 +86,9 @@ cudaError_t queue_pitched(const Call& call, const Box& to, const Box& from, cuda
                           cudaStream_t stream) {
     for (const Box& box : {to, from}) {
         if (box.pitch < box.width || box.pitch > largest_pitch) {
-            return call.reject(cudaErrorInvalidPitchValue, format("bad pitch %zu: it must be from the width, %zu, to %zu",
-                                                                  box.pitch, box.width, largest_pitch));
+            return call.reject(cudaErrorInvalidPitchValue,
+                               format("bad pitch %zu: it must be from the width, %zu, to %zu", box.pitch, box.width,
+                                      largest_pitch));
         }
     }
     return queue_transfer(call, to, from, kind, stream);

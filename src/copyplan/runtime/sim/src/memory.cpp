@@ -98,7 +98,9 @@ Lookup locate(uintptr_t address, size_t bytes, User user) {
         }
         if (!nearest || distance(region, address) < distance(*nearest, address)) nearest = &region;
     }
-    if (wrong_side) return {nullptr, format("%zu bytes on the wrong side, in %s", bytes, describe(*wrong_side).c_str())};
+    if (wrong_side) {
+        return {nullptr, format("%zu bytes on the wrong side, in %s", bytes, describe(*wrong_side).c_str())};
+    }
     // A C caller declares nothing, so there unknown memory is taken for its own.
     const bool near = nearest && nearest->block && distance(*nearest, address) < margin;
     if (user != User::kernel && address && !near && (declared_arrays == 0 || on_this_stack(address))) return {};
