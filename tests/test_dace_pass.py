@@ -264,3 +264,12 @@ def test_bad_arguments():
     (inner,) = nodes_of(load("nested_symbol_mapping"), dace.nodes.NestedSDFG)
     with pytest.raises(ValueError, match="outermost"):
         PlanCopies().apply_pass(inner.sdfg, {})
+
+
+def test_a_program_in_the_place_of_its_sdfg_is_told_what_to_call():
+    @dace.program
+    def clear(a: dace.float64[4]):
+        a[:] = 0
+
+    with pytest.raises(TypeError, match=r"not DaceProgram: .* to_sdfg"):
+        PlanCopies().apply_pass(clear, {})

@@ -67,6 +67,8 @@ class PlanCopies(Pass):  # type: ignore[misc]
 
         Raises `CopyPlanError` with the linter's findings if one is an error. The SDFG is then unchanged.
         """
+        if not isinstance(sdfg, dace.SDFG):
+            raise TypeError(f"expected an SDFG, not {type(sdfg).__name__}: a dace.program has to_sdfg()")
         if sdfg.parent_sdfg is not None:
             raise ValueError(f"{sdfg.name!r} is a nested SDFG: apply PlanCopies to the outermost one")
         selector = replace(self._selector, policy=self.policy, zero_copy=self.zero_copy)
