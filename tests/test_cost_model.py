@@ -6,6 +6,7 @@ import subprocess
 import numpy as np
 import pytest
 from graph_kit import DEVICE, HEAP, PINNED, array, assert_call_is_right, copy, graph
+from helpers import DATA
 
 import copyplan
 from copyplan.codegen.support_files import pasted
@@ -108,6 +109,12 @@ def test_slow_copy_fires_only_where_tuned_is_much_faster():
         == slow_findings(of, "tuned")
         == []
     )
+
+
+def test_a_stored_version_1_profile_still_opens():
+    profile = copyplan.DeviceProfile.load(DATA / "profile_v1.json")
+    assert profile.device == "NVIDIA H100 80GB HBM3"
+    assert chosen(block(HEAP, DEVICE), (1, 1, 10**7, 0), profile=profile).implementation == "StagedMemcpy"
 
 
 def test_a_profile_round_trips(tmp_path):

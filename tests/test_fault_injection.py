@@ -77,8 +77,6 @@ def no_stray_programs():
 @pytest.mark.parametrize("times", [1, 10**6], ids=["once", "from-then-on"])
 def test_failure_at_every_call(times, warm):
     failed_functions = set()
-    # Scratch grows only after a wait, and is done without if that fails.
-    harmless = MAY_SUCCEED | {"cudaStreamSynchronize"} if warm else MAY_SUCCEED
     for skip in range(10**4):
         with control.counting() as whole_life, new_program() as program:
             if warm:
@@ -91,7 +89,7 @@ def test_failure_at_every_call(times, warm):
                     code = error.diagnostics[0].code
             failed = set(named(counted, "failed"))
             if code is None:
-                assert failed <= harmless and trial.differences() == [], (skip, failed)
+                assert failed <= MAY_SUCCEED and trial.differences() == [], (skip, failed)
             else:
                 assert code in ("cuda-error", "out-of-memory", "wrong-side-access") and failed, (skip, code)
             assert_call_is_right(program, VALUES)

@@ -78,7 +78,8 @@ struct Context {
   cudaStream_t stream;
   cudaEvent_t last_use;  // Follows the last queued work on the handle's own memory.
   bool last_use_pending;
-  bool lent_memory;  // This call may have queued such work.
+  bool lent_memory;      // This call may have queued such work.
+  int32_t late_failure;  // Of a step that fell back and went on; the call returns it.
 
   // Host memory that queued work may still use. The caller's own work may use any argument.
   struct Use {

@@ -76,6 +76,7 @@ int32_t run_in_order(Context& cx, Body body) {
   // An earlier call may have used the handle's memory on another stream.
   if (cx.last_use_pending) CP_CUDA(cudaStreamWaitEvent(cx.stream, cx.last_use, 0));
   CP_TRY(body(cx));
+  CP_TRY(cx.late_failure);
   if (!cx.lent_memory) return kOk;
   if (!cx.last_use) CP_CUDA(cudaEventCreateWithFlags(&cx.last_use, cudaEventDisableTiming));
   CP_CUDA(cudaEventRecord(cx.last_use, cx.stream));
@@ -94,6 +95,7 @@ int32_t call(void* handle, void* stream, Check check, Body body) {
   cx.stream = static_cast<cudaStream_t>(stream);
   cx.callers_work = true;
   cx.lent_memory = false;
+  cx.late_failure = kOk;
   const int32_t status = run_in_order(cx, body);
   // After a failure nothing records what is still queued, so nothing may be.
   if (status != kOk) succeeded(cudaStreamSynchronize(cx.stream));

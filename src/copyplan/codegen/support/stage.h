@@ -157,7 +157,10 @@ struct Stage {
 
   static bool grow(Context& cx, Buffer& buffer, Memory memory, int64_t bytes, int64_t most) {
     if (buffer.size >= bytes) return true;
-    if (buffer.data && cx.wait() != kOk) return false;
+    if (const int32_t status = buffer.data ? cx.wait() : kOk) {
+      cx.late_failure = status;
+      return false;
+    }
     return buffer.reallocate(memory, min(power_of_two_at_most(2 * bytes - 1), most)) == kOk;
   }
 };
