@@ -308,6 +308,53 @@ def test_a_mapped_size_is_checked_unless_a_branch_tests_it(guarded, found):
     assert codes(analyze(in_kernel({"A": array([3], GPU)}, inner, {"P": "3"}, A="0:3"))) == found
 
 
+@pytest.mark.parametrize(("row", "found"), [("k", []), ("1", ["out-of-bounds"])])
+def test_a_loop_variable_may_take_only_values_that_make_a_copy_empty(row, found):
+    triangle = State().copy("A", "0:k; k", "B", f"{row}; 0:k")
+    loop = {"type": "LoopRegion", "nodes": [{**triangle.json, "id": 0}], "attributes": {"loop_variable": "k"}}
+    assert codes(analyze(sdfg({"A": array([1, 1]), "B": array([1, 1])}, loop))) == found
+
+
+@pytest.mark.parametrize(("most", "found"), [(2, []), (64, ["slow-copy"])])
+def test_calls_that_cannot_exceed_a_few_are_not_slow(most, found):
+    block = f"0:Min({most}, N); 0:2; 0:4"
+    plan = analyze(one_copy(array([64, 4, 8]), block, array([64, 4, 8], GPU), block))
+    assert plan.copies[0].calls == f"2*min({most}, N)"
+    assert [finding.code for finding in plan.diagnostics] == found
+
+
+def test_a_copy_onto_itself_is_left_alone():
+    plan = analyze(sdfg({"A": array(["N", 4])}, State().copy("A", "1; 0:4", "A", "1; 0:4")))
+    assert codes(plan) == []
+    assert plan.copies[0].reason == "left alone: it copies each element onto itself, which changes nothing"
+
+
+def test_one_view_of_two_windows_does_not_overlap_itself():
+    state = State()
+    first, second = state.access("V"), state.access("V")
+    state.edge(state.access("A"), first, "A", "0:4", into="views")
+    state.edge(first, second, "V", "0:2", "1:3")
+    state.edge(second, state.access("A"), "A", None, "4:8", out="views")
+    plan = analyze(sdfg({"A": array([8]), "V": view([4])}, state))
+    assert codes(plan) == []
+    assert plan.copies[0].reason == "left alone: both ends are the View `V`, bound to different data"
+
+
+def test_a_fault_that_comes_of_an_omitted_subset_says_so():
+    (finding,) = analyze(sdfg({"A": array(["N", "M"])}, State().copy("A", "0; 0:M", "A", None))).diagnostics
+    assert finding.code == "overlap"
+    assert "omits the destination's subset, which then stands for `A[0:N, 0:M]`" in finding.help
+
+
+@pytest.mark.parametrize(("kind", "found"), [("Scalar", []), ("Array", ["in-kernel-cross-boundary"])])
+def test_a_kernel_writes_its_own_instance_of_a_register_scalar(kind, found):
+    state = State().copy("H", "0", "t", "0")
+    entry, _ = state.map("GPU_Device", i="0:8")
+    state.read_into(entry, state.access("t", entry), "A", "i")
+    arrays = {"A": array([8], GPU), "H": array([1]), "t": array([1], "Register", kind, transient=True)}
+    assert codes(analyze(sdfg(arrays, state))) == found
+
+
 def test_inner_names_do_not_capture_outer_ones():
     state = State()
     entry, _ = state.map("Sequential", i="0:2")

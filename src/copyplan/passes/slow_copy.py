@@ -9,6 +9,7 @@ from copyplan.graph.model import Graph
 from copyplan.passes.cost.estimate import route_of
 from copyplan.passes.implementations import by_cost, predicted_us
 from copyplan.passes.plan import CopyChoice
+from copyplan.symbolic import Expr, Facts
 
 _SLOWDOWN = 5
 
@@ -32,7 +33,7 @@ def slow_copy(graph: Graph, choice: CopyChoice) -> Diagnostic | None:
             f"{subject} takes {calls:,} call{'s' * (calls != 1)} and about {duration(own)} as "
             f"{lowering.implementation}, where {best.implementation} takes about {duration(fastest)}"
         )
-    elif lowering.method == "memcpy" and lowering.calls.value is None:
+    elif lowering.method == "memcpy" and _grows(lowering.calls, site.facts):
         message = (
             f"{subject} takes {lowering.calls} calls as {lowering.implementation}, "
             "a number that grows with its size"
@@ -48,3 +49,8 @@ def slow_copy(graph: Graph, choice: CopyChoice) -> Diagnostic | None:
     if forced:
         help = f"stop forcing the implementation, and {help}"
     return graph.diagnostic("slow-copy", site.node.origin, message, help)
+
+
+def _grows(calls: Expr, facts: Facts) -> bool:
+    """Whether symbols decide a number of calls that can be high enough to matter."""
+    return calls.value is None and not facts.proves(_SLOWDOWN - 1 - calls)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 
 from copyplan.diagnostics import quoted
-from copyplan.graph.model import Map, Schedule, Tasklet
+from copyplan.graph.model import Copy, Map, Schedule, Tasklet
 from copyplan.graph.scopes import accesses
 from copyplan.graph.suggest import did_you_mean
 from copyplan.passes.checks.kernels import MAX_BLOCK_THREADS, carries_registers, literal_span
@@ -14,6 +14,7 @@ from copyplan.passes.checks.sides import copy_sides, tasklet_sides
 from copyplan.passes.checks.subsets import copy_requirements, in_bounds, well_formed
 from copyplan.passes.conditions import all_of, at_least
 from copyplan.passes.site import BoundGraph, CopySite, Place, inside
+from copyplan.readers.dace.lowering import Hint
 from copyplan.symbolic import Facts, Range, maximum, product
 
 
@@ -122,4 +123,20 @@ def site_requirements(bound: BoundGraph, site: CopySite) -> Iterator[Requirement
         )
         help = "a copy moves bytes: give both arrays one dtype, or convert in a tasklet"
         yield Requirement("dtype-mismatch", False, (message,), help)
-    yield from copy_requirements(site, native=not bound.graph.separate_copies)
+    cause = _help_for_omitted(node)
+    for found in copy_requirements(site, native=not bound.graph.separate_copies):
+        yield found._replace(help=cause) if cause and found.broken else found
+
+
+def _help_for_omitted(node: Copy) -> str | None:
+    """The likely cause of any fault in a DaCe memlet whose one subset does not fit the other array."""
+    for hint, end, access in (
+        (Hint.GUESSED_SOURCE, "source", node.src),
+        (Hint.GUESSED_DESTINATION, "destination", node.dst),
+    ):
+        if hint in node.hints:
+            return (
+                f"the memlet omits the {end}'s subset, which then stands for {quoted(str(access))}: "
+                "state it as `other_subset`"
+            )
+    return None

@@ -90,11 +90,19 @@ def in_bounds(subject: str, end: End, place: Place, facts: Facts, when: Conditio
             test = at_least(big, small, facts)
             if test is True:
                 continue
+            if test is False and place.scope.conditional:
+                test = at_least(big, small, _unless_skipped(end.view, place))
             if place.loops and (corner := _failing_corner(big - small, end.view, place, facts)):
                 test, index = False, index.subs(corner)
             where = f" on axis {number} of {quoted(end.array.name)}, whose extent is "
             help = "keep every index inside the array, or enlarge the array; subsets are never clamped"
             yield Requirement("out-of-bounds", test, (f"{subject} index ", index, where, size), help, when)
+
+
+def _unless_skipped(view: View, place: Place) -> Facts:
+    """What is known of a copy in a DaCe loop, whose variable may take only values that make it empty."""
+    signed = place.facts.signed
+    return place.facts.assuming(extent - 1 for extent in view.extents if signed.isdisjoint(extent.symbols))
 
 
 def _failing_corner(margin: Expr, view: View, place: Place, facts: Facts) -> dict[str, Expr] | None:

@@ -139,9 +139,10 @@ class Containers:
         elif target and target.data != name:
             fallback = self.named(target.data, target.parent, target.json.pointer, depth + 1).home
         else:
-            in_kernel = self.top.defaults.in_kernel or (
-                transient and name in self._default_storages and name not in self._on_host
-            )
+            only_in_kernels = name in self._default_storages and name not in self._on_host
+            # A kernel gets a Scalar by value, so an access node inside it is the thread's own.
+            by_value = descriptor.kind == "Scalar" and self.places.get(scope, self.top).defaults.in_kernel
+            in_kernel = self.top.defaults.in_kernel or (transient and (only_in_kernels or by_value))
             storage = self._default_storages.get(name, self.top.defaults.storage)
             if not transient and self._nested_name is None:
                 storage = Storage.CPU_Heap

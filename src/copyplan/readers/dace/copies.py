@@ -59,6 +59,8 @@ def _obstacle(src: Stated, dst: Stated, is_edge: bool) -> str | None:
         return "it resolves write conflicts, so it combines values instead of replacing them"
     if reason := src.data.obstacle or dst.data.obstacle:
         return reason
+    if src.data.array.name == dst.data.array.name and src.data.window != dst.data.window:
+        return f"both ends are the View {quoted(src.data.array.name)}, bound to different data"
     source, target = src.data.array.dtype, dst.data.array.dtype
     if is_edge and source != target:
         return f"it converts {quoted(source.name)} to {quoted(target.name)}"
@@ -84,6 +86,8 @@ def _accesses(src: Stated, dst: Stated, symbols: Symbols, version: int) -> tuple
         hints.add(Hint.OMITTED_ELSEWHERE)
     if derived is None or version == 1:
         derived = omitted.from_zero(other.data.array, footprint)
+    if Footprint.of(other.data.array, derived).count != footprint.count:
+        hints.add(Hint.GUESSED_SOURCE if other is src else Hint.GUESSED_DESTINATION)
     return (access, derived, hints) if given is src else (derived, access, hints)
 
 
@@ -96,6 +100,8 @@ def _forced(copy: Copy, node: Json | None) -> Copy:
 
 def _paired(copy: Copy, src: Stated, dst: Stated, place: Place) -> Copy:
     """Decide how the elements of the two ends pair."""
+    if copy.src == copy.dst:
+        return replace(copy, left_alone="it copies each element onto itself, which changes nothing")
     source, target = Footprint.of(src.data.array, copy.src), Footprint.of(dst.data.array, copy.dst)
     if src.memlet.flag("allow_oob") or dst.memlet.flag("allow_oob"):
         if source.extents != target.extents:
