@@ -243,3 +243,9 @@ def test_wide_characters_move_the_carets():
         return re.search(r"\|( +)\^", output)[1]
 
     assert indent("数据") == indent("data") == indent("date\u0301") != indent("ab")
+
+
+def test_select_does_not_hide_a_binding_that_stops_the_check():
+    result = run("lint", "-", "-D", "n=4", "--select", "overlap", input=CLEAN)
+    assert result.exit_code == 1
+    assert "cannot bind `n`" in result.stdout

@@ -5,6 +5,7 @@ import json
 import pytest
 from cli_helpers import CLEAN, REFUSED, SLOW, run
 from helpers import EXAMPLES
+from sdfg_files import State, array, branch, sdfg
 
 from copyplan.passes.implementations import NAMES
 
@@ -70,6 +71,20 @@ def test_why_names_every_implementation():
     assert all(name in text for name in NAMES)
     (copy,) = plan_json(SLOW, "--why")[1]["copies"]
     assert {other["implementation"] for other in copy["alternatives"]} == set(NAMES)
+
+
+def test_only_the_symbols_that_times_need_are_asked_for():
+    text = run("plan", "-", input=SYMBOLIC.replace('["N"], "arrays"', '["N", "unused"], "arrays"')).stdout
+    assert text.endswith("For predicted times, bind `N` with -D.\n")
+
+
+def test_a_copy_that_its_branch_must_skip_is_not_called_refused():
+    guarded = sdfg(
+        {"A": array(["N"]), "B": array([8])}, branch("N > 8", State().copy("A", "0:8", "B", "0:8"))
+    )
+    result = run("plan", "-", "-D", "N=4", input=json.dumps(guarded))
+    assert result.exit_code == 0
+    assert result.stdout.splitlines()[3].split()[:3] == ["A_to_B", "left", "alone"]
 
 
 def test_times_appear_once_symbols_are_bound():

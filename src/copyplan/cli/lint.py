@@ -122,13 +122,12 @@ class _Run:
 
         settings = target.settings
         try:
-            findings = [finding for finding in self._analyze(target) if finding.code in settings.select]
+            found = self._analyze(target)
         except CopyPlanError as error:
             if target.optional and isinstance(error, NotAGraphError):
                 self.skipped += 1
                 return
-            # Reported whatever is selected: silence would say that the selected checks had passed.
-            findings = list(error.diagnostics)
+            found = error.diagnostics
         except common.CannotRun:
             raise
         except Exception as error:
@@ -137,7 +136,9 @@ class _Run:
             )
             self.failures.append(place + common.describe(error))
             return
-        findings = [finding for finding in findings if finding.code not in settings.ignore]
+        # What is invalid goes unchecked, and silence would say that the selected checks had passed.
+        wanted = (settings.select | {"invalid-graph"}) - settings.ignore
+        findings = [finding for finding in found if finding.code in wanted]
         self.graphs += 1
         self.findings += findings
         self.rejected |= any(settings.strict or finding.severity == "error" for finding in findings)

@@ -46,8 +46,7 @@ def verdicts(plan: Plan) -> list[str]:
     """For each copy its implementation, or else `REFUSED` or `LEFT_ALONE`."""
     errors = {finding.pointer for finding in plan.diagnostics if finding.severity == "error"}
     return [
-        choice.implementation
-        or (LEFT_ALONE if choice.site.node.left_alone and choice.pointer not in errors else REFUSED)
+        choice.implementation or (REFUSED if choice.pointer in errors else LEFT_ALONE)
         for choice in plan.copies
     ]
 
@@ -73,11 +72,17 @@ def plan_text(plan: Plan, why: bool = False, width: int = 80, colour: bool = Fal
         lines += _details(choice, width)
         lines += (paint(line, "faint", colour) for line in _others(choice, why, width))
         lines.append("")
-    untimed = [c for c in plan.copies if c.calls and c.predicted_us is None]
-    unbound = [name for name in plan.graph.symbols if name not in plan.symbols]
-    if untimed and unbound:
+    if unbound := _needed_for_times(plan):
         lines += _wrap(f"For predicted times, bind {', '.join(map(quoted, unbound))} with -D.", width, "")
     return "\n".join(lines).rstrip("\n")
+
+
+def _needed_for_times(plan: Plan) -> list[str]:
+    """The symbols in the extents and strides of the copies that lack a predicted time."""
+    untimed = (choice.site for choice in plan.copies if choice.calls and choice.predicted_us is None)
+    dims = (dim for site in untimed for dim in site.src.view.dims + site.dst.view.dims)
+    needed = {name for dim in dims for name in dim.extent.symbols | dim.stride.symbols}
+    return [name for name in plan.graph.symbols if name in needed]
 
 
 def _row(texts: Iterable[str], widths: list[int], styles: Iterable[str], colour: bool) -> str:
