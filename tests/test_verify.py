@@ -32,6 +32,7 @@ from copyplan.graph.dtypes import DTYPES
 from copyplan.runtime import program
 from copyplan.testing import assert_matches_reference
 from copyplan.verification import driver, verify
+from copyplan.verification.contents import GUARD_BYTES
 
 LEGAL = sorted(path for path in EXAMPLES.glob("*.json") if not path.stem.startswith("refused"))
 HALO = DATA / "dace" / "programs" / "halo_exchange3d.sdfgz"
@@ -149,6 +150,40 @@ def test_another_meaning_is_noticed():
     other = graph(ARRAYS, copy("h[:, 1::-1]", "d[:, 1:3]"), symbols="N")
     with pytest.raises(AssertionError, match=r"`d`: 10 of 20 elements differ, first at \[0, 1\]"):
         assert_matches_reference(UPLOAD, [{"N": 5}], reference=other)
+
+
+def test_bytes_that_cannot_be_compared_are_counted():
+    arrays = {
+        "h": array(HEAP, "N", 4, dtype="float32"),
+        "i": array(HEAP, 2, dtype="int16"),
+        "t": transient(DEVICE, "N", 2, dtype="float32"),
+    }
+    partly_written = graph(
+        arrays,
+        copy("h[:, 0]", "t[:, 0]"),
+        copy("t", "h[:, 2:4]"),
+        compute("h[0, 0]", "x + 1", x="h[0, 3]"),
+        compute("h[0, 1]", "expf(x)", x="h[0, 1]"),
+        compute("i[0]", "logf(x)", x="i[1]"),
+        symbols="N",
+    )
+    report = verify(partly_written, [{"N": 5}], target="sim")
+    assert report.ok and report.runs[0].uncompared == {"h": (5 + 1) * 4, "i": 2}
+    assert f"{4 * GUARD_BYTES + 80 + 4 - 26:,} bytes match; not compared: 24 of `h`, 2 of `i`" in str(report)
+    with pytest.warns(UserWarning, match="warning: 26 bytes were not compared"):
+        assert_matches_reference(partly_written, [{"N": 5}])
+    assert "compared" not in str(verify(UPLOAD, [{"N": 5}], target="sim"))
+
+
+def test_wrong_arguments_are_named():
+    with pytest.raises(TypeError, match="expected a Graph, not str"):
+        assert_matches_reference(SMOOTH)
+    with pytest.raises(TypeError, match="no option 'N'; symbols go in a mapping"):
+        assert_matches_reference(UPLOAD, N=5)
+    with_more = graph(ARRAYS | {"extra": array(HEAP, 1)}, symbols="N")
+    for one, other in (UPLOAD, with_more), (with_more, UPLOAD):
+        with pytest.raises(ValueError, match="only one has `extra`"):
+            assert_matches_reference(one, reference=other)
 
 
 def test_a_missing_refusal_is_noticed():

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import difflib
 import re
+import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from functools import cache
 from typing import TYPE_CHECKING, Any
@@ -32,6 +33,8 @@ def assert_matches_reference(
 ) -> None:
     """Assert that a graph's generated code leaves the same bytes as NumPy, as `copyplan verify` does.
 
+    It warns if some bytes cannot be compared, as where a transient is read before it is written.
+
     Args:
         graph: The graph. Each copy of a DaCe graph runs by itself.
         symbols: One binding, which is tried both compiled in and passed at call time; or a list of
@@ -51,6 +54,8 @@ def assert_matches_reference(
     report = verify(graph, symbols, policy=policy, target=target, reference=reference, **options)
     if not report.ok or not report.runs:
         raise AssertionError(str(report))
+    if report.uncompared:
+        warnings.warn(str(report), stacklevel=2)
 
 
 def assert_matches_snapshot(code: Code, snapshot: Any, *, fold_support: bool = True) -> None:

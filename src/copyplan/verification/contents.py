@@ -85,6 +85,13 @@ class Contents:
                 self.array.dtype, self.certainty.size, random
             ).view(np.uint8)
 
+    @property
+    def uncompared(self) -> int:
+        """The number of bytes in which `difference` accepts any value."""
+        has_tolerance = self.array.dtype.name in _MANTISSA_BITS
+        unknown = self.certainty >= (Certainty.UNDEFINED if has_tolerance else Certainty.APPROXIMATE)
+        return int(np.count_nonzero(unknown)) * self.itemsize
+
     def difference(self, actual: NDArray) -> str | None:
         """Say how `actual` differs from these bytes, as far as they are certain."""
         if np.array_equal(actual, self.data):

@@ -6,8 +6,9 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, NamedTuple
 
+from copyplan.codegen import abi
 from copyplan.diagnostics import CopyPlanError, quoted
-from copyplan.graph.model import Graph, Origin
+from copyplan.graph.model import Graph, Origin, require_graph
 from copyplan.graph.scopes import Scope
 from copyplan.passes.plan import Plan
 from copyplan.passes.select import SelectCopies
@@ -60,8 +61,11 @@ def verify(
         MemoryError: The arrays are too large for this machine.
         ToolchainError: The compiler or the GPU is missing.
     """
-    if reference is not None and graph.separate_copies:
-        raise ValueError("a DaCe graph is verified copy by copy, so it takes no other reference")
+    require_graph(graph)
+    if reference is not None:
+        _check_reference(graph, reference)
+    for name in sorted(options.keys() - {option.name for option in abi.OPTIONS}):
+        raise TypeError(f"there is no option {name!r}; symbols go in a mapping, as in {{'N': 8}}")
     target = target or ("cuda" if gpu_available() else "sim")
     select = SelectCopies(policy, {}, profile, zero_copy, force)
     bindings = [symbols or {}] if symbols is None or isinstance(symbols, Mapping) else list(symbols)
@@ -91,9 +95,24 @@ def verify(
     return Report(target, policy, tuple(runs))
 
 
+def _check_reference(graph: Graph, reference: Graph) -> None:
+    require_graph(reference)
+    if graph.separate_copies:
+        raise ValueError("a DaCe graph is verified copy by copy, so it takes no other reference")
+    ours, theirs = (
+        {name for name, array in each.arrays.items() if not array.transient} for each in (graph, reference)
+    )
+    if differing := (ours ^ theirs) | set(graph.symbols).difference(reference.symbols):
+        names = ", ".join(map(quoted, sorted(differing)))
+        raise ValueError(
+            f"the reference must have the graph's arguments and symbols, but only one has {names}"
+        )
+
+
 class _Outcome(NamedTuple):
-    compared: Mapping[str, int]
-    """The bytes compared in each array."""
+    sizes: Mapping[str, int]
+    """The bytes of each array, guards included."""
+    uncompared: Mapping[str, int]
     faults: list[str]
 
 
@@ -112,10 +131,12 @@ class _Verifier:
         for misaligned in False, True:
             trial = Trial(entry, meaning, values, self.target, self.seed, misaligned)
             faults = trial.judge(program.entries[entry.name])
-            compared = {name: contents.data.size for name, contents in trial.expected.items()}
-            if faults or sum(compared.values()) > _LARGEST_REPEATED:
+            sizes = {name: contents.data.size for name, contents in trial.expected.items()}
+            if faults or sum(sizes.values()) > _LARGEST_REPEATED:
                 break
-        return _Outcome(compared, [fault + " (with misaligned arrays)" * misaligned for fault in faults])
+        uncompared = {name: contents.uncompared for name, contents in trial.expected.items()}
+        faults = [fault + " (with misaligned arrays)" * misaligned for fault in faults]
+        return _Outcome(sizes, uncompared, faults)
 
     def copy_by_copy(self, program: Program, given: Values) -> Iterator[Run]:
         plan = program.plan
@@ -153,9 +174,10 @@ class _Verifier:
 
 
 def _run(plan: Plan, graph: Graph, given: Values, values: Values, outcome: _Outcome) -> Run:
-    compared = sum(outcome.compared.get(name, 0) for name in graph.arrays)
+    uncompared = {name: size for name in sorted(graph.arrays) if (size := outcome.uncompared.get(name))}
+    compared = sum(outcome.sizes.get(name, 0) for name in graph.arrays) - sum(uncompared.values())
     picked = frozenset(values.keys() - given.keys())
-    return Run(graph.name, values, picked, bool(plan.symbols), compared, tuple(outcome.faults))
+    return Run(graph.name, values, picked, bool(plan.symbols), compared, uncompared, tuple(outcome.faults))
 
 
 def _complete(graph: Graph, meaning: Graph, given: Values, scope: Scope, origin: Origin) -> Values:

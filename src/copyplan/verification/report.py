@@ -18,6 +18,7 @@ class Run:
         picked: The symbols whose values were not given.
         specialized: Whether the given values were compiled in.
         compared: The number of bytes compared.
+        uncompared: The number of bytes whose value the reference cannot know, for each array that has any.
         mismatches: What went wrong; nothing if the run passed.
     """
 
@@ -26,6 +27,7 @@ class Run:
     picked: frozenset[str]
     specialized: bool
     compared: int
+    uncompared: Mapping[str, int]
     mismatches: tuple[str, ...]
 
     def __str__(self) -> str:
@@ -36,7 +38,8 @@ class Run:
                 parts.append(f"{label} " + " ".join(f"{quoted(n)[1:-1]}={self.symbols[n]}" for n in names))
         if self.mismatches:
             return "\n  ".join([f"FAILED {', '.join(parts)}", *self.mismatches])
-        return f"ok     {', '.join(parts)}: {self.compared:,} bytes match"
+        gaps = ", ".join(f"{size:,} of {quoted(name)}" for name, size in self.uncompared.items())
+        return f"ok     {', '.join(parts)}: {self.compared:,} bytes match{gaps and '; not compared: '}{gaps}"
 
 
 @dataclass(frozen=True)
@@ -52,6 +55,11 @@ class Report:
         """Whether every run matched."""
         return not any(run.mismatches for run in self.runs)
 
+    @property
+    def uncompared(self) -> int:
+        """The number of bytes, over all runs, whose value the reference cannot know."""
+        return sum(sum(run.uncompared.values()) for run in self.runs)
+
     def __str__(self) -> str:
         place = "in the simulator" if self.target == "sim" else "on the GPU"
         failed = sum(bool(run.mismatches) for run in self.runs)
@@ -59,4 +67,10 @@ class Report:
         verdict = f"{failed} of {total} failed" if failed else f"{total} passed"
         if not self.runs:
             verdict = "no copy to run"
-        return "\n".join([*map(str, self.runs), f"{verdict} {place}, policy {self.policy}"])
+        lines = [*map(str, self.runs), f"{verdict} {place}, policy {self.policy}"]
+        if self.uncompared:
+            lines.append(
+                f"warning: {self.uncompared:,} bytes were not compared: they derive from a transient that "
+                "was read before it was written, or are integers from a function that GPUs round differently"
+            )
+        return "\n".join(lines)
