@@ -18,6 +18,7 @@ from runtime_helpers import (
 
 import copyplan
 from copyplan.runtime import cache, nvrtc
+from copyplan.runtime.cxx import load_library
 from copyplan.runtime.sim.build import simulator_library
 
 BUILD = "import sys, runtime_helpers; runtime_helpers.build_and_check_smooth(sys.argv[1])"
@@ -57,6 +58,19 @@ def test_truncated_entries_are_built_again(target, cold):
     build_and_check_smooth(target)
 
 
+def test_entries_removed_between_the_build_and_the_first_call(target, cold):
+    program = copyplan.compile(copyplan.load(SMOOTH), target=target)
+    assert cold()
+    for path in cold():
+        path.unlink()
+    check_smooth(program, target)
+
+
+def test_a_library_that_cannot_be_loaded_is_a_toolchain_error(tmp_path):
+    with pytest.raises(copyplan.ToolchainError, match="set COPYPLAN_CACHE_DIR"):
+        load_library(tmp_path / "absent.so")
+
+
 def test_a_build_killed_as_it_writes(target, cold):
     die = "import os, signal; os.fsync = lambda file: (os.ftruncate(file, 99), signal.raise_signal(9)); "
     process = start_python(die + BUILD, target)
@@ -82,13 +96,6 @@ def test_a_read_only_cache(target, cold, monkeypatch):
     monkeypatch.setattr(cache, "write_atomic", refusing)
     build_and_check_smooth(target)
     assert not cold()
-
-
-@pytest.mark.gpu
-def test_clearing_between_compile_and_call(folder):
-    program = copyplan.compile(copyplan.load(SMOOTH))
-    assert cache.clear()[0] == 2
-    check_smooth(program, "cuda")
 
 
 @pytest.mark.parametrize("damage", [lambda data: b"", lambda data: data[:-1], lambda data: b"X" + data[1:]])

@@ -11,7 +11,7 @@ import numpy as np
 
 from copyplan.graph.model import Graph, Tasklet
 from copyplan.graph.scopes import accesses, walk
-from copyplan.runtime.cxx import build_library
+from copyplan.runtime.cxx import build_library, load_library
 from copyplan.verification.contents import Certainty, Contents
 from copyplan.verification.indexing import Batch, element_offsets
 
@@ -41,7 +41,7 @@ class Tasklets:
                 f'extern "C" void {name}(reference::Step& _Step) {body}' for body, name in names.items()
             )
             source = "\n".join([_HEADER.read_text(encoding="utf-8"), *functions])
-            self._library = ctypes.CDLL(str(build_library({"reference.cpp": source}, ("-O0", "-w"))))
+            self._library = load_library(build_library({"reference.cpp": source}, ("-O0", "-w")))
 
     def run(self, tasklet: Tasklet, arrays: Mapping[str, Contents], batch: Batch, count: int) -> None:
         """Run the `count` iterations of a batch, one after the other."""

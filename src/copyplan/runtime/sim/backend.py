@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 from copyplan.diagnostics import quoted
 from copyplan.graph.placement import Memory
 from copyplan.runtime.backend import Argument, Loaded
+from copyplan.runtime.cxx import load_library
 from copyplan.runtime.sim import control
 from copyplan.runtime.sim.build import build_program
 
@@ -47,15 +48,14 @@ class SimBackend:
 
     def __init__(self, code: Code) -> None:
         self._device = code.device
-        self._path = build_program(
-            f'#line 1 "{code.name}.cu"\n{code.device}\n#line 1 "{code.name}.cpp"\n{code.host}'
-        )
+        self._source = f'#line 1 "{code.name}.cu"\n{code.device}\n#line 1 "{code.name}.cpp"\n{code.host}'
+        build_program(self._source)
         self.unpinned: set[str] = set()
 
     def load(self) -> Loaded:
-        """Load the code. Its kernels come through an image, as they do from a cubin."""
+        """Load the code, built again if the cache has lost it. Its kernels come through an image."""
         control.library()
-        library = _CheckedLibrary(str(self._path))
+        library = load_library(build_program(self._source), _CheckedLibrary)
         table = _KERNEL_TABLE.search(self._device)
         if table is None:
             return Loaded(library, None)

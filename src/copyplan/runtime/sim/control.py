@@ -11,6 +11,7 @@ from functools import cache
 from typing import Any, NamedTuple
 
 from copyplan.graph.placement import Memory
+from copyplan.runtime.cxx import load_library
 from copyplan.runtime.sim.build import simulator_library
 
 _KINDS = {Memory.PAGEABLE: 0, Memory.PINNED: 1, Memory.GLOBAL: 2}
@@ -58,7 +59,7 @@ def library() -> ctypes.CDLL:
 
 @cache
 def _load() -> ctypes.CDLL:
-    loaded = ctypes.CDLL(str(simulator_library()))
+    loaded = load_library(simulator_library())
     for name, (returns, *parameters) in _SIGNATURES.items():
         function = getattr(loaded, name)
         function.restype, function.argtypes = returns, parameters
