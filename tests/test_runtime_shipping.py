@@ -177,7 +177,8 @@ def test_compile_writes_every_file(tmp_path):
     endings = [".cu", ".cpp", ".h", ".cubin", ".fatbin", "_bindings.py", "_bindings.rs"]
     assert result.stdout.split() == [str(tmp_path / f"a/b/smooth{ending}") for ending in endings]
     assert len(os.listdir(tmp_path / "a/b")) == len(endings)
-    assert "smooth.fatbin is from an earlier run" in run("compile", SMOOTH, "-o", tmp_path / "a/b").stderr
+    warnings = run("compile", SMOOTH, "-o", tmp_path / "a/b").stderr
+    assert all(f"smooth{ending} is from an earlier run" in warnings for ending in endings[4:])
 
 
 @needs_cuda_packages

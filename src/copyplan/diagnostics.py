@@ -74,6 +74,8 @@ class CopyPlanError(Exception):
 
 def quoted(name: str) -> str:
     """A user's name as messages show it: in backticks, with control characters escaped."""
+    if name.isprintable():
+        return f"`{name}`"
     return "`" + "".join(char if char.isprintable() else json.dumps(char)[1:-1] for char in name) + "`"
 
 

@@ -65,6 +65,7 @@ def command(
     for path, data in written.items():
         write_atomic(path, data)
     common.echo("\n".join(printable(str(path)) for path in written))
-    for stale in (output / f"{code.name}{ending}" for ending in (".cubin", ".fatbin")):
+    optional = (".cubin", ".fatbin", *(f"_bindings{suffix}" for suffix, _ in LANGUAGES.values()))
+    for stale in (output / f"{code.name}{ending}" for ending in optional):
         if stale not in written and stale.exists():
             common.complain(f"{stale} is from an earlier run, and may not fit the new host code", "warning")

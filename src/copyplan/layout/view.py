@@ -39,7 +39,7 @@ class View(NamedTuple):
     @property
     def extents(self) -> tuple[Expr, ...]:
         """The shape. An extent below 1 makes the view empty."""
-        return tuple(dim.extent for dim in self.dims)
+        return tuple([dim.extent for dim in self.dims])
 
     def expressions(self) -> Iterator[Expr]:
         """The offset, and every extent and stride."""

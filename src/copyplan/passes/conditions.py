@@ -30,20 +30,18 @@ Condition: TypeAlias = Compare | Junction | bool
 """A plain `bool` is a condition that has been decided."""
 
 
-def _decided(truth: Truth, otherwise: Compare) -> Condition:
-    return otherwise if truth is Truth.DEPENDS else truth is Truth.YES
-
-
 def at_least(left: ExprLike, right: ExprLike, facts: Facts) -> Condition:
     """`left >= right`."""
     big, small = as_expr(left), as_expr(right)
-    return _decided(facts.nonnegative(big - small), Compare(big, ">=", small))
+    truth = facts.nonnegative(big - small)
+    return Compare(big, ">=", small) if truth is Truth.DEPENDS else truth is Truth.YES
 
 
 def equal(left: ExprLike, right: ExprLike, facts: Facts) -> Condition:
     """`left == right`."""
     one, other = as_expr(left), as_expr(right)
-    return _decided(facts.equal(one, other), Compare(one, "==", other))
+    truth = facts.equal(one, other)
+    return Compare(one, "==", other) if truth is Truth.DEPENDS else truth is Truth.YES
 
 
 def nonzero(expr: Expr, facts: Facts) -> Condition:

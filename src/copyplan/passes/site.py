@@ -68,7 +68,7 @@ class CopySite:
         same_rank = len(self.src.view.dims) == len(self.dst.view.dims)
         return self.node.reshape or (None if same_rank else "C")
 
-    @property
+    @cached_property
     def extents(self) -> tuple[Expr, ...]:
         """The extents of both ends."""
         return self.src.view.extents + self.dst.view.extents

@@ -74,7 +74,7 @@ class Expr:
 
     def __eq__(self, other: object) -> bool:
         if isinstance(other, Expr):
-            return self.terms == other.terms
+            return self._hash == other._hash and self.terms == other.terms
         return self.value == other if isinstance(other, int) else NotImplemented
 
     def __reduce__(self) -> tuple[type[Expr], tuple[dict[Monomial, int]]]:

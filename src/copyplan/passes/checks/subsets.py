@@ -78,6 +78,12 @@ def _same_shape(subject: str, site: CopySite, native: bool) -> Requirement:
 def in_bounds(subject: str, end: End, place: Place, facts: Facts, when: Condition) -> Iterator[Requirement]:
     """Every index lies inside the array. `subject` ends in a verb."""
     for number, (axis, size) in enumerate(zip(end.access.ranges, end.array.shape, strict=True)):
+        if (
+            axis.step.value == 1 == axis.tile.value
+            and facts.proves(axis.start)
+            and facts.proves(size - axis.stop)
+        ):
+            continue
         ends = [axis.start, axis.last]
         rising = facts.proves(axis.step)
         falling = not rising and facts.proves(-axis.step)
