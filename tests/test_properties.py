@@ -5,7 +5,6 @@ from random import Random
 
 import pytest
 from graph_kit import DEVICE, HEAP, PINNED, array, assert_call_is_right, copy, graph, only, switched
-from graph_kit import copy as copy_node
 from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
 from random_copies import assert_copies_match, random_copies
@@ -93,7 +92,7 @@ def test_reshape_without_common_axes_matches_numpy(route, policy, target):
 def test_dependent_nodes_match_numpy(force, target, seed):
     random = Random(f"{seed} {force}")
     programs = {f"host{at}": random_program(random) for at in range(4)}
-    programs |= {f"kernel{at}": [copy_node("d", "work"), random_kernel(random)] for at in range(3)}
+    programs |= {f"kernel{at}": [copy("d", "work"), random_kernel(random)] for at in range(3)}
     bindings = [only(programs, name) for name in programs]
     assert_matches_reference(switched(ARRAYS, programs), bindings, policy="tuned", force=force, target=target)
 

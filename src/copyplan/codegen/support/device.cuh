@@ -3,7 +3,7 @@
 #define COPYPLAN_DEVICE_CUH
 #include "prelude.h"
 
-#define CP_DEVICE static __device__ __forceinline__
+#define CP_DEVICE [[maybe_unused]] static __device__ __forceinline__
 #ifndef CP_KERNEL_ADDRESS
 #define CP_KERNEL_ADDRESS(kernel) ((const void*)kernel)
 #endif
