@@ -158,3 +158,14 @@ def test_calibration_times_every_way():
     samples = [sample for batch in calibrate.take_samples(buffers, 12, "sim") for sample in batch]
     ways = {(route, method) for route, methods in DEFAULT.nanoseconds.items() for method in methods}
     assert {sample[:2] for sample in samples} == ways
+
+
+def test_thin_bytes_are_gathered_and_not_tiled():
+    def pick(width, dtype):
+        arrays = {
+            "a": array(DEVICE, 10**6, width, dtype=dtype),
+            "b": array(DEVICE, 10**6, width, dtype=dtype, layout="F"),
+        }
+        return copyplan.SelectCopies("tuned").apply(graph(arrays, copy("a", "b"))).copies[0].implementation
+
+    assert (pick(2, "uint8"), pick(16, "float32")) == ("MappedTasklet", "TiledTranspose")

@@ -114,7 +114,7 @@ static inline int32_t copy_reorder(Context& cx, const char* src, char* dst, int6
     const double memcpy_time = 4189000*shape.calls*shape.deep + 400500*shape.deep*shape.rows +
         max(565*max(shape.dst_gaps, shape.src_gaps)*shape.bytes + 694*shape.bytes, 156500*shape.rows) +
         5027000000*shape.calls + 42220*shape.rows + 8667000000;
-    const double kernel_time = max(6275*shape.rows*shape.tiled + 350*shape.dst_touched + 350*shape.src_touched,
+    const double kernel_time = max(350*shape.dst_touched + 196*shape.scattered + 350*shape.src_touched,
         1176*shape.words) + 12800000000;
     const double tiles_time = max(528*shape.dst_touched + 528*shape.src_touched, 4175*shape.rows) +
         144200*shape.rows + 13540000000 - 144200*shape.rows*shape.tiled;

@@ -9,12 +9,18 @@
 namespace cp {
 namespace {
 
-// For short waits within a job: yields the core at first, then sleeps.
+// For short waits within a job: spins for about 100 microseconds, then naps. It never yields, since
+// a core given to another library's spinning threads comes back only after a whole time slice.
 class Backoff {
  public:
   void pause() {
     const timespec nap = {0, 20000};
-    ++rounds_ < 2000 ? sched_yield() : nanosleep(&nap, nullptr);
+    if (++rounds_ > 2000) return void(nanosleep(&nap, nullptr));
+#if defined(__x86_64__)
+    asm volatile("pause");
+#elif defined(__aarch64__)
+    asm volatile("isb");
+#endif
   }
   void reset() { rounds_ = 0; }
 

@@ -7,7 +7,7 @@ namespace cp {
 namespace {
 
 struct Shape {
-  double bytes, rows, calls, deep, words, ragged, tiled;
+  double bytes, rows, calls, deep, words, ragged, tiled, scattered;
   double src_chunks, src_touched, src_gaps;
   double dst_chunks, dst_touched, dst_gaps;
 };
@@ -32,6 +32,8 @@ inline Shape measure(const Copy& copy) {
   shape.words = double(copy.run * copy.rows() / (copy.run >= kLongRow ? kWidestWord : copy.word()));
   shape.ragged = copy.run >= kLongRow && copy.aligned_word() < kWidestWord ? shape.rows : 0;
   shape.tiled = copy.worth_tiling();
+  constexpr int64_t kSector = 32;
+  shape.scattered = shape.tiled ? shape.rows * double(min(magnitude(copy.axes[0].stride[kSrc]), kSector)) : 0;
   measure_end(copy, kSrc, shape.src_chunks, shape.src_touched, shape.src_gaps);
   measure_end(copy, kDst, shape.dst_chunks, shape.dst_touched, shape.dst_gaps);
   return shape;

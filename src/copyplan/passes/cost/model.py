@@ -35,7 +35,7 @@ def _memcpy(c: Numbers, f: Numbers, route: Route, ops: Arithmetic) -> Any:
 
 
 def _kernel(c: Numbers, f: Numbers, route: Route, ops: Arithmetic) -> Any:
-    memory = c["byte"] * (f["src_touched"] + f["dst_touched"]) + c["scattered_row"] * f["tiled"] * f["rows"]
+    memory = c["byte"] * (f["src_touched"] + f["dst_touched"]) + c["scattered_byte"] * f["scattered"]
     return c["latency"] + ops.most(memory, c["word"] * f["words"])
 
 

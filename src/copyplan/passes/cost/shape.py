@@ -19,6 +19,7 @@ LONG_ROW = 64
 _LINE_SLACK = 56
 """Bytes that memory fetches beside a chunk, on average, as it moves whole cache lines."""
 _LEAST_TILE = 256
+_SECTOR = 32
 
 _Axis = tuple[int, int, int]
 
@@ -34,6 +35,7 @@ class Shape(NamedTuple):
         words: The loads of a kernel that uses the widest words it can.
         ragged: The long runs, if they do not start and end at multiples of the widest word.
         tiled: 1 if it transposes axes that are long enough to fill a tile.
+        scattered: If it does, the bytes of the sectors that a kernel without tiles would read.
         src_chunks: The source's contiguous pieces, taken in its own order.
         src_touched: The bytes of the cache lines that hold them.
         src_gaps: 1 if there is more than one piece.
@@ -46,6 +48,7 @@ class Shape(NamedTuple):
     words: int
     ragged: int
     tiled: int
+    scattered: int
     src_chunks: int
     src_touched: int
     src_gaps: int
@@ -98,5 +101,6 @@ def measure(layout: CopyLayout) -> Shape:
     aligned = gcd(word, layout.src_offset.content, layout.dst_offset.content) == WIDEST_WORD
     words, ragged = (total // WIDEST_WORD, 0 if aligned else rows) if run >= LONG_ROW else (total // word, 0)
     tiled = layout.knot is None and _worth_tiling(run, axes)
+    scattered = rows * min(abs(axes[0][1]), _SECTOR) if tiled else 0
     ends = (*_chunks(run, total, src), *_chunks(run, total, dst))
-    return Shape(total, rows, rows // per_call, int(deep), words, ragged, int(tiled), *ends)
+    return Shape(total, rows, rows // per_call, int(deep), words, ragged, int(tiled), scattered, *ends)
