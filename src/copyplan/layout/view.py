@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
-from copyplan.symbolic import ZERO, Expr, ExprLike, Facts, Range, maximum, minimum
+from copyplan.symbolic import ZERO, Expr, ExprLike, Range
 
 
 class Dim(NamedTuple):
@@ -53,19 +53,6 @@ class View(NamedTuple):
             return self
         dims = tuple(Dim(dim.extent.subs(values), dim.stride.subs(values)) for dim in self.dims)
         return View(self.itemsize, self.offset.subs(values), dims)
-
-    def span(self, facts: Facts) -> tuple[Expr, Expr]:
-        """The offsets of the first byte of a non-empty view, and of the byte after its last."""
-        low, high = self.offset, self.offset + self.itemsize
-        for extent, stride in self.dims:
-            reach = (extent - 1) * stride
-            if facts.proves(stride):
-                high += reach
-            elif facts.proves(-stride):
-                low += reach
-            else:
-                low, high = low + minimum(reach, 0), high + maximum(reach, 0)
-        return low, high
 
 
 def merged(dims: Sequence[Dim]) -> list[Dim]:

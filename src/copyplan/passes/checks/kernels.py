@@ -12,7 +12,6 @@ from copyplan.graph.scopes import body_accesses, walk
 from copyplan.layout import View
 from copyplan.passes.checks.requirements import Requirement
 from copyplan.passes.site import BoundGraph
-from copyplan.symbolic import Facts
 
 SHARED_BYTES = 48 * 1024
 PRIVATE_BYTES = 512 * 1024
@@ -34,8 +33,8 @@ def literal_span(array: Array) -> tuple[int, int] | None:
         return None
     if any(extent.constant < 1 for extent in view.extents):
         return 0, 0
-    low, high = view.span(Facts())
-    return low.constant, high.constant
+    reaches = [(extent.constant - 1) * stride.constant for extent, stride in view.dims]
+    return sum(min(reach, 0) for reach in reaches), sum(max(reach, 0) for reach in reaches) + view.itemsize
 
 
 def carries_registers(bound: BoundGraph, kernel: Map) -> bool:
