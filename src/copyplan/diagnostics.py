@@ -72,6 +72,11 @@ class CopyPlanError(Exception):
         return "\n".join(f"{finding}\n  help: {finding.help}" for finding in self.diagnostics)
 
 
+def has_error(findings: Iterable[Diagnostic]) -> bool:
+    """Whether any finding is more than a warning."""
+    return any(finding.severity == "error" for finding in findings)
+
+
 def quoted(name: str) -> str:
     """A user's name as messages show it: in backticks, with control characters escaped."""
     if name.isprintable():

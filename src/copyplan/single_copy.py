@@ -8,7 +8,7 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Literal
 
-from copyplan.diagnostics import CopyPlanError, Diagnostic, quoted
+from copyplan.diagnostics import CopyPlanError, Diagnostic, has_error, quoted
 from copyplan.graph.builder import ArrayHandle, GraphBuilder
 from copyplan.graph.model import Graph, Map, Order, Schedule, Side, Storage
 from copyplan.graph.suggest import did_you_mean
@@ -97,7 +97,7 @@ def plan_copy(
     builder.copy(name, *subsets, reshape=reshape, implementation=implementation)
     plan = select.analyze(_in_scope(builder.build(), _SCHEDULES[scope]))
     findings = tuple(_reworded(finding) for finding in plan.diagnostics if finding.code != "dace-miscompile")
-    if any(finding.severity == "error" for finding in findings):
+    if has_error(findings):
         raise CopyPlanError(findings)
     (choice,) = plan.copies
     assert choice.implementation is not None

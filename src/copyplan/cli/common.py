@@ -19,7 +19,15 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from copyplan.cli import BROKEN_PIPE
-from copyplan.diagnostics import ERROR_CODES, WARNING_CODES, CopyPlanError, Diagnostic, Severity, quoted
+from copyplan.diagnostics import (
+    ERROR_CODES,
+    WARNING_CODES,
+    CopyPlanError,
+    Diagnostic,
+    Severity,
+    has_error,
+    quoted,
+)
 from copyplan.reports.terminal import paint
 from copyplan.reports.text import render_text
 from copyplan.reports.words import printable, suggestion
@@ -178,7 +186,7 @@ def report(findings: Iterable[Diagnostic]) -> None:
 
 def exit_on_errors(findings: Iterable[Diagnostic]) -> None:
     """End the command with status 1 if a finding, printed already, is an error."""
-    if any(finding.severity == "error" for finding in findings):
+    if has_error(findings):
         raise typer.Exit(ERRORS_FOUND)
 
 

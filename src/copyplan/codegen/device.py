@@ -8,9 +8,9 @@ from copyplan.codegen import cpp, kernel_table
 from copyplan.codegen.common_steps import StepWriter, copy_name, define_tasklet, describe_copy
 from copyplan.codegen.cpp import Lines
 from copyplan.codegen.kernel_table import BLOCK_THREADS, KernelTable
-from copyplan.passes.lower.nests import iterations
 from copyplan.passes.lower.program import CallCopy, MapKernel, Once, Program
 from copyplan.passes.steps import DST, SRC, Barrier, MoveElement, MoveKernel, Spread, Step
+from copyplan.symbolic.ranges import iterations
 
 # The first iteration of this thread or block, and the step to its next.
 _DEALING = {

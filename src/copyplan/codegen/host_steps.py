@@ -144,9 +144,10 @@ class HostWriter(StepWriter):
     def _launch_map(self, kernel: MapKernel) -> None:
         variables = []
         with self.lines.block():
-            for array, memory, _ in kernel.arrays:
+            for parameter in kernel.arrays:
+                array = parameter.array
                 pointer = name = cpp.variable(array.name)
-                if memory is Memory.PINNED:
+                if parameter.memory is Memory.PINNED:
                     name += "mapped"
                     whole_span = cpp.span(pointer, whole_view(array))
                     self.lines.add(f"char* {name};")

@@ -66,6 +66,11 @@ def walk(body: Sequence[Node], scope: Scope | None = None) -> Iterator[tuple[Nod
             yield from walk(node.body, scope.enter(node))
 
 
+def starts_kernel(node: Node, scope: Scope) -> bool:
+    """Whether `node` is a `GPU_Device` map at host level. One inside a kernel is only a loop."""
+    return isinstance(node, Map) and node.schedule is Schedule.GPU_Device and scope.kernel is None
+
+
 def accesses(node: Node) -> Iterator[tuple[Access, bool]]:
     """What a copy or tasklet touches, reads first, each with whether it is written."""
     if isinstance(node, Copy):

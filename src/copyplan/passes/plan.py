@@ -9,7 +9,7 @@ from functools import cached_property
 from copyplan.diagnostics import Diagnostic
 from copyplan.graph.model import Graph
 from copyplan.graph.placement import Memory
-from copyplan.passes.implementations import Alternative, alternatives
+from copyplan.passes.implementations import Alternative, alternatives, predicted_us
 from copyplan.passes.implementations.base import Lowering, Options
 from copyplan.passes.signature import EntryPoint, entry_points
 from copyplan.passes.site import BoundGraph, CopySite
@@ -73,7 +73,7 @@ class CopyChoice:
     @property
     def predicted_us(self) -> float | None:
         """The cost model's time in microseconds, for a host-level copy of known size."""
-        return next((a.predicted_us for a in self.alternatives if a.chosen), None)
+        return predicted_us(self.site, self.options, self.lowering) if self.lowering else None
 
     @cached_property
     def alternatives(self) -> tuple[Alternative, ...]:

@@ -6,9 +6,9 @@ import operator
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 
-from copyplan.diagnostics import CopyPlanError, Diagnostic, quoted
-from copyplan.graph.model import Copy, Graph, Map, Node, Origin, Schedule, Tasklet, require_graph
-from copyplan.graph.scopes import Scope, walk
+from copyplan.diagnostics import CopyPlanError, Diagnostic, has_error, quoted
+from copyplan.graph.model import Copy, Graph, Map, Node, Origin, Tasklet, require_graph
+from copyplan.graph.scopes import Scope, starts_kernel, walk
 from copyplan.graph.suggest import did_you_mean
 from copyplan.passes import dace_miscompile
 from copyplan.passes.checks import nodes
@@ -58,7 +58,7 @@ class SelectCopies:
     def apply(self, graph: Graph) -> Plan:
         """Plan `graph`, which stays as it is. Raises `CopyPlanError` with all findings if one is an error."""
         plan = self.analyze(graph)
-        if any(finding.severity == "error" for finding in plan.diagnostics):
+        if has_error(plan.diagnostics):
             raise CopyPlanError(plan.diagnostics)
         return plan
 
@@ -112,7 +112,7 @@ class _Selection:
             self._report(
                 node.origin, (found for _, found in nodes.map_requirements(bound, node, bound.place(scope)))
             )
-            if node.schedule is Schedule.GPU_Device and scope.kernel is None:
+            if starts_kernel(node, scope):
                 self._report(node.origin, kernel_requirements(bound, node, self.kernel_arrays))
 
     def _decide(self, site: CopySite) -> CopyChoice:

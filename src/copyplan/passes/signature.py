@@ -14,7 +14,7 @@ from copyplan.passes.site import BoundGraph, CopySite
 
 @dataclass(frozen=True)
 class ArrayParameter:
-    """An array that the caller owns, passed as the address of its element at index 0.
+    """An array that an entry point or a kernel takes, as the address of its element at index 0.
 
     Bound symbols are already replaced in `array`'s shape and strides.
     """

@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
-from copyplan.diagnostics import Diagnostic
+from copyplan.diagnostics import Diagnostic, has_error
 from copyplan.graph.model import Access, Array, Copy, Map, Node, Region, Side, Tasklet
 from copyplan.graph.scopes import Scope
 from copyplan.passes.plan import Plan
@@ -149,7 +149,7 @@ class _Drawing:
                 yield from self._continuations(number, item)
             if not isinstance(item, Copy | Tasklet):
                 continue
-            refused = any(finding.severity == "error" for finding in self.findings[item.origin.pointer])
+            refused = has_error(self.findings[item.origin.pointer])
             look = {"color": _RED, "fontcolor": _RED} if refused else {}
             for flow, arrow in ((self.flow.pred, "n{1} -> n{0}"), (self.flow.succ, "n{0} -> n{1}")):
                 for neighbour, memlet in _memlets(flow, number):

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
-from typing import NamedTuple
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple, TypeAlias
 
-from copyplan.symbolic.expr import ONE, ZERO, Expr, ExprLike, as_expr, ceil_div
+from copyplan.symbolic.expr import ONE, ZERO, Expr, ExprLike, as_expr, ceil_div, maximum, product
 
 
 class Range(NamedTuple):
@@ -57,3 +57,12 @@ class Range(NamedTuple):
         if self.step != 1:
             return f"{self.start}:{self.stop}:{self.step}"
         return str(self.start) if self.stop - self.start == 1 else f"{self.start}:{self.stop}"
+
+
+Loops: TypeAlias = Sequence[tuple[str, Range]]
+"""The variables of a loop nest with their ranges, outermost first."""
+
+
+def iterations(loops: Loops) -> Expr:
+    """The size of a rectangular nest."""
+    return product(maximum(values.extent, 0) for _, values in loops)

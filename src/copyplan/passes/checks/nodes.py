@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 
 from copyplan.diagnostics import quoted
 from copyplan.graph.model import Copy, Map, Schedule, Tasklet
@@ -15,7 +15,8 @@ from copyplan.passes.checks.subsets import copy_requirements, in_bounds, well_fo
 from copyplan.passes.conditions import all_of, at_least
 from copyplan.passes.site import BoundGraph, CopySite, Place, inside
 from copyplan.readers.dace.lowering import Hint
-from copyplan.symbolic import Facts, Range, maximum, product
+from copyplan.symbolic import Facts, maximum, product
+from copyplan.symbolic.ranges import Loops, iterations
 
 
 def binding_requirements(bound: BoundGraph) -> Iterator[Requirement]:
@@ -78,7 +79,7 @@ def map_requirements(bound: BoundGraph, node: Map, place: Place) -> Iterator[tup
         yield place, _thread_for_each(subject, bound.ranges(node), place)
 
 
-def _thread_for_each(subject: str, loops: Sequence[tuple[str, Range]], place: Place) -> Requirement:
+def _thread_for_each(subject: str, loops: Loops, place: Place) -> Requirement:
     subject += " keeps Register values between thread-block maps, so each iteration needs a thread"
     help = (
         f"use flat, rectangular thread-block maps of at most {MAX_BLOCK_THREADS} iterations, "
@@ -87,7 +88,7 @@ def _thread_for_each(subject: str, loops: Sequence[tuple[str, Range]], place: Pl
     names = {name for name, _ in loops}
     if place.scope.in_thread_block or any(not names.isdisjoint(values.symbols) for _, values in loops):
         return Requirement("invalid-graph", False, (f"{subject}, but it is nested or not rectangular",), help)
-    count = product(maximum(values.extent, 0) for _, values in loops)
+    count = iterations(loops)
     enough = at_least(MAX_BLOCK_THREADS, count, place.facts)
     return Requirement("invalid-graph", enough, (f"{subject}, but it has ", count), help)
 

@@ -6,9 +6,9 @@ from collections.abc import Iterable, Iterator
 from itertools import groupby
 
 from copyplan.diagnostics import quoted
-from copyplan.graph.model import Copy, Map, Node, Schedule, Tasklet
+from copyplan.graph.model import Copy, Map, Node, Tasklet
 from copyplan.graph.placement import Memory
-from copyplan.graph.scopes import Scope
+from copyplan.graph.scopes import Scope, starts_kernel
 from copyplan.passes.checks import nodes
 from copyplan.passes.checks.kernels import whole_view
 from copyplan.passes.checks.requirements import (
@@ -81,7 +81,7 @@ def body_checks(functions: Functions, body: Iterable[tuple[Node, Scope]]) -> Ite
                 nodes.map_requirements(bound, node, place), key=lambda pair: pair[0]
             ):
                 yield from _checks(pointer, within, (requirement for _, requirement in found))
-            if node.schedule is Schedule.GPU_Device and scope.kernel is None:
+            if starts_kernel(node, scope):
                 yield from _checks(pointer, place, _aligned(functions, node, scope))
             yield from body_checks(functions, ((inner, scope.enter(node)) for inner in node.body))
             continue

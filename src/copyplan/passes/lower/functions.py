@@ -6,8 +6,8 @@ import re
 from collections.abc import Mapping, Sequence
 
 from copyplan.graph.dtypes import DType
-from copyplan.graph.model import Access, Map, Node, Schedule, Tasklet
-from copyplan.graph.scopes import Scope, walk
+from copyplan.graph.model import Access, Node, Tasklet
+from copyplan.graph.scopes import Scope, starts_kernel, walk
 from copyplan.passes.conditions import nonempty
 from copyplan.passes.lower.program import CopyFunction, TaskletFunction
 from copyplan.passes.plan import CopyChoice, Plan
@@ -41,11 +41,7 @@ class Functions:
             _key(node, scope): self._tasklet_function(label, node, scope)
             for label, (node, scope) in zip(_labels(tasklets), tasklets, strict=True)
         }
-        kernels = [
-            (n, s)
-            for n, s in nodes
-            if isinstance(n, Map) and n.schedule is Schedule.GPU_Device and not s.kernel
-        ]
+        kernels = [found for found in nodes if starts_kernel(*found)]
         self._kernel_labels = {
             _key(*found): label for label, found in zip(_labels(kernels), kernels, strict=True)
         }

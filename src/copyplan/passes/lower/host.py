@@ -11,18 +11,19 @@ from collections import Counter
 from collections.abc import Sequence
 
 from copyplan.graph.coverage import self_contained, separated_by
-from copyplan.graph.model import Access, Copy, Map, Node, Schedule, Tasklet
+from copyplan.graph.model import Access, Copy, Map, Node, Schedule
 from copyplan.graph.placement import Memory
-from copyplan.graph.scopes import Scope, body_accesses, walk
+from copyplan.graph.scopes import Scope, body_accesses, starts_kernel, walk
 from copyplan.layout import View
 from copyplan.passes.checks.kernels import literal_span, whole_view
 from copyplan.passes.lower.functions import Functions
 from copyplan.passes.lower.kernel import lower_kernel
-from copyplan.passes.lower.nests import body_ends, ends, iterations, local_storage, rectangular, sequential
+from copyplan.passes.lower.nests import body_ends, ends, local_storage, rectangular, sequential
 from copyplan.passes.lower.program import Address, CallCopy, MapKernel, Parallel, RunTasklet, Scoped
 from copyplan.passes.site import End
 from copyplan.passes.steps import Queued, Steps, Wait
 from copyplan.symbolic import Range
+from copyplan.symbolic.ranges import iterations
 
 _STACK_BYTES = 64 * 1024
 
@@ -47,11 +48,7 @@ class HostLowering:
 
     def _node(self, node: Node, scope: Scope, waited: bool) -> Steps:
         if isinstance(node, Map):
-            return (
-                self._kernel(node, scope)
-                if node.schedule is Schedule.GPU_Device
-                else self._map(node, scope, waited)
-            )
+            return self._kernel(node, scope) if starts_kernel(node, scope) else self._map(node, scope, waited)
         touched = ends(self.functions, node, scope)
         asks = not waited and self._is_host_work(node, scope)
         waits = tuple(_wait(end, end.view, written) for end, written in touched if asks)
@@ -73,15 +70,8 @@ class HostLowering:
     def _is_host_work(self, node: Node, scope: Scope) -> bool:
         """Whether the node queues nothing on the stream."""
         if isinstance(node, Copy):
-            lowering = self.functions.copy(node, scope).choice.lowering
-            return (
-                lowering is not None
-                and lowering.method is None
-                and lowering.implementation != "RuntimeDispatch"
-            )
-        return isinstance(node, Tasklet) or (
-            isinstance(node, Map) and node.schedule is not Schedule.GPU_Device
-        )
+            return self.functions.copy(node, scope).choice.calls == 0
+        return not starts_kernel(node, scope)
 
     def _kernel(self, node: Map, scope: Scope) -> Steps:
         kernel = lower_kernel(self.functions, node, scope)

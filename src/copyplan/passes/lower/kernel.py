@@ -14,11 +14,13 @@ from copyplan.graph.placement import Memory
 from copyplan.graph.scopes import Scope
 from copyplan.passes.checks.kernels import MAX_BLOCK_THREADS, carries_registers
 from copyplan.passes.lower.functions import Functions
-from copyplan.passes.lower.nests import body_ends, ends, iterations, local_storage, rectangular, sequential
-from copyplan.passes.lower.program import Address, CallCopy, KernelArray, MapKernel, Once, RunTasklet, Scoped
+from copyplan.passes.lower.nests import body_ends, ends, local_storage, rectangular, sequential
+from copyplan.passes.lower.program import Address, CallCopy, MapKernel, Once, RunTasklet, Scoped
+from copyplan.passes.signature import ArrayParameter
 from copyplan.passes.site import End
 from copyplan.passes.steps import LOCAL_MARK, Barrier, Spread, Steps
 from copyplan.symbolic import ZERO
+from copyplan.symbolic.ranges import iterations
 
 _WARP = 32
 _DEFAULT_THREADS = 256
@@ -57,7 +59,7 @@ class _KernelLowering:
         )
         written = {end.array.name for end, writes in self.touched if writes}
         arrays = tuple(
-            KernelArray(end.array, end.memory, name in written)
+            ArrayParameter(end.array, end.memory, name in written)
             for name, end in self.arrays.items()
             if end.memory in (Memory.GLOBAL, Memory.PINNED)
         )

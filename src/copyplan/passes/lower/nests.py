@@ -11,9 +11,7 @@ from copyplan.passes.lower.functions import Functions
 from copyplan.passes.lower.program import Local
 from copyplan.passes.site import End
 from copyplan.passes.steps import Loop, Steps
-from copyplan.symbolic import Expr, Range, maximum, product
-
-Loops = Sequence[tuple[str, Range]]
+from copyplan.symbolic.ranges import Loops
 
 
 def sequential(loops: Loops, body: Steps) -> Steps:
@@ -29,11 +27,6 @@ def rectangular(loops: Loops) -> tuple[Loops, Loops]:
         if not values.symbols.isdisjoint(name for name, _ in loops[:at]):
             return loops[:at], loops[at:]
     return loops, ()
-
-
-def iterations(loops: Loops) -> Expr:
-    """The size of a rectangular nest."""
-    return product(maximum(values.extent, 0) for _, values in loops)
 
 
 def ends(functions: Functions, node: Node, scope: Scope) -> list[tuple[End, bool]]:

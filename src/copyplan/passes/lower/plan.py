@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from copyplan.diagnostics import CopyPlanError
+from copyplan.diagnostics import CopyPlanError, has_error
 from copyplan.graph.placement import Memory
 from copyplan.graph.scopes import Scope, body_accesses
 from copyplan.passes.lower.call_checks import body_checks, disjoint_checks, symbol_checks
@@ -14,7 +14,7 @@ from copyplan.passes.plan import Plan
 
 def lower(plan: Plan) -> Program:
     """The program of a plan. Raises `CopyPlanError` if the plan holds an error."""
-    if any(finding.severity == "error" for finding in plan.diagnostics):
+    if has_error(plan.diagnostics):
         raise CopyPlanError(plan.diagnostics)
     bound, functions = plan.bound, Functions(plan)
     host = HostLowering(functions)

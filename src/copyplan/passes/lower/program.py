@@ -11,7 +11,7 @@ from copyplan.graph.placement import Memory
 from copyplan.passes.checks.requirements import Requirement
 from copyplan.passes.conditions import Condition
 from copyplan.passes.plan import CopyChoice
-from copyplan.passes.signature import EntryPoint
+from copyplan.passes.signature import ArrayParameter, EntryPoint
 from copyplan.passes.site import End
 from copyplan.passes.steps import Call, Steps
 from copyplan.symbolic import Expr, Range
@@ -103,14 +103,6 @@ class Parallel(Call):
     body: Steps
 
 
-class KernelArray(NamedTuple):
-    """An array that a kernel takes by pointer."""
-
-    array: Array
-    memory: Memory
-    written: bool
-
-
 @dataclass(frozen=True, eq=False)
 class MapKernel(Call):
     """A `GPU_Device` map, and as a step its launch.
@@ -120,7 +112,7 @@ class MapKernel(Call):
 
     label: str
     node: Map
-    arrays: tuple[KernelArray, ...]
+    arrays: tuple[ArrayParameter, ...]
     values: tuple[tuple[str, End], ...]
     symbols: tuple[str, ...]
     threads: int

@@ -7,12 +7,10 @@ callers clamp it to the array.
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import TypeAlias
 
 from copyplan.symbolic import ZERO, Call, Expr, Facts, Range, maximum, minimum, product
 from copyplan.symbolic.expr import apply_call, atom
-
-Loops: TypeAlias = Sequence[tuple[str, Range]]
+from copyplan.symbolic.ranges import Loops
 
 
 class Unbounded(Exception):
