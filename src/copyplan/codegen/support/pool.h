@@ -3,8 +3,11 @@
 #define COPYPLAN_POOL_H
 #include "context.h"
 
+#include <linux/futex.h>
 #include <sched.h>
+#include <sys/syscall.h>
 #include <time.h>
+#include <unistd.h>
 
 namespace cp {
 namespace {
@@ -29,13 +32,17 @@ class Backoff {
 };
 
 // Starts as all zeros. A job must finish even if no helper joins it.
+//
+// On a busy host a helper may not run for milliseconds, so the caller waits only for those that
+// have joined. That rules out a mutex, and a condition variable, whose signal can wait for the
+// threads of an earlier one.
 struct Pool {
   static constexpr int kMostThreads = 64;
   static constexpr int kMostByDefault = 16;
   pthread_t threads[kMostThreads];
-  pthread_mutex_t lock;
-  pthread_cond_t wake;
-  int size, started, invited, working;
+  int size, started;
+  uint32_t round;  // Helpers sleep until it changes.
+  int places, free_places, left, callers_core;
   bool closing;
   void (*work)(void*);
   void* job;
@@ -43,8 +50,6 @@ struct Pool {
   // The threads that a job may use, the caller included.
   int capacity(int64_t option) {
     if (size == 0) {
-      pthread_mutex_init(&lock, nullptr);
-      pthread_cond_init(&wake, nullptr);
       cpu_set_t usable;
       const int cores = sched_getaffinity(0, sizeof usable, &usable) == 0 ? CPU_COUNT(&usable) : 1;
       size = option > 0 ? int(min(option, kMostThreads)) : min(cores, kMostByDefault);
@@ -53,51 +58,64 @@ struct Pool {
   }
 
   void start(int helpers, void (*function)(void*), void* argument) {
-    if (helpers < 1) return;
     while (started < helpers && pthread_create(&threads[started], nullptr, serve, this) == 0) ++started;
-    pthread_mutex_lock(&lock);
+    places = min(helpers, started);
+    if (places == 0) return;
     work = function;
     job = argument;
-    invited = min(helpers, started);
-    pthread_mutex_unlock(&lock);
-    // One broadcast is cheaper than many signals, even if some wake for nothing.
-    if (2 * helpers > started) return void(pthread_cond_broadcast(&wake));
-    for (int signals = 0; signals < helpers; ++signals) pthread_cond_signal(&wake);
+    __atomic_store_n(&callers_core, sched_getcpu(), __ATOMIC_RELAXED);
+    __atomic_store_n(&free_places, places, __ATOMIC_RELEASE);
+    wake(places);
   }
 
   // Returns once no helper is in the job. Those that have not woken yet stay out.
   void finish() {
-    pthread_mutex_lock(&lock);
-    invited = 0;
-    pthread_mutex_unlock(&lock);
-    for (Backoff backoff; __atomic_load_n(&working, __ATOMIC_ACQUIRE) != 0;) backoff.pause();
+    const int joined = places - __atomic_exchange_n(&free_places, 0, __ATOMIC_RELAXED);
+    for (Backoff backoff; __atomic_load_n(&left, __ATOMIC_ACQUIRE) != joined;) backoff.pause();
+    __atomic_store_n(&left, 0, __ATOMIC_RELAXED);
   }
 
   void close() {
-    if (size == 0) return;
-    pthread_mutex_lock(&lock);
-    closing = true;
-    pthread_mutex_unlock(&lock);
-    pthread_cond_broadcast(&wake);
+    __atomic_store_n(&closing, true, __ATOMIC_RELAXED);
+    wake(started);
     for (int at = 0; at < started; ++at) pthread_join(threads[at], nullptr);
-    pthread_cond_destroy(&wake);
-    pthread_mutex_destroy(&lock);
+  }
+
+ private:
+  void wake(int count) {
+    __atomic_add_fetch(&round, 1, __ATOMIC_SEQ_CST);
+    syscall(SYS_futex, &round, FUTEX_WAKE_PRIVATE, count, nullptr, nullptr, 0);
+  }
+
+  void sleep_through(uint32_t seen, const timespec* at_most) {
+    syscall(SYS_futex, &round, FUTEX_WAIT_PRIVATE, seen, at_most, nullptr, 0);
+  }
+
+  bool take_place() {
+    int count = __atomic_load_n(&free_places, __ATOMIC_RELAXED);
+    while (count > 0 && !__atomic_compare_exchange_n(&free_places, &count, count - 1, true, __ATOMIC_ACQUIRE, __ATOMIC_RELAXED)) {
+    }
+    return count > 0;
   }
 
   static void* serve(void* self) {
     Pool& pool = *static_cast<Pool*>(self);
     for (;;) {
-      pthread_mutex_lock(&pool.lock);
-      while (!pool.closing && pool.invited == 0) pthread_cond_wait(&pool.wake, &pool.lock);
-      if (pool.closing) break;
-      --pool.invited;
-      __atomic_add_fetch(&pool.working, 1, __ATOMIC_RELAXED);
-      pthread_mutex_unlock(&pool.lock);
-      pool.work(pool.job);
-      __atomic_sub_fetch(&pool.working, 1, __ATOMIC_RELEASE);
+      const uint32_t seen = __atomic_load_n(&pool.round, __ATOMIC_ACQUIRE);
+      if (__atomic_load_n(&pool.closing, __ATOMIC_RELAXED)) return nullptr;
+      // With no core idle, the system wakes a helper in the caller's place, and then nobody issues
+      // the transfers. Such a helper steps aside, and joins only a job that outlasts its patience.
+      if (sched_getcpu() == __atomic_load_n(&pool.callers_core, __ATOMIC_RELAXED)) {
+        const timespec patience = {0, 2000000};
+        pool.sleep_through(seen, &patience);
+        if (__atomic_load_n(&pool.round, __ATOMIC_RELAXED) != seen) continue;
+      }
+      if (pool.take_place()) {
+        pool.work(pool.job);
+        __atomic_add_fetch(&pool.left, 1, __ATOMIC_RELEASE);
+      }
+      pool.sleep_through(seen, nullptr);
     }
-    pthread_mutex_unlock(&pool.lock);
-    return nullptr;
   }
 };
 
