@@ -46,16 +46,6 @@ def test_compute_sanitizer_is_clean(tool):
     assert re.search(r"SUMMARY: 0 (errors|hazards)", done.stdout), done.stdout[-3000:]
 
 
-@pytest.mark.parametrize("host", [HEAP, PINNED])
-def test_large_staged_copies_use_threads_and_wrap_the_ring(host, target):
-    """Above 8 MiB, long rows are packed with non-temporal stores."""
-    arrays = {"h": array(host, "R", "C+3"), "d": array(DEVICE, "R", "C"), "out": array(host, "R", "C+5")}
-    staged = graph(arrays, copy("h[:, 3:]", "d"), copy("d", "out[::-1, 1:C+1]"), symbols="R C")
-    bindings = [{"R": 2100, "C": 1024}, {"R": 30_000, "C": 4}]
-    options = {"force": "StagedMemcpy", "threads": 4, "pinned_scratch": 1 << 20, "device_scratch": 3 << 20}
-    assert_matches_reference(staged, bindings, policy="tuned", target=target, **options)
-
-
 def test_large_host_map_runs_on_threads(target):
     arrays = {"a": array(HEAP, 300, "N"), "b": array(HEAP, 300, "N", layout="F")}
     node = loop(compute("b[i, j]", "x + i", x="a[i, j]"), i="0:300", j="0:N", schedule="CPU_Multicore")

@@ -2,108 +2,73 @@
 #ifndef COPYPLAN_PACK_H
 #define COPYPLAN_PACK_H
 #include "copy.h"
-
-#if defined(__SSE2__) && !defined(__CUDA_ARCH__)
-#include <emmintrin.h>
-#define CP_STREAMING_STORES
-#endif
+#include "wide_moves.h"
 
 namespace cp {
 namespace {
 
-constexpr int64_t kCacheLine = 64;
-
-#ifdef CP_STREAMING_STORES
-// One store for a whole line is up to a fifth faster than four.
-__attribute__((target("avx512f"))) inline void stream_lines_avx512(char* dst, const char* src, int64_t size) {
-  typedef long long Line __attribute__((vector_size(kCacheLine)));
-  for (int64_t at = 0; at < size; at += kCacheLine) {
-    Line line;
-    memcpy(&line, src + at, kCacheLine);
-    asm volatile("vmovntdq %1, (%0)" : : "r"(dst + at), "v"(line) : "memory");
-  }
-}
-
-inline void stream_lines(char* dst, const char* src, int64_t size) {
-  if (__builtin_cpu_supports("avx512f")) return stream_lines_avx512(dst, src, size);
-  for (int64_t at = 0; at < size; at += sizeof(__m128i)) {
-    _mm_stream_si128(reinterpret_cast<__m128i*>(dst + at), _mm_loadu_si128(reinterpret_cast<const __m128i*>(src + at)));
-  }
-}
-#else
-inline void stream_lines(char* dst, const char* src, int64_t size) { memcpy(dst, src, size); }
-#endif
-
-// Non-temporal stores: the destination's whole lines are neither read first nor kept in the cache.
-inline void stream_bytes(char* dst, const char* src, int64_t size) {
-  const int64_t head = min(-int64_t(dst) & (kCacheLine - 1), size), body = (size - head) & -kCacheLine;
-  memcpy(dst, src, head);
-  stream_lines(dst + head, src + head, body);
-  memcpy(dst + head + body, src + head + body, size - head - body);
-}
-
-inline void finish_streaming() {
-#ifdef CP_STREAMING_STORES
-  _mm_sfence();
-#endif
-}
-
-// `count` rows of `width` bytes. `ahead` is where the strided end will be a few rows later.
-struct Rows {
-  char* dst;
-  const char* src;
-  int64_t dst_pitch, src_pitch, width, count;
-  const char* ahead;
-  int64_t ahead_pitch;
+// Where the strided end will be a few rows later, and its step from row to row.
+struct Ahead {
+  const char* row;
+  int64_t pitch;
 };
 
 template <class MoveRow>
-inline void each_row(Rows rows, MoveRow move_row) {
+inline void each_row(Rows rows, Ahead ahead, MoveRow move_row) {
   const auto next = [&] {
-    CP_HOST_ACCESS(rows.src, rows.width, false);
-    CP_HOST_ACCESS(rows.dst, rows.width, true);
     move_row(rows.dst, rows.src, rows.width);
-    rows.dst += rows.dst_pitch;
-    rows.src += rows.src_pitch;
+    rows.pass(1);
   };
-  if (magnitude(rows.ahead_pitch) < kCacheLine) {
+  if (magnitude(ahead.pitch) < kCacheLine) {
     // The processor prefetches these by itself.
-    for (; rows.count >= 4; rows.count -= 4) next(), next(), next(), next();
+    while (rows.count >= 4) next(), next(), next(), next();
   }
-  for (const int64_t fetched = min(rows.width, 8 * kCacheLine); rows.count > 0; --rows.count, rows.ahead += rows.ahead_pitch) {
-    for (int64_t at = 0; at < fetched - 1; at += kCacheLine) __builtin_prefetch(rows.ahead + at);
-    __builtin_prefetch(rows.ahead + fetched - 1);
+  for (const int64_t last = min(rows.width, 8 * kCacheLine) - 1; rows.count > 0; ahead.row += ahead.pitch) {
+    for (int64_t at = 0; at < last; at += kCacheLine) __builtin_prefetch(ahead.row + at);
+    __builtin_prefetch(ahead.row + last);
     next();
   }
 }
 
 // Rows from `Size` to twice as long, as one move or two that overlap.
 template <int Size>
-void short_rows(const Rows& rows) {
-  if (rows.width == Size) return each_row(rows, [](char* dst, const char* src, int64_t) { memcpy(dst, src, Size); });
-  each_row(rows, [](char* dst, const char* src, int64_t width) {
+void short_rows(const Rows& rows, Ahead ahead) {
+  if (Size == 1 || rows.width == Size) return each_row(rows, ahead, [](char* dst, const char* src, int64_t) { memcpy(dst, src, Size); });
+  each_row(rows, ahead, [](char* dst, const char* src, int64_t width) {
     memcpy(dst, src, Size);
     memcpy(dst + width - Size, src + width - Size, Size);
   });
 }
 
-inline void move_host_rows(const Rows& rows, bool streaming) {
-  if (rows.width < 2) return each_row(rows, [](char* dst, const char* src, int64_t) { *dst = *src; });
-  if (rows.width < 4) return short_rows<2>(rows);
-  if (rows.width < 8) return short_rows<4>(rows);
-  if (rows.width < 16) return short_rows<8>(rows);
-  if (rows.width < 32) return short_rows<16>(rows);
-  if (rows.width <= 64) return short_rows<32>(rows);
-  each_row(rows, [=](char* dst, const char* src, int64_t width) {
+inline void move_host_rows(Rows rows, Ahead ahead, bool streaming) {
+  move_close_rows(rows);
+  if (rows.width < 2) return short_rows<1>(rows, ahead);
+  if (rows.width < 4) return short_rows<2>(rows, ahead);
+  if (rows.width < 8) return short_rows<4>(rows, ahead);
+  if (rows.width < 16) return short_rows<8>(rows, ahead);
+  if (rows.width < 32) return short_rows<16>(rows, ahead);
+  if (rows.width <= 64) return short_rows<32>(rows, ahead);
+  each_row(rows, ahead, [=](char* dst, const char* src, int64_t width) {
     streaming ? stream_bytes(dst, src, width) : void(memcpy(dst, src, width));
   });
+}
+
+// The bytes from a row of the end `host` to one that is moved late enough for a prefetch to arrive.
+inline int64_t prefetch_distance(const Copy& flat, End host) {
+  int64_t rows = flat.run > 4 * kCacheLine ? 4 : 48;
+  for (int at = 0; at < flat.rank; ++at) {
+    const Axis& axis = flat.axes[at];
+    if (axis.extent >= 4 * rows || at + 1 == flat.rank) return rows * axis.stride[host];
+    rows = (rows - 1) / axis.extent + 1;
+  }
+  return 0;
 }
 
 // `flat` pairs a host array, its end `host`, with a flat stream of bytes. Moves `size` bytes of
 // the stream, from `position` on, between the array and `buffer`.
 inline void exchange(const Copy& flat, End host, int64_t position, int64_t size, char* buffer, bool streaming) {
   const Axis inner = flat.rank ? flat.axes[0] : Axis{1, {0, 0}};
-  const int64_t pitch = inner.stride[host], lead = flat.run > 4 * kCacheLine ? 4 : 48;
+  const int64_t pitch = inner.stride[host], lead = prefetch_distance(flat, host);
   int64_t index[kMostAxes], skipped = position % flat.run, rest = position / flat.run;
   char* row = flat.base[host];
   index[0] = 0;
@@ -115,10 +80,8 @@ inline void exchange(const Copy& flat, End host, int64_t position, int64_t size,
     const int64_t width = min(flat.run - skipped, size);
     int64_t count = width < flat.run ? 1 : inner.extent - index[0];
     if (count * width > size) count = size / width;
-    const char* const ahead = row + lead * pitch;
-    move_host_rows(host == kSrc ? Rows{buffer, row + skipped, width, pitch, width, count, ahead, pitch}
-                                : Rows{row + skipped, buffer, pitch, width, width, count, ahead, pitch},
-                   streaming);
+    move_host_rows(host == kSrc ? Rows{buffer, row + skipped, width, pitch, width, count} : Rows{row + skipped, buffer, pitch, width, width, count},
+                   {row + lead, pitch}, streaming);
     buffer += count * width;
     if ((size -= count * width) == 0) return;
     row += count * pitch;

@@ -139,7 +139,7 @@ struct Stage {
   }
 
   void cut(int64_t room, int most_threads) {
-    constexpr int64_t kTransferCost = 300 << 10, kWorkPerThread = 160 << 10;
+    constexpr int64_t kTransferCost = 300 << 10, kWorkPerThread = 80 << 10;
     block = min(power_of_two_at_most(room / 4), kLargestBlock);
     // Each piece costs the bus as much as kTransferCost bytes, and one piece's packing overlaps
     // with nothing. The sum is least at the geometric mean.
