@@ -111,10 +111,19 @@ def test_slow_copy_fires_only_where_tuned_is_much_faster():
     )
 
 
-def test_a_stored_version_1_profile_still_opens():
-    profile = copyplan.DeviceProfile.load(DATA / "profile_v1.json")
+@pytest.mark.parametrize("version", [1, 2])
+def test_a_stored_profile_opens_whole(version, tmp_path):
+    path = DATA / f"profile_v{version}.json"
+    profile, stored = copyplan.DeviceProfile.load(path), json.loads(path.read_text())
     assert profile.device == "NVIDIA H100 80GB HBM3"
+    for route, methods in DEFAULT.nanoseconds.items():
+        for method, names in methods.items():
+            expected = dict.fromkeys(names, 0) | stored["nanoseconds"][route][method]
+            assert profile.nanoseconds[route][method] == expected
     assert chosen(block(HEAP, DEVICE), (1, 1, 10**7, 0), profile=profile).implementation == "StagedMemcpy"
+    assert copyplan.DeviceProfile(stored["device"], stored["nanoseconds"]) == profile
+    profile.save(tmp_path / "again.json")
+    assert copyplan.DeviceProfile.load(tmp_path / "again.json") == profile
 
 
 def test_a_profile_round_trips(tmp_path):
@@ -127,7 +136,9 @@ def test_a_profile_round_trips(tmp_path):
     [
         (lambda text: text[:40], "not a usable device profile"),
         (lambda text: "[]", "copyplan calibrate"),
-        (lambda text: text.replace('"copyplan_profile": 1', '"copyplan_profile": 2'), "upgrade copyplan"),
+        (lambda text: text.replace('"copyplan_profile": 2', '"copyplan_profile": 3'), "upgrade copyplan"),
+        (lambda text: text.replace('"copyplan_profile": 2', '"copyplan_profile": 1'), "with the keys"),
+        (lambda text: text.replace('"uneven_row"', '"row"', 1), "with the keys"),
         (lambda text: text.replace('"latency": ', '"latency": -', 1), "/memcpy/latency must be a number"),
         (lambda text: text.replace('"latency"', '"delay"', 1), "must be an object with the keys"),
     ],

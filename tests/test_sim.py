@@ -151,7 +151,7 @@ def test_calls_kernels_and_allocations_are_counted(machine):
         machine.run("numbered")
         machine.queue("allocate_and_keep")
     calls = {"call cudaLaunchKernel": 1, "call cudaStreamSynchronize": 1, "call cudaMalloc": 1}
-    assert counted == {**calls, "kernel number": 1, "live allocations": 1}
+    assert counted == {**calls, "kernel number": 1, "blocks": 4, "live allocations": 1}
     with control.counting() as counted:
         machine.queue("release_kept")
     assert counted["live allocations"] == -1

@@ -39,7 +39,7 @@ class HostWriter(StepWriter):
     def test(self, test: Compare | Junction | s.Fits | s.Probe) -> str:
         if isinstance(test, s.Fits):
             fits = f"fits_{test.kernel.family}{kernel_table.template_arguments(test.kernel)}(copy)"
-            return f"copy.worth_tiling() && {fits}" if test.if_worthwhile else fits
+            return f"worth_tiling(copy) && {fits}" if test.if_worthwhile else fits
         return _PROBES[test] if isinstance(test, str) else super().test(test)
 
     def step(self, step: s.Step) -> None:
@@ -114,7 +114,7 @@ class HostWriter(StepWriter):
                 lines.support.add("transfer.h")
                 lines.add(f"CP_TRY(transfer(cx, copy, cudaMemcpy{direction}));")
             case s.Launch(kernel):
-                lines.support.add("launch.h")
+                lines.support.add("tiles.h" if kernel.family == "tiles" else "launch.h")
                 launch = f"launch_{kernel.family}{kernel_table.template_arguments(kernel)}"
                 lines.add(f"CP_TRY({launch}(cx, kernel_{kernel_table.move_name(kernel)}, copy));")
             case s.Stage(direction, pinned, knotted):

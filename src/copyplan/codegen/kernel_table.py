@@ -53,10 +53,15 @@ def walk_type(kernel: MoveKernel) -> tuple[str, int]:
     """The argument of a copy kernel and its size, as support/walk.h declares it."""
     if kernel.family == "wide":
         return f"WideWalk<{kernel.rank}>", 32 + 40 * kernel.rank
-    size = -(-(24 + 20 * kernel.rank) // 8) * 8
-    return (
-        (f"Tiles<{kernel.rank}>", size + 48) if kernel.family == "tiles" else (f"Walk<{kernel.rank}>", size)
-    )
+    size = _padded(24 + 20 * kernel.rank)
+    if kernel.family != "tiles":
+        return f"Walk<{kernel.rank}>", size
+    each_pass = 24 * kernel.rank + 12 * min(16, 64 // kernel.word)
+    return f"Tiles{template_arguments(kernel)}", _padded(size + 2 * each_pass + 8 + 4 * kernel.rank)
+
+
+def _padded(size: int) -> int:
+    return -(-size // 8) * 8
 
 
 def value_type(end: End) -> tuple[str, int, int]:

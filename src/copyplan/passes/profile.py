@@ -12,7 +12,9 @@ from typing import Any
 
 from copyplan.files import write_atomic
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
+_ADDED_IN_2 = {"memcpy": ("crowded_row", "uneven_row")}
+"""Coefficients by method. At 0 they leave a version 1 profile's formulas as they were."""
 _LONGEST_NANOSECONDS = 1e9
 _H100 = Path(__file__).parent / "cost" / "h100.json"
 
@@ -31,6 +33,9 @@ class DeviceProfile:
     device: str
     nanoseconds: Coefficients
 
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "nanoseconds", _completed(self.nanoseconds))
+
     @classmethod
     def default(cls) -> DeviceProfile:
         """The profile that ships with copyplan, of an H100 on PCIe 5."""
@@ -46,11 +51,11 @@ class DeviceProfile:
                 raise ValueError(
                     f"its format version is {version}, newer than {FORMAT_VERSION}: upgrade copyplan"
                 )
-            if version != FORMAT_VERSION or not isinstance(document.get("device"), str):
+            if version not in (1, FORMAT_VERSION) or not isinstance(document.get("device"), str):
                 raise ValueError(
                     'it lacks "copyplan_profile" or "device"; `copyplan calibrate` writes a profile'
                 )
-            _check_like(document.get("nanoseconds"), _shipped().nanoseconds, "/nanoseconds")
+            _check_like(document.get("nanoseconds"), _keys_of(version), "/nanoseconds")
         except (ValueError, RecursionError) as error:
             raise ValueError(f"{os.fspath(path)} is not a usable device profile: {error}") from None
         return cls(document["device"], document["nanoseconds"])
@@ -69,6 +74,27 @@ class DeviceProfile:
 def _shipped() -> DeviceProfile:
     document = json.loads(_H100.read_bytes())
     return DeviceProfile(document["device"], document["nanoseconds"])
+
+
+def _completed(known: Coefficients) -> Coefficients:
+    return {
+        route: {
+            method: {**own, **{name: 0.0 for name in _ADDED_IN_2.get(method, ()) if name not in own}}
+            for method, own in methods.items()
+        }
+        for route, methods in known.items()
+    }
+
+
+def _keys_of(version: int) -> Coefficients:
+    absent = _ADDED_IN_2 if version == 1 else {}
+    return {
+        route: {
+            method: {name: value for name, value in own.items() if name not in absent.get(method, ())}
+            for method, own in methods.items()
+        }
+        for route, methods in _shipped().nanoseconds.items()
+    }
 
 
 def _check_like(found: Any, model: Any, pointer: str) -> None:

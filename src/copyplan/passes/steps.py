@@ -108,7 +108,7 @@ class Spread:
 class Fits:
     """The described copy suits a kernel: its alignment, its size and its shape.
 
-    With `if_worthwhile`, the transposed axes must also be long enough to fill a tile.
+    With `if_worthwhile`, a kernel without tiles must also read much of the source more than once.
     """
 
     kernel: MoveKernel

@@ -22,9 +22,9 @@ from copyplan.runtime.program import compile
 from copyplan.runtime.toolchain import import_cupy
 from copyplan.symbolic import symbol
 
-PROBES = 144
+PROBES = 165
 BUFFER_BYTES = 256 << 20
-_SECONDS_EACH = 0.008
+_SECONDS_EACH = 0.007
 _LEAST_CALLS, _MOST_CALLS = 3, 40
 _HOPELESS_MICROSECONDS = 25_000
 

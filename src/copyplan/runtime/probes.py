@@ -64,9 +64,14 @@ def _between(rng: random.Random, low: float, high: float) -> int:
 
 def _operand(rng: random.Random, extents: tuple[int, ...], kind: str) -> Operand:
     strides, stride = [0] * RANK, rng.choice((2, 3, 4)) if kind == "stepped" else 1
-    for axis in range(RANK) if kind == "reversed axes" else reversed(range(RANK)):
+    order = list(reversed(range(RANK)))
+    while kind == "permuted" and order[1:] == [1, 0]:
+        rng.shuffle(order)
+    for axis in order:
         strides[axis] = stride
         padding = {"halo": rng.choice((2, 4, 6, 16)), "window": _between(rng, 1, max(extents[axis], 256))}
+        if axis == RANK - 1:
+            padding["records"] = _between(rng, 8, 256)
         stride *= extents[axis] + padding.get(kind, 0)
     return Operand(rng.choice((0, 1, 3, 16)) if kind in ("halo", "window") else 0, tuple(strides))
 
@@ -74,21 +79,21 @@ def _operand(rng: random.Random, extents: tuple[int, ...], kind: str) -> Operand
 def probes(count: int, largest_reach: int) -> Iterator[Probe]:
     """`count` probes whose ends fit buffers of `largest_reach` bytes."""
     rng = random.Random(_SEED)
-    kinds = [("dense", "dense"), ("dense", "reversed axes"), ("reversed axes", "halo"), ("halo", "window")]
+    kinds = [("dense", "dense"), ("dense", "permuted"), ("permuted", "halo"), ("halo", "window")]
+    kinds += [("permuted", "dense"), ("records", "dense"), ("dense", "records")]
     kinds += [
-        ends
+        both
         for kind in ("halo", "window", "window", "stepped")
-        for ends in ((kind, "dense"), ("dense", kind))
+        for both in ((kind, "dense"), ("dense", kind))
     ]
     while count > 0:
         itemsize = rng.choice(ITEMSIZES)
         elements = _between(rng, _LEAST_BYTES, largest_reach // 4) // itemsize
-        inner = _between(rng, 1, min(elements, 8192))
+        ends = kinds[count % len(kinds)]
+        inner = _between(rng, 1, min(elements, 8 if "records" in ends else 8192))
         middle = elements // inner if rng.random() < 0.4 else _between(rng, 1, elements // inner)
         extents = (elements // (inner * middle), middle, inner)
-        probe = Probe(
-            itemsize, extents, *(_operand(rng, extents, kind) for kind in kinds[count % len(kinds)])
-        )
+        probe = Probe(itemsize, extents, *(_operand(rng, extents, kind) for kind in ends))
         if probe.reach <= largest_reach and prod(extents) > 1:
             count -= 1
             yield probe

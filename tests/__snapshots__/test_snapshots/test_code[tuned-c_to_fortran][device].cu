@@ -7,7 +7,7 @@
 
 namespace cp::cp_c_to_fortran {
 
-extern "C" __global__ void __launch_bounds__(256) cp_c_to_fortran_kernel_tiles8_rank2(const Tiles<2> walk) {
+extern "C" __global__ void __launch_bounds__(256) cp_c_to_fortran_kernel_tiles8_rank2(const Tiles<8, 2> walk) {
   __shared__ __align__(16) char tile[tile_bytes(8)];
   move_tiles<8, 2>(walk, tile);
 }

@@ -10,11 +10,14 @@
 // copyplan support: launch.h
 // copyplan support: overlap.h
 // copyplan support: pitches.h
+// copyplan support: scatter.h
 // copyplan support: shape.h
+// copyplan support: wide_moves.h
 // copyplan support: pack.h
 // copyplan support: pool.h
 // copyplan support: stage.h
 // copyplan support: staging.h
+// copyplan support: tiles.h
 // copyplan support: transfer.h
 
 struct cp_c_to_fortran_handle;
@@ -44,24 +47,23 @@ static inline int32_t copy_upload(Context& cx, const char* src, char* dst, int64
     Copy copy(src, dst, 8, {{M_, {8*N_, 8}}, {N_, {8, 8*M_}}});
     const Shape shape = measure(copy);
     // Predicted femtoseconds.
-    const double memcpy_time = 140200000*shape.calls*shape.deep + 1141000*shape.deep*shape.rows +
-        max(847*max(shape.dst_gaps, shape.src_gaps)*shape.bytes + 24240*shape.bytes, 3529000*shape.rows) +
-        5015000000*shape.calls + 1201000*shape.rows + 6288000000;
-    const double zero_copy_time = 30100*shape.rows*shape.tiled +
-        max(max(23300*shape.bytes, 285*shape.src_chunks + 25380*shape.src_touched), 49130*shape.words) +
-        369800*shape.ragged + 15700000000;
-    const double staged_time = max(min(max(36650*shape.src_touched - 578600000000,
-        506*shape.src_chunks + 68*shape.src_touched) + 76680000000,
-        2277*shape.src_chunks + 133300*shape.src_touched)*shape.src_gaps,
-        13360*shape.bytes*shape.src_gaps + 24730*shape.bytes) + 6269000000*max(shape.dst_gaps, shape.tiled) +
-        725*shape.dst_touched + 11770000000;
+    const double memcpy_time = 473900000*shape.calls*shape.deep + 290700*shape.deep*shape.rows +
+        max(858*max(shape.dst_gaps, shape.src_gaps)*shape.bytes + 23760*shape.bytes, 409500*shape.rows) +
+        2526000000*shape.calls + 33290000*shape.crowded + 1225000*shape.rows + 515300*shape.uneven + 8462000000;
+    const double zero_copy_time = 17020*shape.rows*shape.tiled +
+        max(max(23300*shape.bytes, 192*shape.src_chunks + 25380*shape.src_touched), 54690*shape.words) +
+        484700*shape.ragged + 14670000000;
+    const double staged_time = 6421000000*max(min(1, shape.rows - shape.src_chunks), shape.dst_gaps) +
+        max(min(max(22910*shape.src_touched - 376200000000, 26620*shape.src_chunks + 11890*shape.src_touched) +
+        33590000000, 2179*shape.src_chunks + 145500*shape.src_touched)*shape.src_gaps,
+        10580*shape.bytes*shape.src_gaps + 24250*shape.bytes) + 477*shape.dst_touched + 11090000000;
     if (zero_copy_time >= memcpy_time && staged_time >= memcpy_time) {
       cx.queued(span(src, 0, 8, {{M_, 8*N_}, {N_, 8}}), kRead);
       CP_TRY(transfer(cx, copy, cudaMemcpyHostToDevice));
     } else if (staged_time >= zero_copy_time) {
       if (copy.map(kSrc)) {
         cx.queued(span(src, 0, 8, {{M_, 8*N_}, {N_, 8}}), kRead);
-        if (copy.worth_tiling() && fits_tiles<8, 2>(copy)) {
+        if (worth_tiling(copy) && fits_tiles<8, 2>(copy)) {
           CP_TRY(launch_tiles<8, 2>(cx, kernel_tiles8_rank2, copy));
         } else if (fits_words<16, 3>(copy)) {
           CP_TRY(launch_words<16, 3>(cx, kernel_words16_rank3, copy));
@@ -83,7 +85,7 @@ static inline int32_t copy_upload(Context& cx, const char* src, char* dst, int64
           cx.queued(span(src, 0, 8, {{M_, 8*N_}, {N_, 8}}), kRead);
         }
         const auto reorder = [&](const Copy& copy) -> int32_t {
-          if (copy.worth_tiling() && fits_tiles<8, 2>(copy)) {
+          if (worth_tiling(copy) && fits_tiles<8, 2>(copy)) {
             CP_TRY(launch_tiles<8, 2>(cx, kernel_tiles8_rank2, copy));
           } else if (fits_words<16, 3>(copy)) {
             CP_TRY(launch_words<16, 3>(cx, kernel_words16_rank3, copy));
@@ -111,13 +113,14 @@ static inline int32_t copy_reorder(Context& cx, const char* src, char* dst, int6
     Copy copy(src, dst, 8, {{N_, {8*M_, 8}}, {M_, {8, 8*N_}}});
     const Shape shape = measure(copy);
     // Predicted femtoseconds.
-    const double memcpy_time = 4189000*shape.calls*shape.deep + 400500*shape.deep*shape.rows +
-        max(565*max(shape.dst_gaps, shape.src_gaps)*shape.bytes + 694*shape.bytes, 156500*shape.rows) +
-        5027000000*shape.calls + 42220*shape.rows + 8667000000;
-    const double kernel_time = max(350*shape.dst_touched + 196*shape.scattered + 350*shape.src_touched,
-        1176*shape.words) + 12800000000;
-    const double tiles_time = max(528*shape.dst_touched + 528*shape.src_touched, 4175*shape.rows) +
-        144200*shape.rows + 13540000000 - 144200*shape.rows*shape.tiled;
+    const double memcpy_time = 4213000*shape.calls*shape.deep + 366700*shape.deep*shape.rows +
+        max(397*max(shape.dst_gaps, shape.src_gaps)*shape.bytes + 680*shape.bytes, 66770*shape.rows) +
+        4308000000*shape.calls + 448100*shape.crowded + 107800*shape.rows + 789*shape.uneven + 8840000000;
+    const double kernel_time = max(321*shape.dst_touched + 224*shape.scattered + 321*shape.src_touched,
+        1809*shape.words) + 12450000000;
+    const double tiles_time = max(max(183*shape.dst_touched + 183*shape.src_touched, 2391*shape.words) +
+        1134*shape.rows + 13810000000 - 1134*shape.rows*shape.tiled,
+        4611686018427387904 - 4611686018427387904*shape.tiled);
     if (kernel_time >= memcpy_time && tiles_time >= memcpy_time) {
       CP_TRY(transfer(cx, copy, cudaMemcpyDeviceToDevice));
     } else if (tiles_time >= kernel_time) {

@@ -10,7 +10,9 @@
 // copyplan support: launch.h
 // copyplan support: overlap.h
 // copyplan support: pitches.h
+// copyplan support: scatter.h
 // copyplan support: shape.h
+// copyplan support: wide_moves.h
 // copyplan support: pack.h
 // copyplan support: pool.h
 // copyplan support: stage.h
@@ -47,13 +49,13 @@ static inline int32_t copy_upload(Context& cx, const char* src, char* dst, int64
         {{N_, {4*N_ + 16, 4*N_}}, {N_, {4*N_*N_ + 32*N_ + 64, 4*N_*N_}}});
     const Shape shape = measure(copy);
     // Predicted femtoseconds.
-    const double memcpy_time = 5162000000*shape.calls*shape.deep + 7075000*shape.deep*shape.rows +
-        max(76070*max(shape.dst_gaps, shape.src_gaps)*shape.bytes + 160000*shape.bytes, 1886000*shape.rows) +
-        4097000000*shape.calls + 10420000*shape.rows + 8235000000;
-    const double staged_time = max(min(max(29430*shape.src_touched - 239000000000,
-        259*shape.src_chunks + 18790*shape.src_touched) + 66090000000,
-        1789*shape.src_chunks + 158700*shape.src_touched), 34280*shape.bytes) +
-        8926000000*max(shape.dst_gaps, shape.tiled) + 847*shape.dst_touched + 11870000000;
+    const double memcpy_time = 17780000*shape.calls*shape.deep + 543100*shape.deep*shape.rows +
+        max(19310*max(shape.dst_gaps, shape.src_gaps)*shape.bytes + 129600*shape.bytes, 7151000*shape.rows) +
+        3703000000*shape.calls + 10220000*shape.crowded + 3575000*shape.rows + 283900000*shape.uneven + 7313000000;
+    const double staged_time = 7967000000*max(min(1, shape.rows - shape.src_chunks), shape.dst_gaps) +
+        max(min(max(29430*shape.src_touched - 689200000000, 20490*shape.src_chunks + 9793*shape.src_touched) +
+        52500000000, 851*shape.src_chunks + 147200*shape.src_touched), 34060*shape.bytes) + 850*shape.dst_touched +
+        11410000000;
     if (staged_time >= memcpy_time) {
       cx.queued(span(src, 8*N_*N_ + 72*N_ + 168, 4, {{N_, 4*N_*N_ + 32*N_ + 64}, {N_, 4*N_ + 16}, {N_, 4}}), kRead);
       CP_TRY(transfer(cx, copy, cudaMemcpyHostToDevice));

@@ -10,7 +10,9 @@
 // copyplan support: launch.h
 // copyplan support: overlap.h
 // copyplan support: pitches.h
+// copyplan support: scatter.h
 // copyplan support: shape.h
+// copyplan support: wide_moves.h
 // copyplan support: pack.h
 // copyplan support: pool.h
 // copyplan support: stage.h
@@ -48,17 +50,16 @@ static inline int32_t copy_pack_z(Context& cx, const char* src, char* dst, int64
     Copy copy(src + (8*N_*N_*N_ + 32*N_*N_ + 40*N_ + 24), dst, 8*N_, {{N_, {8*N_ + 16, 8*N_}}});
     const Shape shape = measure(copy);
     // Predicted femtoseconds.
-    const double memcpy_time = 467300000*shape.calls*shape.deep + 228100*shape.deep*shape.rows +
-        max(1753*max(shape.dst_gaps, shape.src_gaps)*shape.bytes + 21850*shape.bytes, 584900*shape.rows) +
-        1884000000*shape.calls + 810300*shape.rows + 8014000000;
-    const double zero_copy_time = 74380*shape.rows*shape.tiled +
-        max(max(22210*shape.bytes, 1812000*shape.dst_chunks + 10540*shape.dst_touched), 23910*shape.words) +
-        7645000*shape.ragged + 13460000000;
-    const double staged_time = max(min(max(45020*shape.dst_touched - 463900000000,
-        402*shape.dst_chunks + 11440*shape.dst_touched) + 94770000000,
-        7638*shape.dst_chunks + 123100*shape.dst_touched)*shape.dst_gaps,
-        11130*shape.bytes*shape.dst_gaps + 23850*shape.bytes) + 9746000000*max(shape.src_gaps, shape.tiled) +
-        250*shape.src_touched + 10650000000;
+    const double memcpy_time = 32880000*shape.calls*shape.deep + 107800*shape.deep*shape.rows +
+        max(404*max(shape.dst_gaps, shape.src_gaps)*shape.bytes + 20420*shape.bytes, 544400*shape.rows) +
+        1768000000*shape.calls + 2630*shape.crowded + 938500*shape.rows + 334400*shape.uneven + 7552000000;
+    const double zero_copy_time = 46290*shape.rows*shape.tiled +
+        max(max(20370*shape.bytes, 1812000*shape.dst_chunks + 11280*shape.dst_touched), 22100*shape.words) +
+        11210000*shape.ragged + 12830000000;
+    const double staged_time = 10340000000*max(min(1, shape.rows - shape.dst_chunks), shape.src_gaps) +
+        max(min(max(46840*shape.dst_touched - 787700000000, 185*shape.dst_chunks + 14790*shape.dst_touched) +
+        55360000000, 2034*shape.dst_chunks + 143800*shape.dst_touched)*shape.dst_gaps,
+        13520*shape.bytes*shape.dst_gaps + 21850*shape.bytes) + 407*shape.src_touched + 9758000000;
     if (zero_copy_time >= memcpy_time && staged_time >= memcpy_time) {
       cx.queued(span(dst, 0, 8, {{N_, 8*N_}, {N_, 8}}), kWrite);
       CP_TRY(transfer(cx, copy, cudaMemcpyDeviceToHost));
@@ -110,17 +111,16 @@ static inline int32_t copy_pack_y(Context& cx, const char* src, char* dst, int64
     Copy copy(src + (16*N_*N_ + 48*N_ + 40), dst, 8*N_, {{N_, {8*N_*N_ + 32*N_ + 32, 8*N_}}});
     const Shape shape = measure(copy);
     // Predicted femtoseconds.
-    const double memcpy_time = 467300000*shape.calls*shape.deep + 228100*shape.deep*shape.rows +
-        max(1753*max(shape.dst_gaps, shape.src_gaps)*shape.bytes + 21850*shape.bytes, 584900*shape.rows) +
-        1884000000*shape.calls + 810300*shape.rows + 8014000000;
-    const double zero_copy_time = 74380*shape.rows*shape.tiled +
-        max(max(22210*shape.bytes, 1812000*shape.dst_chunks + 10540*shape.dst_touched), 23910*shape.words) +
-        7645000*shape.ragged + 13460000000;
-    const double staged_time = max(min(max(45020*shape.dst_touched - 463900000000,
-        402*shape.dst_chunks + 11440*shape.dst_touched) + 94770000000,
-        7638*shape.dst_chunks + 123100*shape.dst_touched)*shape.dst_gaps,
-        11130*shape.bytes*shape.dst_gaps + 23850*shape.bytes) + 9746000000*max(shape.src_gaps, shape.tiled) +
-        250*shape.src_touched + 10650000000;
+    const double memcpy_time = 32880000*shape.calls*shape.deep + 107800*shape.deep*shape.rows +
+        max(404*max(shape.dst_gaps, shape.src_gaps)*shape.bytes + 20420*shape.bytes, 544400*shape.rows) +
+        1768000000*shape.calls + 2630*shape.crowded + 938500*shape.rows + 334400*shape.uneven + 7552000000;
+    const double zero_copy_time = 46290*shape.rows*shape.tiled +
+        max(max(20370*shape.bytes, 1812000*shape.dst_chunks + 11280*shape.dst_touched), 22100*shape.words) +
+        11210000*shape.ragged + 12830000000;
+    const double staged_time = 10340000000*max(min(1, shape.rows - shape.dst_chunks), shape.src_gaps) +
+        max(min(max(46840*shape.dst_touched - 787700000000, 185*shape.dst_chunks + 14790*shape.dst_touched) +
+        55360000000, 2034*shape.dst_chunks + 143800*shape.dst_touched)*shape.dst_gaps,
+        13520*shape.bytes*shape.dst_gaps + 21850*shape.bytes) + 407*shape.src_touched + 9758000000;
     if (zero_copy_time >= memcpy_time && staged_time >= memcpy_time) {
       cx.queued(span(dst, 0, 8, {{N_, 8*N_}, {N_, 8}}), kWrite);
       CP_TRY(transfer(cx, copy, cudaMemcpyDeviceToHost));
@@ -172,17 +172,16 @@ static inline int32_t copy_pack_x(Context& cx, const char* src, char* dst, int64
     Copy copy(src + (8*N_*N_ + 48*N_ + 48), dst, 8, {{N_, {8*N_ + 16, 8}}, {N_, {8*N_*N_ + 32*N_ + 32, 8*N_}}});
     const Shape shape = measure(copy);
     // Predicted femtoseconds.
-    const double memcpy_time = 467300000*shape.calls*shape.deep + 228100*shape.deep*shape.rows +
-        max(1753*max(shape.dst_gaps, shape.src_gaps)*shape.bytes + 21850*shape.bytes, 584900*shape.rows) +
-        1884000000*shape.calls + 810300*shape.rows + 8014000000;
-    const double zero_copy_time = 74380*shape.rows*shape.tiled +
-        max(max(22210*shape.bytes, 1812000*shape.dst_chunks + 10540*shape.dst_touched), 23910*shape.words) +
-        7645000*shape.ragged + 13460000000;
-    const double staged_time = max(min(max(45020*shape.dst_touched - 463900000000,
-        402*shape.dst_chunks + 11440*shape.dst_touched) + 94770000000,
-        7638*shape.dst_chunks + 123100*shape.dst_touched)*shape.dst_gaps,
-        11130*shape.bytes*shape.dst_gaps + 23850*shape.bytes) + 9746000000*max(shape.src_gaps, shape.tiled) +
-        250*shape.src_touched + 10650000000;
+    const double memcpy_time = 32880000*shape.calls*shape.deep + 107800*shape.deep*shape.rows +
+        max(404*max(shape.dst_gaps, shape.src_gaps)*shape.bytes + 20420*shape.bytes, 544400*shape.rows) +
+        1768000000*shape.calls + 2630*shape.crowded + 938500*shape.rows + 334400*shape.uneven + 7552000000;
+    const double zero_copy_time = 46290*shape.rows*shape.tiled +
+        max(max(20370*shape.bytes, 1812000*shape.dst_chunks + 11280*shape.dst_touched), 22100*shape.words) +
+        11210000*shape.ragged + 12830000000;
+    const double staged_time = 10340000000*max(min(1, shape.rows - shape.dst_chunks), shape.src_gaps) +
+        max(min(max(46840*shape.dst_touched - 787700000000, 185*shape.dst_chunks + 14790*shape.dst_touched) +
+        55360000000, 2034*shape.dst_chunks + 143800*shape.dst_touched)*shape.dst_gaps,
+        13520*shape.bytes*shape.dst_gaps + 21850*shape.bytes) + 407*shape.src_touched + 9758000000;
     if (zero_copy_time >= memcpy_time && staged_time >= memcpy_time) {
       cx.queued(span(dst, 0, 8, {{N_, 8*N_}, {N_, 8}}), kWrite);
       CP_TRY(transfer(cx, copy, cudaMemcpyDeviceToHost));
@@ -234,17 +233,16 @@ static inline int32_t copy_unpack_z(Context& cx, const char* src, char* dst, int
     Copy copy(src, dst + (8*N_ + 24), 8*N_, {{N_, {8*N_, 8*N_ + 16}}});
     const Shape shape = measure(copy);
     // Predicted femtoseconds.
-    const double memcpy_time = 140200000*shape.calls*shape.deep + 1141000*shape.deep*shape.rows +
-        max(847*max(shape.dst_gaps, shape.src_gaps)*shape.bytes + 24240*shape.bytes, 3529000*shape.rows) +
-        5015000000*shape.calls + 1201000*shape.rows + 6288000000;
-    const double zero_copy_time = 30100*shape.rows*shape.tiled +
-        max(max(23300*shape.bytes, 285*shape.src_chunks + 25380*shape.src_touched), 49130*shape.words) +
-        369800*shape.ragged + 15700000000;
-    const double staged_time = max(min(max(36650*shape.src_touched - 578600000000,
-        506*shape.src_chunks + 68*shape.src_touched) + 76680000000,
-        2277*shape.src_chunks + 133300*shape.src_touched)*shape.src_gaps,
-        13360*shape.bytes*shape.src_gaps + 24730*shape.bytes) + 6269000000*max(shape.dst_gaps, shape.tiled) +
-        725*shape.dst_touched + 11770000000;
+    const double memcpy_time = 473900000*shape.calls*shape.deep + 290700*shape.deep*shape.rows +
+        max(858*max(shape.dst_gaps, shape.src_gaps)*shape.bytes + 23760*shape.bytes, 409500*shape.rows) +
+        2526000000*shape.calls + 33290000*shape.crowded + 1225000*shape.rows + 515300*shape.uneven + 8462000000;
+    const double zero_copy_time = 17020*shape.rows*shape.tiled +
+        max(max(23300*shape.bytes, 192*shape.src_chunks + 25380*shape.src_touched), 54690*shape.words) +
+        484700*shape.ragged + 14670000000;
+    const double staged_time = 6421000000*max(min(1, shape.rows - shape.src_chunks), shape.dst_gaps) +
+        max(min(max(22910*shape.src_touched - 376200000000, 26620*shape.src_chunks + 11890*shape.src_touched) +
+        33590000000, 2179*shape.src_chunks + 145500*shape.src_touched)*shape.src_gaps,
+        10580*shape.bytes*shape.src_gaps + 24250*shape.bytes) + 477*shape.dst_touched + 11090000000;
     if (zero_copy_time >= memcpy_time && staged_time >= memcpy_time) {
       cx.queued(span(src, 0, 8, {{N_, 8*N_}, {N_, 8}}), kRead);
       CP_TRY(transfer(cx, copy, cudaMemcpyHostToDevice));
@@ -297,17 +295,16 @@ static inline int32_t copy_unpack_y(Context& cx, const char* src, char* dst, int
     Copy copy(src, dst + (8*N_*N_ + 32*N_ + 40), 8*N_, {{N_, {8*N_, 8*N_*N_ + 32*N_ + 32}}});
     const Shape shape = measure(copy);
     // Predicted femtoseconds.
-    const double memcpy_time = 140200000*shape.calls*shape.deep + 1141000*shape.deep*shape.rows +
-        max(847*max(shape.dst_gaps, shape.src_gaps)*shape.bytes + 24240*shape.bytes, 3529000*shape.rows) +
-        5015000000*shape.calls + 1201000*shape.rows + 6288000000;
-    const double zero_copy_time = 30100*shape.rows*shape.tiled +
-        max(max(23300*shape.bytes, 285*shape.src_chunks + 25380*shape.src_touched), 49130*shape.words) +
-        369800*shape.ragged + 15700000000;
-    const double staged_time = max(min(max(36650*shape.src_touched - 578600000000,
-        506*shape.src_chunks + 68*shape.src_touched) + 76680000000,
-        2277*shape.src_chunks + 133300*shape.src_touched)*shape.src_gaps,
-        13360*shape.bytes*shape.src_gaps + 24730*shape.bytes) + 6269000000*max(shape.dst_gaps, shape.tiled) +
-        725*shape.dst_touched + 11770000000;
+    const double memcpy_time = 473900000*shape.calls*shape.deep + 290700*shape.deep*shape.rows +
+        max(858*max(shape.dst_gaps, shape.src_gaps)*shape.bytes + 23760*shape.bytes, 409500*shape.rows) +
+        2526000000*shape.calls + 33290000*shape.crowded + 1225000*shape.rows + 515300*shape.uneven + 8462000000;
+    const double zero_copy_time = 17020*shape.rows*shape.tiled +
+        max(max(23300*shape.bytes, 192*shape.src_chunks + 25380*shape.src_touched), 54690*shape.words) +
+        484700*shape.ragged + 14670000000;
+    const double staged_time = 6421000000*max(min(1, shape.rows - shape.src_chunks), shape.dst_gaps) +
+        max(min(max(22910*shape.src_touched - 376200000000, 26620*shape.src_chunks + 11890*shape.src_touched) +
+        33590000000, 2179*shape.src_chunks + 145500*shape.src_touched)*shape.src_gaps,
+        10580*shape.bytes*shape.src_gaps + 24250*shape.bytes) + 477*shape.dst_touched + 11090000000;
     if (zero_copy_time >= memcpy_time && staged_time >= memcpy_time) {
       cx.queued(span(src, 0, 8, {{N_, 8*N_}, {N_, 8}}), kRead);
       CP_TRY(transfer(cx, copy, cudaMemcpyHostToDevice));
@@ -360,17 +357,16 @@ static inline int32_t copy_unpack_x(Context& cx, const char* src, char* dst, int
     Copy copy(src, dst + (8*N_*N_ + 40*N_ + 48), 8, {{N_, {8, 8*N_ + 16}}, {N_, {8*N_, 8*N_*N_ + 32*N_ + 32}}});
     const Shape shape = measure(copy);
     // Predicted femtoseconds.
-    const double memcpy_time = 140200000*shape.calls*shape.deep + 1141000*shape.deep*shape.rows +
-        max(847*max(shape.dst_gaps, shape.src_gaps)*shape.bytes + 24240*shape.bytes, 3529000*shape.rows) +
-        5015000000*shape.calls + 1201000*shape.rows + 6288000000;
-    const double zero_copy_time = 30100*shape.rows*shape.tiled +
-        max(max(23300*shape.bytes, 285*shape.src_chunks + 25380*shape.src_touched), 49130*shape.words) +
-        369800*shape.ragged + 15700000000;
-    const double staged_time = max(min(max(36650*shape.src_touched - 578600000000,
-        506*shape.src_chunks + 68*shape.src_touched) + 76680000000,
-        2277*shape.src_chunks + 133300*shape.src_touched)*shape.src_gaps,
-        13360*shape.bytes*shape.src_gaps + 24730*shape.bytes) + 6269000000*max(shape.dst_gaps, shape.tiled) +
-        725*shape.dst_touched + 11770000000;
+    const double memcpy_time = 473900000*shape.calls*shape.deep + 290700*shape.deep*shape.rows +
+        max(858*max(shape.dst_gaps, shape.src_gaps)*shape.bytes + 23760*shape.bytes, 409500*shape.rows) +
+        2526000000*shape.calls + 33290000*shape.crowded + 1225000*shape.rows + 515300*shape.uneven + 8462000000;
+    const double zero_copy_time = 17020*shape.rows*shape.tiled +
+        max(max(23300*shape.bytes, 192*shape.src_chunks + 25380*shape.src_touched), 54690*shape.words) +
+        484700*shape.ragged + 14670000000;
+    const double staged_time = 6421000000*max(min(1, shape.rows - shape.src_chunks), shape.dst_gaps) +
+        max(min(max(22910*shape.src_touched - 376200000000, 26620*shape.src_chunks + 11890*shape.src_touched) +
+        33590000000, 2179*shape.src_chunks + 145500*shape.src_touched)*shape.src_gaps,
+        10580*shape.bytes*shape.src_gaps + 24250*shape.bytes) + 477*shape.dst_touched + 11090000000;
     if (zero_copy_time >= memcpy_time && staged_time >= memcpy_time) {
       cx.queued(span(src, 0, 8, {{N_, 8*N_}, {N_, 8}}), kRead);
       CP_TRY(transfer(cx, copy, cudaMemcpyHostToDevice));

@@ -10,7 +10,9 @@
 // copyplan support: launch.h
 // copyplan support: overlap.h
 // copyplan support: pitches.h
+// copyplan support: scatter.h
 // copyplan support: shape.h
+// copyplan support: wide_moves.h
 // copyplan support: pack.h
 // copyplan support: pool.h
 // copyplan support: stage.h
@@ -46,13 +48,13 @@ static inline int32_t copy_upload(Context& cx, const char* src, char* dst, int64
     Copy copy(src + (32*W_ + 1088), dst, 4*W_, {{H_, {4*W_ + 128, 4*P_}}});
     const Shape shape = measure(copy);
     // Predicted femtoseconds.
-    const double memcpy_time = 5162000000*shape.calls*shape.deep + 7075000*shape.deep*shape.rows +
-        max(76070*max(shape.dst_gaps, shape.src_gaps)*shape.bytes + 160000*shape.bytes, 1886000*shape.rows) +
-        4097000000*shape.calls + 10420000*shape.rows + 8235000000;
-    const double staged_time = max(min(max(29430*shape.src_touched - 239000000000,
-        259*shape.src_chunks + 18790*shape.src_touched) + 66090000000,
-        1789*shape.src_chunks + 158700*shape.src_touched), 34280*shape.bytes) +
-        8926000000*max(shape.dst_gaps, shape.tiled) + 847*shape.dst_touched + 11870000000;
+    const double memcpy_time = 17780000*shape.calls*shape.deep + 543100*shape.deep*shape.rows +
+        max(19310*max(shape.dst_gaps, shape.src_gaps)*shape.bytes + 129600*shape.bytes, 7151000*shape.rows) +
+        3703000000*shape.calls + 10220000*shape.crowded + 3575000*shape.rows + 283900000*shape.uneven + 7313000000;
+    const double staged_time = 7967000000*max(min(1, shape.rows - shape.src_chunks), shape.dst_gaps) +
+        max(min(max(29430*shape.src_touched - 689200000000, 20490*shape.src_chunks + 9793*shape.src_touched) +
+        52500000000, 851*shape.src_chunks + 147200*shape.src_touched), 34060*shape.bytes) + 850*shape.dst_touched +
+        11410000000;
     if (staged_time >= memcpy_time) {
       cx.queued(span(src, 32*W_ + 1088, 4, {{H_, 4*W_ + 128}, {W_, 4}}), kRead);
       CP_TRY(transfer(cx, copy, cudaMemcpyHostToDevice));
@@ -95,13 +97,13 @@ static inline int32_t copy_download(Context& cx, const char* src, char* dst, int
     Copy copy(src, dst, 4*W_, {{H_, {4*P_, 4*W_}}});
     const Shape shape = measure(copy);
     // Predicted femtoseconds.
-    const double memcpy_time = 17580000000*shape.calls*shape.deep + 483700*shape.deep*shape.rows +
-        max(169500*max(shape.dst_gaps, shape.src_gaps)*shape.bytes + 122400*shape.bytes, 220700*shape.rows) +
-        8160000000*shape.calls + 7956000*shape.rows + 5908000000;
-    const double staged_time = max(min(max(26500*shape.dst_touched - 160100000000,
-        192*shape.dst_chunks + 21150*shape.dst_touched) + 79320000000,
-        1521*shape.dst_chunks + 123100*shape.dst_touched), 23802*shape.bytes) +
-        9274000000*max(shape.src_gaps, shape.tiled) + 1427*shape.src_touched + 11980000000;
+    const double memcpy_time = 187500000*shape.calls*shape.deep + 1928000*shape.deep*shape.rows +
+        max(13540*max(shape.dst_gaps, shape.src_gaps)*shape.bytes + 140000*shape.bytes, 884700*shape.rows) +
+        8160000000*shape.calls + 12350*shape.crowded + 7036000*shape.rows + 327400000*shape.uneven + 4693000000;
+    const double staged_time = 10820000000*max(min(1, shape.rows - shape.dst_chunks), shape.src_gaps) +
+        max(min(max(34030*shape.dst_touched - 547300000000, 69*shape.dst_chunks + 14690*shape.dst_touched) +
+        72820000000, 1203*shape.dst_chunks + 135300*shape.dst_touched), 25210*shape.bytes) + 546*shape.src_touched +
+        10470000000;
     if (staged_time >= memcpy_time) {
       cx.queued(span(dst, 0, 4, {{H_, 4*W_}, {W_, 4}}), kWrite);
       CP_TRY(transfer(cx, copy, cudaMemcpyDeviceToHost));

@@ -9,6 +9,7 @@
 // copyplan support: walk.h
 // copyplan support: launch.h
 // copyplan support: overlap.h
+// copyplan support: wide_moves.h
 // copyplan support: pack.h
 // copyplan support: pool.h
 // copyplan support: stage.h

@@ -94,24 +94,6 @@ struct Copy {
 
   int aligned_word() const { return word(int64_t(base[kSrc]) | int64_t(base[kDst])); }
 
-  int fastest_axis(End end) const {
-    int best = 0;
-    for (int at = 1; at < rank; ++at) {
-      if (magnitude(axes[at].stride[end]) < magnitude(axes[best].stride[end])) best = at;
-    }
-    return best;
-  }
-
-  // Whether the two ends run fastest along different axes.
-  bool transposes() const {
-    const int read = fastest_axis(kSrc);
-    return kWidestWord % run == 0 && read != fastest_axis(kDst) && axes[read].stride[kSrc] != 0;
-  }
-
-  bool worth_tiling() const {
-    return transposes() && axes[fastest_axis(kSrc)].extent * axes[fastest_axis(kDst)].extent >= 256;
-  }
-
   // If `end` is pinned, uses its device address, and walks it in order so that requests on the bus coalesce.
   bool map(End end) {
     char* const address = device_address(base[end], span(end));

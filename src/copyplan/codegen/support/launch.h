@@ -1,4 +1,4 @@
-// For each copy kernel: whether a copy fits it, and its launch.
+// For each copy kernel but the one of tiles.h: whether a copy fits it, and its launch.
 #ifndef COPYPLAN_LAUNCH_H
 #define COPYPLAN_LAUNCH_H
 #include "copy.h"
@@ -23,9 +23,9 @@ inline bool narrow(const Copy& copy, int word) {
   return max(src.high - src.low, dst.high - dst.low) < kLimit * word;
 }
 
-// Lists `leading` and then the copy's axes but for two, with strides in units, and pads with unit axes.
+// Lists `leading` and then the copy's axes, with strides in units, and pads with unit axes.
 template <int Rank, class AnyWalk>
-void fill_walk(AnyWalk& walk, const Copy& copy, int unit, std::initializer_list<Axis> leading, int skip = -1, int skip_too = -1) {
+void fill_walk(AnyWalk& walk, const Copy& copy, int unit, std::initializer_list<Axis> leading) {
   int rank = 0;
   const auto add = [&](const Axis& axis) {
     walk.extent[rank] = divisor<decltype(walk.count)>(axis.extent);
@@ -37,9 +37,7 @@ void fill_walk(AnyWalk& walk, const Copy& copy, int unit, std::initializer_list<
   walk.dst = copy.base[kDst];
   walk.count = 1;
   for (const Axis& axis : leading) add(axis);
-  for (int at = 0; at < copy.rank; ++at) {
-    if (at != skip && at != skip_too) add(copy.axes[at]);
-  }
+  for (int at = 0; at < copy.rank; ++at) add(copy.axes[at]);
   while (rank < Rank) add({1, {0, 0}});
 }
 
@@ -89,33 +87,6 @@ int32_t launch_rows(Context& cx, int kernel, const Copy& copy) {
   walk.row_bytes = uint32_t(copy.run);
   void* arguments[] = {&walk};
   return cx.launch(kernel, divide_up(walk.count, kBlockThreads), kBlockThreads, arguments);
-}
-
-template <int Size, int Rank>
-bool fits_tiles(const Copy& copy) {
-  return copy.run == Size && copy.transposes() && fits_words<Size, Rank>(copy);
-}
-
-template <int Size, int Rank>
-int32_t launch_tiles(Context& cx, int kernel, const Copy& copy) {
-  constexpr int64_t kWords = tile_words(Size);
-  const int read_axis = copy.fastest_axis(kSrc), write_axis = copy.fastest_axis(kDst);
-  const Axis &read = copy.axes[read_axis], &write = copy.axes[write_axis];
-  // A side that does not cover its axis is a whole number of warps.
-  const auto side = [](const Axis& axis, int64_t room) { return axis.extent <= room ? axis.extent : room / 32 * 32; };
-  const int64_t write_side = side(write, kWords / side(read, Size <= 4 ? 64 : 32));
-  const int64_t read_side = side(read, kWords / write_side);
-  const auto from_tile_to_tile = [](const Axis& axis, int64_t length) {
-    const int64_t tiles = divide_up(axis.extent, length), step = tiles > 1 ? length : 0;
-    return Axis{tiles, {step * axis.stride[kSrc], step * axis.stride[kDst]}};
-  };
-  const auto within_tile = [](const Axis& axis, int64_t length) {
-    return TileAxis{divisor<uint32_t>(length), uint32_t(axis.extent), int32_t(axis.stride[kSrc] / Size), int32_t(axis.stride[kDst] / Size)};
-  };
-  Tiles<Rank> tiles = {{}, within_tile(write, write_side), within_tile(read, read_side)};
-  fill_walk<Rank>(tiles.walk, copy, Size, {from_tile_to_tile(write, write_side), from_tile_to_tile(read, read_side)}, write_axis, read_axis);
-  void* arguments[] = {&tiles};
-  return cx.launch(kernel, tiles.walk.count, kBlockThreads, arguments);
 }
 
 template <int Rank>

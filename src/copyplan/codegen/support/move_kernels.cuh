@@ -75,6 +75,20 @@ CP_DEVICE void move_gather(const Walk<Rank>& walk) {
   }
 }
 
+// Those of 16 bytes, the first of which is byte `at` of a row, that lie within the row.
+template <int Size>
+CP_DEVICE void move_row_end(char* dst, const char* src, int32_t at, uint32_t length) {
+  Word<Size> words[16 / Size];
+#pragma unroll
+  for (int n = 0; n < 16; n += Size) {
+    if (uint32_t(at + n) < length) words[n / Size] = load<Size>(src + n);
+  }
+#pragma unroll
+  for (int n = 0; n < 16; n += Size) {
+    if (uint32_t(at + n) < length) store<Size>(dst + n, words[n / Size]);
+  }
+}
+
 // Long rows of any alignment. A thread owns 16 aligned bytes of the destination, and shifts them
 // together from aligned source words. No byte outside a row is read or written.
 template <int Rank>
@@ -96,56 +110,59 @@ CP_DEVICE void move_rows(const Walk<Rank>& walk) {
     store<16>(dst, Word16{out(0), out(1), out(2), out(3)});
     return;
   }
-  uint8_t bytes[16];
-#pragma unroll
-  for (int n = 0; n < 16; ++n) {
-    if (uint32_t(at + n) < walk.row_bytes) bytes[n] = load<1>(src + n);
-  }
-#pragma unroll
-  for (int n = 0; n < 16; ++n) {
-    if (uint32_t(at + n) < walk.row_bytes) store<1>(dst + n, bytes[n]);
-  }
+  (skew | at | length) % 4 ? move_row_end<1>(dst, src, at, length) : move_row_end<4>(dst, src, at, length);
 }
 
-// A block reads a tile along the source's fastest axis and writes it along the destination's.
-// The sides are arguments, so a thin array such as [N, 3] still fills its tiles.
 template <int Size, int Rank>
-CP_DEVICE void move_tiles(const Tiles<Rank>& tiles, char* shared) {
-  constexpr int kEach = tile_words(Size) / kBlockThreads;
-  const TileAxis &read = tiles.read, &write = tiles.write;
-  const Walk<Rank>& walk = tiles.walk;
-  int32_t src_tile = 0, dst_tile = 0;
-  locate<0, Rank>(walk, uint32_t(blockIdx.x), src_tile, dst_tile);
-  const uint32_t above = quotient(blockIdx.x, walk.extent[0]);
-  const uint32_t write_start = (blockIdx.x - above * walk.extent[0].value) * write.side.value;
-  const uint32_t read_start = (above - quotient(above, walk.extent[1]) * walk.extent[1].value) * read.side.value;
-  const uint32_t write_size = min(write.side.value, write.extent - write_start);
-  const uint32_t read_size = min(read.side.value, read.extent - read_start);
-  const uint32_t pitch = read.side.value > 2 ? read.side.value | 1 : read.side.value;
-
-  // A small tile takes fewer turns.
-  const int filled = read.side.value * write.side.value;
-  Word<Size> words[kEach];
+CP_DEVICE TilePlace place_of_thread(const TilePass<Size, Rank>& pass, TilePlace place) {
+  uint32_t index = threadIdx.x;
 #pragma unroll
-  for (int n = 0; n < kEach && n * kBlockThreads < filled; ++n) {
-    const uint32_t index = threadIdx.x + n * kBlockThreads, w = quotient(index, read.side), r = index - w * read.side.value;
-    if (r < read_size && w < write_size) {
-      words[n] = load<Size>(walk.src + int64_t(src_tile + int32_t(r) * read.src_stride + int32_t(w) * write.src_stride) * Size);
-    }
+  for (int axis = 0; axis < Rank; ++axis) {
+    const uint32_t higher = quotient(index, pass.threads[axis]), digit = index - higher * pass.threads[axis].value;
+    place.global += digit * pass.step[axis].global;
+    place.shared += digit * pass.step[axis].shared;
+    place.digits += digit * pass.step[axis].digits;
+    index = higher;
   }
+  if (index > 0) place.digits += kIdleThread;
+  return place;
+}
+
+// A block reads a tile in the source's order and writes it in the destination's. A tile spans as
+// many axes as it takes to be long in both, and a word costs only additions.
+template <int Size, int Rank>
+CP_DEVICE void move_tiles(const Tiles<Size, Rank>& tiles, char* shared) {
+  constexpr int kTurns = tile_turns(Size);
+  const Walk<Rank>& walk = tiles.walk;
+  uint32_t index = blockIdx.x, src = 0, dst = 0, start = tiles.start;
 #pragma unroll
-  for (int n = 0; n < kEach && n * kBlockThreads < filled; ++n) {
-    const uint32_t index = threadIdx.x + n * kBlockThreads, w = quotient(index, read.side), r = index - w * read.side.value;
-    if (r < read_size && w < write_size) store<Size>(shared + (w * pitch + r) * Size, words[n]);
+  for (int axis = 0; axis < Rank; ++axis) {
+    const uint32_t higher = axis + 1 < Rank ? quotient(index, walk.extent[axis]) : 0;
+    const uint32_t digit = index - higher * walk.extent[axis].value;
+    src += digit * walk.src_stride[axis];
+    dst += digit * walk.dst_stride[axis];
+    if (digit + 1 == walk.extent[axis].value) start += tiles.cut[axis];
+    index = higher;
+  }
+  const auto inside = [&](const TilePlace& own, const TilePlace& turn) { return !((own.digits + turn.digits) & tiles.outside); };
+  const auto offset = [](const TilePlace& own, const TilePlace& turn) { return int64_t(int32_t(own.global + turn.global)) * Size; };
+
+  const TilePlace reader = place_of_thread(tiles.read, {src, 0, start});
+  Word<Size> words[kTurns];
+#pragma unroll
+  for (int n = 0; n < kTurns; ++n) {
+    if (inside(reader, tiles.read.turn[n])) words[n] = load<Size>(walk.src + offset(reader, tiles.read.turn[n]));
+  }
+  const TilePlace writer = place_of_thread(tiles.write, {dst, 0, start});
+#pragma unroll
+  for (int n = 0; n < kTurns; ++n) {
+    if (inside(reader, tiles.read.turn[n])) store<Size>(shared + (reader.shared + tiles.read.turn[n].shared), words[n]);
   }
   __syncthreads();
 #pragma unroll
-  for (int n = 0; n < kEach && n * kBlockThreads < filled; ++n) {
-    const uint32_t index = threadIdx.x + n * kBlockThreads, r = quotient(index, write.side), w = index - r * write.side.value;
-    if (r < read_size && w < write_size) {
-      store<Size>(walk.dst + int64_t(dst_tile + int32_t(r) * read.dst_stride + int32_t(w) * write.dst_stride) * Size,
-                  load<Size>(shared + (w * pitch + r) * Size));
-    }
+  for (int n = 0; n < kTurns; ++n) {
+    const TilePlace& turn = tiles.write.turn[n];
+    if (inside(writer, turn)) store<Size>(walk.dst + offset(writer, turn), load<Size>(shared + (writer.shared + turn.shared)));
   }
 }
 

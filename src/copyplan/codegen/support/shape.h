@@ -2,12 +2,13 @@
 #ifndef COPYPLAN_SHAPE_H
 #define COPYPLAN_SHAPE_H
 #include "pitches.h"
+#include "scatter.h"
 
 namespace cp {
 namespace {
 
 struct Shape {
-  double bytes, rows, calls, deep, words, ragged, tiled, scattered;
+  double bytes, rows, calls, deep, crowded, uneven, words, ragged, tiled, scattered;
   double src_chunks, src_touched, src_gaps;
   double dst_chunks, dst_touched, dst_gaps;
 };
@@ -31,11 +32,14 @@ inline Shape measure(const Copy& copy) {
   shape.deep = call.depth >= 0;
   shape.words = double(copy.run * copy.rows() / (copy.run >= kLongRow ? kWidestWord : copy.word()));
   shape.ragged = copy.run >= kLongRow && copy.aligned_word() < kWidestWord ? shape.rows : 0;
-  shape.tiled = copy.worth_tiling();
-  constexpr int64_t kSector = 32;
-  shape.scattered = shape.tiled ? shape.rows * double(min(magnitude(copy.axes[0].stride[kSrc]), kSector)) : 0;
+  shape.scattered = double(scattered_bytes(copy));
+  shape.tiled = 2 * shape.scattered >= shape.bytes;
   measure_end(copy, kSrc, shape.src_chunks, shape.src_touched, shape.src_gaps);
   measure_end(copy, kDst, shape.dst_chunks, shape.dst_touched, shape.dst_gaps);
+  shape.crowded = floor(shape.rows / max(floor(shape.src_touched / shape.rows), 1));
+  int64_t dst_bits = copy.run | int64_t(copy.base[kDst]);
+  for (int at = 0; at < copy.rank; ++at) dst_bits |= copy.axes[at].stride[kDst];
+  shape.uneven = copy.rank > 0 && copy.run > kWidestWord && dst_bits % kWidestWord ? shape.rows : 0;
   return shape;
 }
 

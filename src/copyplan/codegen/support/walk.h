@@ -9,9 +9,9 @@ constexpr int kBlockThreads = 256;
 
 // The loads that a thread has in flight before its first store.
 CP_INLINE constexpr int words_per_thread(int word) { return word < 4 ? 8 : 4; }
-CP_INLINE constexpr int tile_words(int word) { return word <= 4 ? 4096 : 16384 / word; }
-// Rows of a tile are padded to an odd length, which spreads a column over the banks.
-CP_INLINE constexpr int tile_bytes(int word) { return tile_words(word) * word * 5 / 4; }
+CP_INLINE constexpr int tile_turns(int word) { return word <= 4 ? 16 : 64 / word; }
+// Half as much again as a tile holds, for the padding that spreads its columns over the banks.
+CP_INLINE constexpr int tile_bytes(int word) { return kBlockThreads * tile_turns(word) * word * 3 / 2; }
 
 // Division by multiplication, exact for dividends below half of T's range.
 template <class T>
@@ -41,19 +41,31 @@ struct WideWalk {
   int64_t src_stride[Rank], dst_stride[Rank];
 };
 
-// One of the two axes of a tile.
-struct TileAxis {
-  Divisor<uint32_t> side;
-  uint32_t extent;
-  int32_t src_stride, dst_stride;
+// A word of a tile, or a step from one to another. Each part is a sum over the tile's axes, and may wrap.
+struct TilePlace {
+  uint32_t global;  // In words.
+  uint32_t shared;  // In bytes.
+  uint32_t digits;  // The index along each axis, in a bit field of its own.
 };
 
-// The first two axes of `walk` step from tile to tile, along `write` and along `read`.
-template <int Rank>
+// How a block covers a tile, in the order of one end. A thread's words are at its own place plus each turn's.
+template <int Size, int Rank>
+struct TilePass {
+  Divisor<uint32_t> threads[Rank];
+  TilePlace step[Rank], turn[tile_turns(Size)];
+};
+
+// `walk` steps from tile to tile. `start` sets each field of the digits so that an index past the
+// tile's side carries into a bit of `outside`; `cut` is added to it in the last tile along an axis.
+template <int Size, int Rank>
 struct Tiles {
   Walk<Rank> walk;
-  TileAxis write, read;
+  TilePass<Size, Rank> read, write;
+  uint32_t start, outside, cut[Rank];
 };
+
+// Bits of `outside` for the threads and the turns that a tile has no use for.
+constexpr uint32_t kIdleThread = 1u << 31, kIdleTurn = 1u << 30;
 
 }  // namespace cp
 #endif

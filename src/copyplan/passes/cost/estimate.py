@@ -46,7 +46,8 @@ def formula(profile: DeviceProfile, route: Route, method: Method, layout: CopyLa
     features: dict[str, ExprLike] = {name: local(f"shape.{name}") for name in Shape._fields}
     if layout.dense:
         features |= dict.fromkeys(("rows", "calls", "src_chunks", "dst_chunks"), 1)
-        features |= dict.fromkeys(("deep", "tiled", "scattered", "src_gaps", "dst_gaps"), 0)
+        features |= dict.fromkeys(("deep", "crowded", "uneven", "tiled", "scattered"), 0)
+        features |= dict.fromkeys(("src_gaps", "dst_gaps"), 0)
         features |= dict.fromkeys(("src_touched", "dst_touched"), features["bytes"])
     return as_expr(
         predict(method, route, _femtoseconds(profile, route, method), features, Arithmetic(minimum, maximum))

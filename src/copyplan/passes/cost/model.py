@@ -28,10 +28,9 @@ def _memcpy(c: Numbers, f: Numbers, route: Route, ops: Arithmetic) -> Any:
     # Copy engines overlap the cost of a row with its bytes; the driver's own staging does not.
     per_byte = c["byte"] + c["pitched_byte"] * ops.most(f["src_gaps"], f["dst_gaps"])
     streamed = ops.most(per_byte * f["bytes"], c["row"] * f["rows"])
-    serial = (c["call"] + c["deep_call"] * f["deep"]) * f["calls"] + (
-        c["serial_row"] + c["deep_row"] * f["deep"]
-    ) * f["rows"]
-    return c["latency"] + serial + streamed
+    calls = (c["call"] + c["deep_call"] * f["deep"]) * f["calls"]
+    rows = (c["serial_row"] + c["deep_row"] * f["deep"]) * f["rows"] + c["crowded_row"] * f["crowded"]
+    return c["latency"] + calls + rows + c["uneven_row"] * f["uneven"] + streamed
 
 
 def _kernel(c: Numbers, f: Numbers, route: Route, ops: Arithmetic) -> Any:
@@ -40,7 +39,7 @@ def _kernel(c: Numbers, f: Numbers, route: Route, ops: Arithmetic) -> Any:
 
 
 def _tiles(c: Numbers, f: Numbers, route: Route, ops: Arithmetic) -> Any:
-    memory = ops.most(c["byte"] * (f["src_touched"] + f["dst_touched"]), c["row"] * f["rows"])
+    memory = ops.most(c["byte"] * (f["src_touched"] + f["dst_touched"]), c["row"] * f["words"])
     return c["latency"] + memory + c["sparse_row"] * (1 - f["tiled"]) * f["rows"]
 
 
@@ -66,9 +65,9 @@ def _staged(c: Numbers, f: Numbers, route: Route, ops: Arithmetic) -> Any:
     cached = c["team_byte"] * touched + c["team_chunk"] * chunks
     team = c["wake"] + ops.most(cached, c["memory_byte"] * touched - c["cache"])
     packs = f[f"{host}_gaps"] if route.startswith("pinned") else 1
-    reorder = (
-        c["launch"] * ops.most(f[f"{device}_gaps"], f["tiled"]) + c["device_byte"] * f[f"{device}_touched"]
-    )
+    # The device has work if its end has gaps, or breaks up the host's chunks.
+    launches = ops.most(f[f"{device}_gaps"], ops.least(f["rows"] - chunks, 1))
+    reorder = c["launch"] * launches + c["device_byte"] * f[f"{device}_touched"]
     bus = (c["byte"] + c["packed_byte"] * packs) * f["bytes"]
     return c["latency"] + reorder + ops.most(bus, packs * ops.least(alone, team))
 

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from itertools import permutations
-from math import gcd
+from math import gcd, inf, prod
 from typing import NamedTuple
 
 from copyplan.layout import CopyLayout, Dim
@@ -18,8 +18,10 @@ LONG_ROW = 64
 """From this many bytes on, a row moves in the widest words whatever its alignment."""
 _LINE_SLACK = 56
 """Bytes that memory fetches beside a chunk, on average, as it moves whole cache lines."""
-_LEAST_TILE = 256
-_SECTOR = 32
+SECTOR = 32
+"""The least that a kernel fetches. Runs this long gain nothing from tiles."""
+_BLOCK_ROWS = 1024
+"""About the short runs that one block of a kernel without tiles moves."""
 
 _Axis = tuple[int, int, int]
 
@@ -32,10 +34,13 @@ class Shape(NamedTuple):
         rows: The runs that are contiguous on both ends.
         calls: The fewest flat, 2-D and 3-D memcpy calls that do it.
         deep: 1 if those are 3-D calls.
+        crowded: The runs over the source bytes that each touches. Runs in one cache line are read in turn.
+        uneven: The strided runs, if they exceed the widest word and do not fill whole ones of the
+            destination. The driver moves such rows of pageable memory one at a time.
         words: The loads of a kernel that uses the widest words it can.
         ragged: The long runs, if they do not start and end at multiples of the widest word.
-        tiled: 1 if it transposes axes that are long enough to fill a tile.
-        scattered: If it does, the bytes of the sectors that a kernel without tiles would read.
+        tiled: 1 if `scattered` is enough for tiles to pay.
+        scattered: If it permutes axes, the bytes that a kernel without tiles fetches more than once.
         src_chunks: The source's contiguous pieces, taken in its own order.
         src_touched: The bytes of the cache lines that hold them.
         src_gaps: 1 if there is more than one piece.
@@ -45,6 +50,8 @@ class Shape(NamedTuple):
     rows: int
     calls: int
     deep: int
+    crowded: int
+    uneven: int
     words: int
     ragged: int
     tiled: int
@@ -83,11 +90,26 @@ def _chunks(run: int, total: int, dims: Sequence[Dim]) -> tuple[int, int, int]:
     return count, count * min(max(pitch, chunk), chunk + _LINE_SLACK), int(count > 1)
 
 
-def _worth_tiling(run: int, axes: Sequence[_Axis]) -> bool:
-    if len(axes) < 2 or WIDEST_WORD % run:
-        return False
-    along_src = min(axes, key=lambda axis: abs(axis[1]))
-    return along_src is not axes[0] and along_src[1] != 0 and along_src[0] * axes[0][0] >= _LEAST_TILE
+def _fetched(run: int, axes: Sequence[_Axis], block_rows: int) -> int:
+    """The bytes of the source's sectors, if each `block_rows` runs are fetched by themselves."""
+    rows, box = 1, []
+    for extent, src, _ in axes:
+        side = min(extent, block_rows // rows)
+        rows *= side
+        box.append((abs(src), side))
+    span, pieces = run, 1
+    for stride, side in sorted(box, key=lambda axis: axis[0]):
+        if stride <= max(span, SECTOR):
+            span += (side - 1) * stride
+        else:
+            pieces *= side
+    return prod(axis[0] for axis in axes) // rows * pieces * max(span, SECTOR)
+
+
+def _scattered(run: int, rows: int, axes: Sequence[_Axis]) -> int:
+    if len(axes) < 2 or run >= SECTOR or min(axes, key=lambda axis: abs(axis[1]) or inf) is axes[0]:
+        return 0
+    return max(_fetched(run, axes, _BLOCK_ROWS) - _fetched(run, axes, rows), 0)
 
 
 def measure(layout: CopyLayout) -> Shape:
@@ -99,8 +121,26 @@ def measure(layout: CopyLayout) -> Shape:
     src, dst = layout.ends()
     word = gcd(WIDEST_WORD, run, *(dim.stride.constant for dim in src + dst))
     aligned = gcd(word, layout.src_offset.content, layout.dst_offset.content) == WIDEST_WORD
+    dst_word = gcd(WIDEST_WORD, run, layout.dst_offset.content, *(dim.stride.constant for dim in dst))
     words, ragged = (total // WIDEST_WORD, 0 if aligned else rows) if run >= LONG_ROW else (total // word, 0)
-    tiled = layout.knot is None and _worth_tiling(run, axes)
-    scattered = rows * min(abs(axes[0][1]), _SECTOR) if tiled else 0
-    ends = (*_chunks(run, total, src), *_chunks(run, total, dst))
-    return Shape(total, rows, rows // per_call, int(deep), words, ragged, int(tiled), scattered, *ends)
+    scattered = 0 if layout.knot else _scattered(run, rows, axes)
+    src_chunks, src_touched, src_gaps = _chunks(run, total, src)
+    dst_chunks, dst_touched, dst_gaps = _chunks(run, total, dst)
+    return Shape(
+        bytes=total,
+        rows=rows,
+        calls=rows // per_call,
+        deep=int(deep),
+        crowded=rows // max(src_touched // rows, 1),
+        uneven=rows if axes and run > WIDEST_WORD and dst_word < WIDEST_WORD else 0,
+        words=words,
+        ragged=ragged,
+        tiled=int(2 * scattered >= total),
+        scattered=scattered,
+        src_chunks=src_chunks,
+        src_touched=src_touched,
+        src_gaps=src_gaps,
+        dst_chunks=dst_chunks,
+        dst_touched=dst_touched,
+        dst_gaps=dst_gaps,
+    )

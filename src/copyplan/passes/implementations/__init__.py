@@ -91,9 +91,7 @@ def by_cost(site: CopySite, options: Options) -> Lowering:
         return by_rules(site, options)
     layout = site.layout
     if layout.literal:
-        ways = (
-            way for way in possible(site, options) if way.method and dispatch.worth_considering(site, way)
-        )
+        ways = (way for way in possible(site, options) if way.method and not dispatch.passed_over(site, way))
         return min(ways, key=lambda way: predicted_us(site, options, way) or 0.0)
     # Without a common description there is nothing to measure at call time; these two never degrade.
     names = ("StagedMemcpy", "MappedTasklet") if layout.knot else ("RuntimeDispatch",)
@@ -133,8 +131,8 @@ def _why_it_lost(site: CopySite, options: Options, way: Lowering, chosen: Loweri
         if way.implementation in _TUNED_ONLY:
             return "only policy tuned chooses it"
         return f"the rules prefer {chosen.implementation}"
-    if not dispatch.worth_considering(site, way):
-        return "a flat call is as fast, and takes no multiprocessors"
+    if reason := dispatch.passed_over(site, way):
+        return reason
     if site.layout.literal:
         return "the sizes are known now" if way.method is None else "predicted to be no faster"
     return (

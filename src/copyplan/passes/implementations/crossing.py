@@ -17,7 +17,7 @@ from copyplan.passes.implementations.base import (
     queued,
     waits,
 )
-from copyplan.passes.implementations.kernels import best_kernel, tile_kernel
+from copyplan.passes.implementations.kernels import best_kernel
 from copyplan.passes.implementations.memcpy import chunk_steps, transfer_steps
 from copyplan.passes.site import CopySite
 from copyplan.passes.steps import Branch, Describe, RunStage, Stage, Steps
@@ -68,11 +68,10 @@ def staged_memcpy(site: CopySite, options: Options) -> Match:
 
 def _staged_calls(site: CopySite) -> Expr:
     """About how many transfers and launches; the scratch settings, and so the count, are the caller's."""
-    total = (site.layout.run * site.layout.runs).value
-    if total is None:
+    if not site.layout.literal:
         return ONE
     shape = measure(site.layout)
-    host_gaps, device_gaps = (shape.src_gaps, shape.dst_gaps)[:: 1 if site.src.on_host else -1]
-    packs = host_gaps or site.host_end.memory is not Memory.PINNED
-    pieces = max(round(sqrt(total / _TRANSFER_COST)), 1) if packs else 1
-    return as_expr(pieces + bool(device_gaps or tile_kernel(site.layout)))
+    host_chunks, device_chunks = (shape.src_chunks, shape.dst_chunks)[:: 1 if site.src.on_host else -1]
+    packs = host_chunks > 1 or site.host_end.memory is not Memory.PINNED
+    pieces = max(round(sqrt(shape.bytes / _TRANSFER_COST)), 1) if packs else 1
+    return as_expr(pieces + (device_chunks > 1 or shape.rows > host_chunks))

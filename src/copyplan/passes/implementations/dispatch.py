@@ -6,13 +6,17 @@ from dataclasses import replace
 
 from copyplan.passes.conditions import Compare, all_of
 from copyplan.passes.cost.estimate import formula, route_of
+from copyplan.passes.cost.shape import measure
 from copyplan.passes.implementations.base import Declined, Lowering, Match, Options
 from copyplan.passes.implementations.crossing import staged_memcpy, zero_copy_kernel
 from copyplan.passes.implementations.mapped import mapped_tasklet, tiled_transpose
 from copyplan.passes.implementations.memcpy import memcpy_1d, transfer_steps
 from copyplan.passes.site import CopySite
 from copyplan.passes.steps import Describe, Estimate, Steps, branch, local
-from copyplan.symbolic import ONE, Expr, Facts
+from copyplan.symbolic import ONE, Expr, Facts, maximum
+
+_NEVER = 1 << 62
+"""A predicted time that loses to every real one."""
 
 
 def contenders(site: CopySite, options: Options) -> list[tuple[Lowering, Expr]]:
@@ -28,17 +32,24 @@ def contenders(site: CopySite, options: Options) -> list[tuple[Lowering, Expr]]:
     )
     found: list[tuple[Lowering, Expr]] = []
     for way in (memcpy, *others):
-        if isinstance(way, Lowering) and way.method and worth_considering(site, way):
+        if isinstance(way, Lowering) and way.method and not passed_over(site, way):
             cost = formula(options.profile, route, way.method, layout)
+            if way.method == "tiles":
+                cost = maximum(cost, _NEVER * (1 - local("shape.tiled")))
             if not (layout.dense and any(Facts().proves(cost - earlier) for _, earlier in found)):
                 found.append((way, cost))
     return found
 
 
-def worth_considering(site: CopySite, way: Lowering) -> bool:
-    """False for ways that come down to the flat call, or only tie with it but hold multiprocessors."""
-    plain = site.layout.dense and route_of(site) in ("device", "pinned_upload", "pinned_download")
-    return not plain or way.method == "memcpy"
+def passed_over(site: CopySite, way: Lowering) -> str | None:
+    """Why the cost model is not asked about a way, if a simpler one does as well."""
+    layout = site.layout
+    if way.method == "tiles" and layout.literal and not measure(layout).tiled:
+        return "a kernel without tiles already uses what it fetches"
+    plain = layout.dense and route_of(site) in ("device", "pinned_upload", "pinned_download")
+    return (
+        "a flat call is as fast, and takes no multiprocessors" if plain and way.method != "memcpy" else None
+    )
 
 
 def runtime_dispatch(site: CopySite, options: Options) -> Match:

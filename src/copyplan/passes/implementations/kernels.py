@@ -5,7 +5,7 @@ from __future__ import annotations
 from math import gcd
 
 from copyplan.layout import CopyLayout
-from copyplan.passes.cost.shape import LONG_ROW, WIDEST_WORD
+from copyplan.passes.cost.shape import LONG_ROW, SECTOR, WIDEST_WORD
 from copyplan.passes.implementations.elementwise import spread_steps
 from copyplan.passes.steps import Branch, Describe, Fits, Launch, LaunchOwn, MoveKernel, Steps
 from copyplan.symbolic.facts import typical_value
@@ -42,15 +42,18 @@ def word_kernels(layout: CopyLayout, *, exact: bool = True) -> list[MoveKernel]:
 
 def tile_kernel(layout: CopyLayout) -> MoveKernel | None:
     """The transposing kernel, if the two ends run fastest along different axes."""
-    word = layout.run.value or layout.itemsize
-    if layout.knot or len(layout.axes) < 2 or WIDEST_WORD % word:
+    if layout.knot or len(layout.axes) < 2 or (layout.run.value or 0) >= SECTOR:
         return None
     # Axes are ordered by destination stride. Where symbols leave an order open, it may be any.
     (src, *outer_src), (dst, *outer_dst) = (
         [abs(typical_value(d.stride)) for d in end] for end in layout.ends()
     )
-    may_differ = 0 < min(outer_src) <= src or (min(outer_dst) <= dst and not layout.literal)
-    return MoveKernel("tiles", word, len(layout.axes)) if may_differ else None
+    if not (any(0 < outer <= src for outer in outer_src) or (min(outer_dst) <= dst and not layout.literal)):
+        return None
+    strides = (stride for axis in layout.axes for stride in (axis.src, axis.dst))
+    sizes = (layout.run, layout.src_offset, layout.dst_offset, *strides)
+    word = gcd(WIDEST_WORD, *(size.content for size in sizes))
+    return MoveKernel("tiles", word, len(layout.axes) + (layout.run != word))
 
 
 def first_that_fits(kernels: list[MoveKernel]) -> Steps:

@@ -109,7 +109,7 @@ def tiled_transpose(site: CopySite, options: Options) -> Match:
     layout = site.layout
     tiles = tile_kernel(layout)
     if tiles is None:
-        return Declined("it is for ends that run fastest along different axes")
+        return Declined("it is for short runs whose ends run fastest along different axes")
     return Lowering(
         "TiledTranspose",
         "the ends run fastest along different axes",

@@ -110,7 +110,7 @@ def check() -> None:
 
 
 def counts() -> Counter[str]:
-    """Totals named `call FUNCTION`, `failed FUNCTION` and `kernel NAME`.
+    """Totals named `call FUNCTION`, `failed FUNCTION`, `kernel NAME` and `blocks`, which those ran.
 
     `live allocations`, `live events` and `live libraries` count what exists now.
     """

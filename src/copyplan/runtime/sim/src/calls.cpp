@@ -53,7 +53,7 @@ std::string format(const char* pattern, ...) {
     return text;
 }
 
-void count(const std::string& name) { ++counts[name]; }
+void count(const std::string& name, long by) { counts[name] += by; }
 
 void violation(const std::string& message) {
     if (violations.size() == violations_kept) return;

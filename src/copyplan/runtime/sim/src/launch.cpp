@@ -52,6 +52,7 @@ struct Launch : Work {
         std::vector<void*> arguments;
         for (auto& value : values) arguments.push_back(value.data());
         count("kernel " + kernel.name);
+        count("blocks", long(grid.x) * grid.y * grid.z);
         run_kernel(kernel, grid, block, arguments.data());
     }
 };

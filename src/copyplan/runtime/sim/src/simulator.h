@@ -36,7 +36,7 @@ private:
 };
 
 std::string format(const char* pattern, ...) __attribute__((format(printf, 1, 2)));
-void count(const std::string& name);
+void count(const std::string& name, long by = 1);
 void violation(const std::string& message);
 
 // memory.cpp: which memory is on which side.
