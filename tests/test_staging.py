@@ -3,9 +3,10 @@
 import os
 
 import pytest
-from graph_kit import DEVICE, HEAP, PINNED, array, assert_call_is_right, copy, graph
+from graph_kit import DEVICE, HEAP, PINNED, array, assert_call_is_right, copy, graph, trial_of
 
 import copyplan
+from copyplan.runtime.sim import control
 from copyplan.testing import assert_matches_reference
 
 
@@ -53,3 +54,45 @@ def test_more_threads_than_cores(target):
         program.close()
     finally:
         os.sched_setaffinity(0, cores)
+
+
+def sparse_upload(layout, target, **options):
+    """`A` by `B` rows of 12 bytes, 80 apart in pinned memory, which the host then overwrites."""
+    arrays = {
+        "h": array(PINNED, "A", "B+1", 20),
+        "d": array(DEVICE, "A", "B", 3, layout=layout),
+        "new": array(HEAP, "A", "B+1", 20),
+    }
+    body = copy("h[:, 1:, 5:8]", "d", implementation="StagedMemcpy"), copy("new", "h")
+    return copyplan.compile(graph(arrays, *body, symbols="A B"), target=target, **options)
+
+
+@pytest.mark.parametrize("layout", ["C", "F"])
+@pytest.mark.parametrize(
+    "options", [{"threads": 1}, {"threads": 4}, {"threads": 3, "pinned_scratch": 5000}], ids=str
+)
+def test_the_copy_engine_and_the_threads_share_sparse_pinned_rows(layout, options, target):
+    program = sparse_upload(layout, target, **options)
+    sizes = [(1, 50_001), (97, 523), (9, 5000)] + [(300, 999), (1, 700_001)] * (10 if target == "cuda" else 0)
+    for slices, rows in sizes:
+        assert_call_is_right(program, {"A": slices, "B": rows}, target)
+
+
+@pytest.mark.parametrize(
+    ("rows", "options", "shared"),
+    [(60_000, {}, True), (20_000, {}, False), (60_000, {"device_scratch": 1 << 19}, False)],
+)
+def test_rows_are_shared_if_they_are_many_and_fit_one_box(rows, options, shared):
+    program = sparse_upload("F", "sim", threads=1, **options)
+    with control.counting() as counted:
+        assert_call_is_right(program, {"A": 1, "B": rows})
+    assert counted["call cudaMemcpyAsync"] > 0
+    assert (counted["call cudaMemcpy2DAsync"] > 0) == shared
+
+
+@pytest.mark.parametrize("function", ["cudaMemcpy2DAsync", "cudaEventQuery", "cudaEventSynchronize"])
+def test_a_failure_while_sharing_is_reported_and_leaves_the_program_usable(function):
+    program, values = sparse_upload("F", "sim", threads=1), {"A": 1, "B": 60_000}
+    with control.failing(function), pytest.raises(copyplan.CopyPlanError, match=function):
+        program(trial_of(program, values).arguments)
+    assert_call_is_right(program, values)

@@ -55,7 +55,7 @@ inline void move_host_rows(Rows rows, Ahead ahead, bool streaming) {
 
 // The bytes from a row of the end `host` to one that is moved late enough for a prefetch to arrive.
 inline int64_t prefetch_distance(const Copy& flat, End host) {
-  int64_t rows = flat.run > 4 * kCacheLine ? 4 : 48;
+  int64_t rows = flat.run > 4 * kCacheLine ? 4 : 16;
   for (int at = 0; at < flat.rank; ++at) {
     const Axis& axis = flat.axes[at];
     if (axis.extent >= 4 * rows || at + 1 == flat.rank) return rows * axis.stride[host];

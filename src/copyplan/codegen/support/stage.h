@@ -20,7 +20,7 @@ constexpr int64_t kLongStream = 1024;        // Shorter runs leave too many cach
 // Kept between calls. Starts as all zeros.
 struct Scratch {
   Buffer ring, box;
-  cudaEvent_t slot_done[kMostSlots];
+  cudaEvent_t slot_done[kMostSlots], bus_done;
   cudaEvent_t last_upload;  // One of `slot_done`, while a transfer may still read the ring.
 
   void close() {
@@ -29,6 +29,7 @@ struct Scratch {
     for (cudaEvent_t event : slot_done) {
       if (event) succeeded(cudaEventDestroy(event));
     }
+    if (bus_done) succeeded(cudaEventDestroy(bus_done));
   }
 };
 
@@ -42,6 +43,7 @@ inline int64_t power_of_two_at_most(int64_t n) { return int64_t(1) << (63 - __bu
 
 struct Stage {
   End host, device;
+  bool pinned;
   // The two halves. In each, the end that is the stream counts from null.
   Copy host_half{nullptr, nullptr, 0}, device_half{nullptr, nullptr, 0};
   int64_t total = 0;
@@ -53,20 +55,20 @@ struct Stage {
   Scratch* scratch = nullptr;
   Pool* pool = nullptr;
 
-  Stage(Copy copy, End host, bool pinned) : host(host), device(host == kSrc ? kDst : kSrc) {
+  Stage(Copy copy, End host, bool pinned) : host(host), device(host == kSrc ? kDst : kSrc), pinned(pinned) {
     copy.order_by(host);
     // An upload may carry a narrow gap between short runs along, which is cheaper than packing.
     const int64_t gap = copy.rank ? copy.axes[0].stride[host] - copy.run : 0;
-    split(copy, copy, pinned, host == kSrc && pinned && copy.rank == 1 && gap > 0 && 2 * gap <= copy.run);
+    split(copy, copy, host == kSrc && pinned && copy.rank == 1 && gap > 0 && 2 * gap <= copy.run);
   }
 
   // For a reshape whose ends share no axes: each list gives one end, and both pair in order.
   Stage(const char* src, char* dst, int64_t run, Dims src_dims, Dims dst_dims, End host, bool pinned)
-      : host(host), device(host == kSrc ? kDst : kSrc) {
+      : host(host), device(host == kSrc ? kDst : kSrc), pinned(pinned) {
     Copy ends[2] = {Copy(src, dst, run), Copy(src, dst, run)};
     for (const Dim& dim : src_dims) ends[kSrc].add({dim.extent.value, {dim.stride.value, 0}});
     for (const Dim& dim : dst_dims) ends[kDst].add({dim.extent.value, {0, dim.stride.value}});
-    split(ends[host], ends[device], pinned, false);
+    split(ends[host], ends[device], false);
   }
 
   // Gets the scratch memory and the threads. False if they cannot be had.
@@ -81,10 +83,11 @@ struct Stage {
     const int64_t room = cx.options[kPinnedScratch];
     if (room < kLeastScratch || !(pool = cx.pool.get<Pool>())) return false;
     cut(room, pool->capacity(cx.options[kThreads]));
+    const auto made = [](cudaEvent_t& event) { return event || succeeded(cudaEventCreateWithFlags(&event, cudaEventDisableTiming)); };
     for (int slot = 0; slot < slots; ++slot) {
-      cudaEvent_t& event = scratch->slot_done[slot];
-      if (!event && !succeeded(cudaEventCreateWithFlags(&event, cudaEventDisableTiming))) return false;
+      if (!made(scratch->slot_done[slot])) return false;
     }
+    if (pinned && !made(scratch->bus_done)) return false;
     return grow(cx, scratch->ring, Memory::kPinned, min(total, slots * piece), room);
   }
 
@@ -113,7 +116,7 @@ struct Stage {
   }
 
  private:
-  void split(const Copy& on_host, const Copy& on_device, bool pinned, bool with_gap) {
+  void split(const Copy& on_host, const Copy& on_device, bool with_gap) {
     // A box must hold a run with its gap, so only short ones are carried.
     const int64_t first_step = with_gap && on_host.axes[0].stride[host] <= kLeastScratch ? on_host.axes[0].stride[host] : on_host.run;
     pair_with_stream(host_half, on_host, host, first_step);

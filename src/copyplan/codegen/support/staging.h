@@ -1,8 +1,8 @@
 // Running a staged copy. The calling thread issues the transfers, and packs in between.
 #ifndef COPYPLAN_STAGING_H
 #define COPYPLAN_STAGING_H
-#include "pack.h"
-#include "stage.h"
+#include "ring.h"
+#include "tail.h"
 
 namespace cp {
 namespace {
@@ -32,6 +32,11 @@ class Bus {
     return kOk;
   }
 
+  // Ends an upload whose remaining bytes, if any, have reached the device another way.
+  int32_t finish() {
+    return stage_.device_half.rank > 0 && position_ < stage_.total ? reorder_(stage_.box_at(box_start_).copy) : kOk;
+  }
+
  private:
   Context& cx_;
   const Stage& stage_;
@@ -39,101 +44,33 @@ class Bus {
   int64_t position_ = 0, box_start_ = 0, box_end_ = 0;
 };
 
-// The host's side of the stream: threads claim blocks in order, up to a limit that the caller raises.
-class Ring {
- public:
-  const int64_t pieces;
-
-  explicit Ring(const Stage& stage) : pieces((stage.total + stage.piece - 1) / stage.piece), stage_(stage) {
-    stage.pool->start(stage.threads - 1, help, this);
-  }
-
-  ~Ring() {
-    __atomic_store_n(&stopped_, true, __ATOMIC_RELAXED);
-    stage_.pool->finish();
-  }
-
-  char* data(int64_t piece) const { return stage_.scratch->ring.data + piece % stage_.slots * stage_.piece; }
-  int64_t size(int64_t piece) const { return min(stage_.piece, stage_.total - piece * stage_.piece); }
-  cudaEvent_t event(int64_t piece) const { return stage_.scratch->slot_done[piece % stage_.slots]; }
-  void allow(int64_t count) { __atomic_store_n(&limit_, min(count * stage_.piece, stage_.total), __ATOMIC_RELEASE); }
-
-  // Whether every block of the piece has been moved. If so, its slot starts counting anew.
-  bool collect(int64_t piece) {
-    int64_t& moved = moved_[piece % stage_.slots].bytes;
-    if (__atomic_load_n(&moved, __ATOMIC_ACQUIRE) != size(piece)) return false;
-    __atomic_store_n(&moved, 0, __ATOMIC_RELAXED);
-    return true;
-  }
-
-  // Moves one block, if one is allowed.
-  bool work() {
-    int64_t start = __atomic_load_n(&next_, __ATOMIC_RELAXED);
-    do {
-      if (start >= __atomic_load_n(&limit_, __ATOMIC_ACQUIRE)) return false;
-    } while (!__atomic_compare_exchange_n(&next_, &start, start + stage_.block, true, __ATOMIC_RELAXED, __ATOMIC_RELAXED));
-    const int64_t piece = start / stage_.piece, bytes = min(stage_.block, stage_.total - start);
-    char* const place = data(piece) + start % stage_.piece;
-    if (stage_.streaming && stage_.host_half.run < kLongStream) {
-      alignas(kCacheLine) char gathered[kLargestBlock];
-      exchange(stage_.host_half, stage_.host, start, bytes, gathered, false);
-      CP_HOST_ACCESS(place, bytes, true);
-      stream_bytes(place, gathered, bytes);
-    } else {
-      exchange(stage_.host_half, stage_.host, start, bytes, place, stage_.streaming);
-    }
-    finish_streaming();
-    __atomic_add_fetch(&moved_[piece % stage_.slots].bytes, bytes, __ATOMIC_RELEASE);
-    return true;
-  }
-
- private:
-  static void help(void* self) {
-    Ring& ring = *static_cast<Ring*>(self);
-    Backoff backoff;
-    while (!__atomic_load_n(&ring.stopped_, __ATOMIC_RELAXED) && __atomic_load_n(&ring.next_, __ATOMIC_RELAXED) < ring.stage_.total) {
-      ring.work() ? backoff.reset() : backoff.pause();
-    }
-  }
-
-  const Stage& stage_;
-  alignas(kCacheLine) int64_t next_ = 0;
-  alignas(kCacheLine) int64_t limit_ = 0;
-  bool stopped_ = false;
-  struct alignas(kCacheLine) {
-    int64_t bytes;
-  } moved_[kMostSlots] = {};
-};
-
-inline int32_t poll(cudaEvent_t event, bool& reached) {
-  const cudaError_t state = cudaEventQuery(event);
-  reached = succeeded(state);
-  return state == cudaErrorNotReady ? kOk : cuda_status(state, "cudaEventQuery");
-}
-
 template <class Reorder>
 int32_t upload(Context& cx, const Stage& stage, Bus<Reorder>& bus) {
   cudaEvent_t& last_upload = stage.scratch->last_upload;
   if (last_upload) CP_CUDA(cudaEventSynchronize(last_upload));
   Ring ring(stage);
   ring.allow(stage.slots);
+  Tail tail(cx, stage);
   Backoff backoff;
-  for (int64_t sent = 0, freed = 0; sent < ring.pieces;) {
+  for (int64_t sent = 0, freed = 0; sent < ring.pieces();) {
     if (ring.collect(sent)) {
       CP_TRY(bus.cross(ring.data(sent), ring.size(sent)));
       // Only a slot that is filled again, and the last piece, need an event.
-      if (sent + stage.slots < ring.pieces || sent + 1 == ring.pieces) {
+      if (sent + stage.slots < ring.pieces() || sent + 1 == ring.pieces()) {
         CP_CUDA(cudaEventRecord(last_upload = ring.event(sent), cx.stream));
       }
+      CP_TRY(tail.mark_bus());
       ++sent;
       continue;
     }
     bool reached = false;
-    if (freed < sent && freed + stage.slots < ring.pieces) CP_TRY(poll(ring.event(freed), reached));
+    if (freed < sent && freed + stage.slots < ring.pieces()) CP_TRY(poll(ring.event(freed), reached));
     if (reached) ring.allow(++freed + stage.slots);
-    reached || ring.work() ? backoff.reset() : backoff.pause();
+    if (tail.open()) CP_TRY(tail.grow(ring, reached));
+    reached || (!tail.open() && ring.work()) ? backoff.reset() : backoff.pause();
   }
-  return kOk;
+  CP_TRY(bus.finish());
+  return tail.finish();
 }
 
 template <class Reorder>
@@ -147,8 +84,8 @@ int32_t download(Context& cx, const Stage& stage, Bus<Reorder>& bus) {
   CP_TRY(request(stage.scratch->ring.data, min(stage.piece, stage.total), stage.scratch->slot_done[0]));
   Ring ring(stage);
   Backoff backoff;
-  for (int64_t asked = 1, arrived = 0, unpacked = 0; unpacked < ring.pieces;) {
-    const bool asks = asked < min(ring.pieces, unpacked + stage.slots);
+  for (int64_t asked = 1, arrived = 0, unpacked = 0; unpacked < ring.pieces();) {
+    const bool asks = asked < min(ring.pieces(), unpacked + stage.slots);
     if (asks) {
       CP_TRY(request(ring.data(asked), ring.size(asked), ring.event(asked)));
       ++asked;

@@ -1,0 +1,71 @@
+// Sharing an upload of sparse pinned rows between the host's threads and the copy engine.
+//
+// Either takes a fixed time for each row, and which is faster depends on the host and its load. So
+// the threads pack from the front of the stream, and whenever the bus would wait for them, a
+// pitched call fetches rows from the back.
+#ifndef COPYPLAN_TAIL_H
+#define COPYPLAN_TAIL_H
+#include "ring.h"
+#include "transfer.h"
+
+namespace cp {
+namespace {
+
+class Tail {
+ public:
+  Tail(Context& cx, const Stage& stage) : cx_(cx), rest_(stage.host_half), bus_done_(stage.scratch->bus_done) {
+    const bool boxed = stage.device_half.rank > 0;
+    const bool sparse = rest_.rank > 0 && rest_.run <= kLongestRow && rest_.axes[0].stride[kSrc] >= kCacheLine;
+    // The stream must have one place on the device, and each part of it take one call.
+    open_ = stage.pinned && sparse && rest_.rows() >= kShare * kLeastRows && (!boxed || stage.total <= stage.box_room) &&
+            widest_call(rest_).rows == rest_.rows() && device_address(rest_.base[kSrc], rest_.span(kSrc));
+    rest_.base[kDst] = boxed ? stage.scratch->box.data : stage.device_half.base[kDst];
+  }
+
+  // Whether it may still grow. If so, the caller must stay free to keep the bus busy.
+  bool open() const { return open_; }
+
+  // Notes that a transfer was queued.
+  int32_t mark_bus() {
+    if (open_) CP_CUDA(cudaEventRecord(bus_done_, cx_.stream));
+    return kOk;
+  }
+
+  // If the bus is idle, gives it a share of what no thread has claimed.
+  int32_t grow(Ring& ring, bool& grew) {
+    Axis& outer = rest_.axes[rest_.rank - 1];
+    const int64_t step = outer.stride[kDst], rows_each = step / rest_.run;
+    const int64_t count = min((outer.extent - ring.claimed() / step) / kShare, kMostRows / rows_each);
+    if (!(open_ = count * rows_each >= kLeastRows)) return kOk;
+    bool idle = true;
+    if (used_) CP_TRY(poll(bus_done_, idle));
+    if (!idle || !(open_ = ring.end_at((outer.extent - count) * step))) return kOk;
+    Copy part = rest_;
+    outer.extent -= count;
+    for (End end : {kSrc, kDst}) part.base[end] += outer.extent * outer.stride[end];
+    part.axes[part.rank - 1].extent = count;
+    grew = used_ = true;
+    CP_TRY(transfer(cx_, part, cudaMemcpyHostToDevice));
+    return mark_bus();
+  }
+
+  // The host array is the caller's again once this returns.
+  int32_t finish() {
+    if (used_) CP_CUDA(cudaEventSynchronize(bus_done_));
+    return kOk;
+  }
+
+ private:
+  static constexpr int64_t kLongestRow = 128, kShare = 8;
+  // Fewer rows are not worth a call, and more would hold up a packed piece.
+  static constexpr int64_t kLeastRows = 4 << 10, kMostRows = 32 << 10;
+
+  Context& cx_;
+  Copy rest_;  // The part that is left to the threads.
+  cudaEvent_t bus_done_;
+  bool open_, used_ = false;
+};
+
+}  // namespace
+}  // namespace cp
+#endif
