@@ -5,13 +5,25 @@ import re
 import shutil
 import subprocess
 import sys
-from itertools import pairwise
+from itertools import pairwise, product
 from typing import get_args
 
 import numpy as np
 import pytest
 from every_kernel import WORDS, every_kernel
-from graph_kit import DEVICE, HEAP, PINNED, array, compute, copy, graph, kernel, loop, sparse
+from graph_kit import (
+    DEVICE,
+    HEAP,
+    PINNED,
+    array,
+    assert_call_is_right,
+    compute,
+    copy,
+    graph,
+    kernel,
+    loop,
+    sparse,
+)
 from helpers import ROOT
 
 import copyplan
@@ -73,3 +85,14 @@ def test_offsets_past_32_bits(force):
             h[:, :70] = np.random.default_rng(0).integers(1, 256, (33, 70))
             program(h=h, p=p, d=d, small=np.zeros((33, 70), np.uint8, "F"))
             np.testing.assert_array_equal(h[:, -70:], h[:, :70])
+
+
+@pytest.mark.parametrize("width", [192, 194, 196, 207, 333])
+def test_long_rows_of_every_alignment(width, target):
+    """Their ends move in words of 1, 2 or 4 bytes, and their middles in 16."""
+    arrays = {"a": array(DEVICE, 5, "P", dtype="uint8"), "b": array(DEVICE, 5, "Q", dtype="uint8")}
+    node = copy("a[:, S:S+W]", "b[:, D:D+W]", implementation="MappedTasklet")
+    program = copyplan.compile(graph(arrays, node, symbols="P Q S D W"), target=target)
+    for src, dst in product((0, 1, 2, 4, 7), (0, 2, 3, 12)):
+        values = {"P": 340 + src, "Q": 348 + dst, "S": src, "D": dst, "W": width}
+        assert_call_is_right(program, values, target)

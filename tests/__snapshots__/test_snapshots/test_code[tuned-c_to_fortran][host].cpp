@@ -16,9 +16,11 @@
 // copyplan support: pack.h
 // copyplan support: pool.h
 // copyplan support: stage.h
+// copyplan support: ring.h
+// copyplan support: transfer.h
+// copyplan support: tail.h
 // copyplan support: staging.h
 // copyplan support: tiles.h
-// copyplan support: transfer.h
 
 struct cp_c_to_fortran_handle;
 

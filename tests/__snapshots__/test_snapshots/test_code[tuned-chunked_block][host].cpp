@@ -16,8 +16,10 @@
 // copyplan support: pack.h
 // copyplan support: pool.h
 // copyplan support: stage.h
-// copyplan support: staging.h
+// copyplan support: ring.h
 // copyplan support: transfer.h
+// copyplan support: tail.h
+// copyplan support: staging.h
 
 struct cp_chunked_block_handle;
 

@@ -13,9 +13,11 @@
 // copyplan support: pack.h
 // copyplan support: pool.h
 // copyplan support: stage.h
-// copyplan support: staging.h
+// copyplan support: ring.h
 // copyplan support: pitches.h
 // copyplan support: transfer.h
+// copyplan support: tail.h
+// copyplan support: staging.h
 // copyplan support: values.h
 
 struct cp_register_and_pinned_handle;

@@ -9,7 +9,7 @@ namespace {
 // Every axis that is kept is at least 2 long, and the elements can be counted in 63 bits.
 constexpr int kMostAxes = 64;
 constexpr int kWidestWord = 16;
-constexpr int64_t kLongRow = 64;
+constexpr int64_t kLongRow = 192;  // Shorter rows have too many ends for the kernel that realigns them.
 
 enum End { kSrc, kDst };
 

@@ -110,7 +110,9 @@ CP_DEVICE void move_rows(const Walk<Rank>& walk) {
     store<16>(dst, Word16{out(0), out(1), out(2), out(3)});
     return;
   }
-  (skew | at | length) % 4 ? move_row_end<1>(dst, src, at, length) : move_row_end<4>(dst, src, at, length);
+  const int32_t bits = skew | at | length;
+  if (bits % 4 == 0) return move_row_end<4>(dst, src, at, length);
+  bits % 2 == 0 ? move_row_end<2>(dst, src, at, length) : move_row_end<1>(dst, src, at, length);
 }
 
 template <int Size, int Rank>

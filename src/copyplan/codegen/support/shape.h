@@ -31,7 +31,8 @@ inline Shape measure(const Copy& copy) {
   shape.calls = double(copy.rows() / call.rows);
   shape.deep = call.depth >= 0;
   shape.words = double(copy.run * copy.rows() / (copy.run >= kLongRow ? kWidestWord : copy.word()));
-  shape.ragged = copy.run >= kLongRow && copy.aligned_word() < kWidestWord ? shape.rows : 0;
+  constexpr int64_t kLine = 64;
+  shape.ragged = copy.run >= kLine && copy.aligned_word() < kWidestWord ? shape.rows : 0;
   shape.scattered = double(scattered_bytes(copy));
   shape.tiled = 2 * shape.scattered >= shape.bytes;
   measure_end(copy, kSrc, shape.src_chunks, shape.src_touched, shape.src_gaps);

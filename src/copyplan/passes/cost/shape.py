@@ -14,8 +14,9 @@ from copyplan.layout import CopyLayout, Dim
 
 MAX_PITCH = 2**31 - 1
 WIDEST_WORD = 16
-LONG_ROW = 64
+LONG_ROW = 192
 """From this many bytes on, a row moves in the widest words whatever its alignment."""
+_LINE = 64
 _LINE_SLACK = 56
 """Bytes that memory fetches beside a chunk, on average, as it moves whole cache lines."""
 SECTOR = 32
@@ -38,7 +39,7 @@ class Shape(NamedTuple):
         uneven: The strided runs, if they exceed the widest word and do not fill whole ones of the
             destination. The driver moves such rows of pageable memory one at a time.
         words: The loads of a kernel that uses the widest words it can.
-        ragged: The long runs, if they do not start and end at multiples of the widest word.
+        ragged: The runs, if they fill a cache line and do not start and end at multiples of the widest word.
         tiled: 1 if `scattered` is enough for tiles to pay.
         scattered: If it permutes axes, the bytes that a kernel without tiles fetches more than once.
         src_chunks: The source's contiguous pieces, taken in its own order.
@@ -122,7 +123,6 @@ def measure(layout: CopyLayout) -> Shape:
     word = gcd(WIDEST_WORD, run, *(dim.stride.constant for dim in src + dst))
     aligned = gcd(word, layout.src_offset.content, layout.dst_offset.content) == WIDEST_WORD
     dst_word = gcd(WIDEST_WORD, run, layout.dst_offset.content, *(dim.stride.constant for dim in dst))
-    words, ragged = (total // WIDEST_WORD, 0 if aligned else rows) if run >= LONG_ROW else (total // word, 0)
     scattered = 0 if layout.knot else _scattered(run, rows, axes)
     src_chunks, src_touched, src_gaps = _chunks(run, total, src)
     dst_chunks, dst_touched, dst_gaps = _chunks(run, total, dst)
@@ -133,8 +133,8 @@ def measure(layout: CopyLayout) -> Shape:
         deep=int(deep),
         crowded=rows // max(src_touched // rows, 1),
         uneven=rows if axes and run > WIDEST_WORD and dst_word < WIDEST_WORD else 0,
-        words=words,
-        ragged=ragged,
+        words=total // (WIDEST_WORD if run >= LONG_ROW else word),
+        ragged=rows if run >= _LINE and not aligned else 0,
         tiled=int(2 * scattered >= total),
         scattered=scattered,
         src_chunks=src_chunks,
