@@ -82,6 +82,7 @@ def test_short_axes_still_fill_their_tiles(shape, order):
         ((3, 3000, 3000), (1, 2, 0), "uint8", "MappedTasklet"),
         ((10**6, 3, 3), (2, 1, 0), "float32", "TiledTranspose"),
         ((3000, 3000, 3), (1, 0, 2), "uint8", "TiledTranspose"),
+        ((50, 80, 3000), (0, 2, 1), "float16", "TiledTranspose"),
         ((8,) * 8, tuple(reversed(range(8))), "float32", "TiledTranspose"),
     ],
 )

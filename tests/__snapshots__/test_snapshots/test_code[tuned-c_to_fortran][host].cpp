@@ -49,16 +49,16 @@ static inline int32_t copy_upload(Context& cx, const char* src, char* dst, int64
     Copy copy(src, dst, 8, {{M_, {8*N_, 8}}, {N_, {8, 8*M_}}});
     const Shape shape = measure(copy);
     // Predicted femtoseconds.
-    const double memcpy_time = 473900000*shape.calls*shape.deep + 290700*shape.deep*shape.rows +
-        max(858*max(shape.dst_gaps, shape.src_gaps)*shape.bytes + 23760*shape.bytes, 409500*shape.rows) +
-        2526000000*shape.calls + 33290000*shape.crowded + 1225000*shape.rows + 515300*shape.uneven + 8462000000;
-    const double zero_copy_time = 17020*shape.rows*shape.tiled +
-        max(max(23300*shape.bytes, 192*shape.src_chunks + 25380*shape.src_touched), 54690*shape.words) +
-        484700*shape.ragged + 14670000000;
-    const double staged_time = 6421000000*max(min(1, shape.rows - shape.src_chunks), shape.dst_gaps) +
-        max(min(max(22910*shape.src_touched - 376200000000, 26620*shape.src_chunks + 11890*shape.src_touched) +
-        33590000000, 2179*shape.src_chunks + 145500*shape.src_touched)*shape.src_gaps,
-        10580*shape.bytes*shape.src_gaps + 24250*shape.bytes) + 477*shape.dst_touched + 11090000000;
+    const double memcpy_time = 710600000*shape.calls*shape.deep + 345000*shape.deep*shape.rows +
+        max(51*max(shape.dst_gaps, shape.src_gaps)*shape.bytes + 23760*shape.bytes, 394800*shape.rows) +
+        2361000000*shape.calls + 20000000*shape.crowded + 1201000*shape.rows + 585100*shape.uneven + 8462000000;
+    const double zero_copy_time = 13580*shape.rows*shape.tiled +
+        max(max(23300*shape.bytes, 79*shape.src_chunks + 23720*shape.src_touched), 49130*shape.words) +
+        728000*shape.ragged + 14670000000;
+    const double staged_time = 6549000000*max(min(1, shape.rows - shape.src_chunks), shape.dst_gaps) +
+        max(min(max(20430*shape.src_touched - 342200000000, 394*shape.src_chunks + 10810*shape.src_touched) +
+        26160000000, 2126*shape.src_chunks + 148400*shape.src_touched)*shape.src_gaps,
+        13580*shape.bytes*shape.src_gaps + 24250*shape.bytes) + 556*shape.dst_touched + 10870000000;
     if (zero_copy_time >= memcpy_time && staged_time >= memcpy_time) {
       cx.queued(span(src, 0, 8, {{M_, 8*N_}, {N_, 8}}), kRead);
       CP_TRY(transfer(cx, copy, cudaMemcpyHostToDevice));
@@ -115,12 +115,12 @@ static inline int32_t copy_reorder(Context& cx, const char* src, char* dst, int6
     Copy copy(src, dst, 8, {{N_, {8*M_, 8}}, {M_, {8, 8*N_}}});
     const Shape shape = measure(copy);
     // Predicted femtoseconds.
-    const double memcpy_time = 4213000*shape.calls*shape.deep + 366700*shape.deep*shape.rows +
-        max(397*max(shape.dst_gaps, shape.src_gaps)*shape.bytes + 680*shape.bytes, 66770*shape.rows) +
-        4308000000*shape.calls + 448100*shape.crowded + 107800*shape.rows + 789*shape.uneven + 8840000000;
-    const double kernel_time = max(321*shape.dst_touched + 224*shape.scattered + 321*shape.src_touched,
-        1809*shape.words) + 12450000000;
-    const double tiles_time = max(max(183*shape.dst_touched + 183*shape.src_touched, 2391*shape.words) +
+    const double memcpy_time = 2550000*shape.calls*shape.deep + 359500*shape.deep*shape.rows +
+        max(401*max(shape.dst_gaps, shape.src_gaps)*shape.bytes + 694*shape.bytes, 70040*shape.rows) +
+        4394000000*shape.calls + 448100*shape.crowded + 105700*shape.rows + 778*shape.uneven + 8840000000;
+    const double kernel_time = max(321*shape.dst_touched + 233*shape.scattered + 321*shape.src_touched,
+        1724*shape.words) + 12210000000;
+    const double tiles_time = max(max(174*shape.dst_touched + 174*shape.src_touched, 2344*shape.words) +
         1134*shape.rows + 13810000000 - 1134*shape.rows*shape.tiled,
         4611686018427387904 - 4611686018427387904*shape.tiled);
     if (kernel_time >= memcpy_time && tiles_time >= memcpy_time) {

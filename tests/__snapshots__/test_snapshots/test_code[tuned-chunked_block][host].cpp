@@ -51,13 +51,13 @@ static inline int32_t copy_upload(Context& cx, const char* src, char* dst, int64
         {{N_, {4*N_ + 16, 4*N_}}, {N_, {4*N_*N_ + 32*N_ + 64, 4*N_*N_}}});
     const Shape shape = measure(copy);
     // Predicted femtoseconds.
-    const double memcpy_time = 17780000*shape.calls*shape.deep + 543100*shape.deep*shape.rows +
-        max(19310*max(shape.dst_gaps, shape.src_gaps)*shape.bytes + 129600*shape.bytes, 7151000*shape.rows) +
-        3703000000*shape.calls + 10220000*shape.crowded + 3575000*shape.rows + 283900000*shape.uneven + 7313000000;
-    const double staged_time = 7967000000*max(min(1, shape.rows - shape.src_chunks), shape.dst_gaps) +
-        max(min(max(29430*shape.src_touched - 689200000000, 20490*shape.src_chunks + 9793*shape.src_touched) +
-        52500000000, 851*shape.src_chunks + 147200*shape.src_touched), 34060*shape.bytes) + 850*shape.dst_touched +
-        11410000000;
+    const double memcpy_time = 17780000*shape.calls*shape.deep + 1408000*shape.deep*shape.rows +
+        max(12430*max(shape.dst_gaps, shape.src_gaps)*shape.bytes + 103800*shape.bytes, 7151000*shape.rows) +
+        3630000000*shape.calls + 6639000*shape.crowded + 2165000*shape.rows + 297800000*shape.uneven + 7824000000;
+    const double staged_time = 8289000000*max(min(1, shape.rows - shape.src_chunks), shape.dst_gaps) +
+        max(min(max(21910*shape.src_touched - 684400000000, 87*shape.src_chunks + 18800*shape.src_touched) +
+        34420000000, 815*shape.src_chunks + 153100*shape.src_touched), 33300*shape.bytes) + 866*shape.dst_touched +
+        10970000000;
     if (staged_time >= memcpy_time) {
       cx.queued(span(src, 8*N_*N_ + 72*N_ + 168, 4, {{N_, 4*N_*N_ + 32*N_ + 64}, {N_, 4*N_ + 16}, {N_, 4}}), kRead);
       CP_TRY(transfer(cx, copy, cudaMemcpyHostToDevice));

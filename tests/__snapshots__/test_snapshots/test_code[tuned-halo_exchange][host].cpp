@@ -52,16 +52,16 @@ static inline int32_t copy_pack_z(Context& cx, const char* src, char* dst, int64
     Copy copy(src + (8*N_*N_*N_ + 32*N_*N_ + 40*N_ + 24), dst, 8*N_, {{N_, {8*N_ + 16, 8*N_}}});
     const Shape shape = measure(copy);
     // Predicted femtoseconds.
-    const double memcpy_time = 32880000*shape.calls*shape.deep + 107800*shape.deep*shape.rows +
-        max(404*max(shape.dst_gaps, shape.src_gaps)*shape.bytes + 20420*shape.bytes, 544400*shape.rows) +
-        1768000000*shape.calls + 2630*shape.crowded + 938500*shape.rows + 334400*shape.uneven + 7552000000;
-    const double zero_copy_time = 46290*shape.rows*shape.tiled +
-        max(max(20370*shape.bytes, 1812000*shape.dst_chunks + 11280*shape.dst_touched), 22100*shape.words) +
-        11210000*shape.ragged + 12830000000;
-    const double staged_time = 10340000000*max(min(1, shape.rows - shape.dst_chunks), shape.src_gaps) +
-        max(min(max(46840*shape.dst_touched - 787700000000, 185*shape.dst_chunks + 14790*shape.dst_touched) +
-        55360000000, 2034*shape.dst_chunks + 143800*shape.dst_touched)*shape.dst_gaps,
-        13520*shape.bytes*shape.dst_gaps + 21850*shape.bytes) + 407*shape.src_touched + 9758000000;
+    const double memcpy_time = 194000000*shape.calls*shape.deep + 110700*shape.deep*shape.rows +
+        max(139*max(shape.dst_gaps, shape.src_gaps)*shape.bytes + 20020*shape.bytes, 371300*shape.rows) +
+        1768000000*shape.calls + 26540*shape.crowded + 938500*shape.rows + 151300*shape.uneven + 7552000000;
+    const double zero_copy_time = 33760*shape.rows*shape.tiled +
+        max(max(20370*shape.bytes, 1939000*shape.dst_chunks + 41*shape.dst_touched), 21220*shape.words) +
+        3091000*shape.ragged + 12830000000;
+    const double staged_time = 9220000000*max(min(1, shape.rows - shape.dst_chunks), shape.src_gaps) +
+        max(min(max(28670*shape.dst_touched - 689900000000, 3062*shape.dst_chunks + 12660*shape.dst_touched) +
+        37760000000, 2040*shape.dst_chunks + 134400*shape.dst_touched)*shape.dst_gaps,
+        15480*shape.bytes*shape.dst_gaps + 20420*shape.bytes) + 470*shape.src_touched + 9758000000;
     if (zero_copy_time >= memcpy_time && staged_time >= memcpy_time) {
       cx.queued(span(dst, 0, 8, {{N_, 8*N_}, {N_, 8}}), kWrite);
       CP_TRY(transfer(cx, copy, cudaMemcpyDeviceToHost));
@@ -113,16 +113,16 @@ static inline int32_t copy_pack_y(Context& cx, const char* src, char* dst, int64
     Copy copy(src + (16*N_*N_ + 48*N_ + 40), dst, 8*N_, {{N_, {8*N_*N_ + 32*N_ + 32, 8*N_}}});
     const Shape shape = measure(copy);
     // Predicted femtoseconds.
-    const double memcpy_time = 32880000*shape.calls*shape.deep + 107800*shape.deep*shape.rows +
-        max(404*max(shape.dst_gaps, shape.src_gaps)*shape.bytes + 20420*shape.bytes, 544400*shape.rows) +
-        1768000000*shape.calls + 2630*shape.crowded + 938500*shape.rows + 334400*shape.uneven + 7552000000;
-    const double zero_copy_time = 46290*shape.rows*shape.tiled +
-        max(max(20370*shape.bytes, 1812000*shape.dst_chunks + 11280*shape.dst_touched), 22100*shape.words) +
-        11210000*shape.ragged + 12830000000;
-    const double staged_time = 10340000000*max(min(1, shape.rows - shape.dst_chunks), shape.src_gaps) +
-        max(min(max(46840*shape.dst_touched - 787700000000, 185*shape.dst_chunks + 14790*shape.dst_touched) +
-        55360000000, 2034*shape.dst_chunks + 143800*shape.dst_touched)*shape.dst_gaps,
-        13520*shape.bytes*shape.dst_gaps + 21850*shape.bytes) + 407*shape.src_touched + 9758000000;
+    const double memcpy_time = 194000000*shape.calls*shape.deep + 110700*shape.deep*shape.rows +
+        max(139*max(shape.dst_gaps, shape.src_gaps)*shape.bytes + 20020*shape.bytes, 371300*shape.rows) +
+        1768000000*shape.calls + 26540*shape.crowded + 938500*shape.rows + 151300*shape.uneven + 7552000000;
+    const double zero_copy_time = 33760*shape.rows*shape.tiled +
+        max(max(20370*shape.bytes, 1939000*shape.dst_chunks + 41*shape.dst_touched), 21220*shape.words) +
+        3091000*shape.ragged + 12830000000;
+    const double staged_time = 9220000000*max(min(1, shape.rows - shape.dst_chunks), shape.src_gaps) +
+        max(min(max(28670*shape.dst_touched - 689900000000, 3062*shape.dst_chunks + 12660*shape.dst_touched) +
+        37760000000, 2040*shape.dst_chunks + 134400*shape.dst_touched)*shape.dst_gaps,
+        15480*shape.bytes*shape.dst_gaps + 20420*shape.bytes) + 470*shape.src_touched + 9758000000;
     if (zero_copy_time >= memcpy_time && staged_time >= memcpy_time) {
       cx.queued(span(dst, 0, 8, {{N_, 8*N_}, {N_, 8}}), kWrite);
       CP_TRY(transfer(cx, copy, cudaMemcpyDeviceToHost));
@@ -174,16 +174,16 @@ static inline int32_t copy_pack_x(Context& cx, const char* src, char* dst, int64
     Copy copy(src + (8*N_*N_ + 48*N_ + 48), dst, 8, {{N_, {8*N_ + 16, 8}}, {N_, {8*N_*N_ + 32*N_ + 32, 8*N_}}});
     const Shape shape = measure(copy);
     // Predicted femtoseconds.
-    const double memcpy_time = 32880000*shape.calls*shape.deep + 107800*shape.deep*shape.rows +
-        max(404*max(shape.dst_gaps, shape.src_gaps)*shape.bytes + 20420*shape.bytes, 544400*shape.rows) +
-        1768000000*shape.calls + 2630*shape.crowded + 938500*shape.rows + 334400*shape.uneven + 7552000000;
-    const double zero_copy_time = 46290*shape.rows*shape.tiled +
-        max(max(20370*shape.bytes, 1812000*shape.dst_chunks + 11280*shape.dst_touched), 22100*shape.words) +
-        11210000*shape.ragged + 12830000000;
-    const double staged_time = 10340000000*max(min(1, shape.rows - shape.dst_chunks), shape.src_gaps) +
-        max(min(max(46840*shape.dst_touched - 787700000000, 185*shape.dst_chunks + 14790*shape.dst_touched) +
-        55360000000, 2034*shape.dst_chunks + 143800*shape.dst_touched)*shape.dst_gaps,
-        13520*shape.bytes*shape.dst_gaps + 21850*shape.bytes) + 407*shape.src_touched + 9758000000;
+    const double memcpy_time = 194000000*shape.calls*shape.deep + 110700*shape.deep*shape.rows +
+        max(139*max(shape.dst_gaps, shape.src_gaps)*shape.bytes + 20020*shape.bytes, 371300*shape.rows) +
+        1768000000*shape.calls + 26540*shape.crowded + 938500*shape.rows + 151300*shape.uneven + 7552000000;
+    const double zero_copy_time = 33760*shape.rows*shape.tiled +
+        max(max(20370*shape.bytes, 1939000*shape.dst_chunks + 41*shape.dst_touched), 21220*shape.words) +
+        3091000*shape.ragged + 12830000000;
+    const double staged_time = 9220000000*max(min(1, shape.rows - shape.dst_chunks), shape.src_gaps) +
+        max(min(max(28670*shape.dst_touched - 689900000000, 3062*shape.dst_chunks + 12660*shape.dst_touched) +
+        37760000000, 2040*shape.dst_chunks + 134400*shape.dst_touched)*shape.dst_gaps,
+        15480*shape.bytes*shape.dst_gaps + 20420*shape.bytes) + 470*shape.src_touched + 9758000000;
     if (zero_copy_time >= memcpy_time && staged_time >= memcpy_time) {
       cx.queued(span(dst, 0, 8, {{N_, 8*N_}, {N_, 8}}), kWrite);
       CP_TRY(transfer(cx, copy, cudaMemcpyDeviceToHost));
@@ -235,16 +235,16 @@ static inline int32_t copy_unpack_z(Context& cx, const char* src, char* dst, int
     Copy copy(src, dst + (8*N_ + 24), 8*N_, {{N_, {8*N_, 8*N_ + 16}}});
     const Shape shape = measure(copy);
     // Predicted femtoseconds.
-    const double memcpy_time = 473900000*shape.calls*shape.deep + 290700*shape.deep*shape.rows +
-        max(858*max(shape.dst_gaps, shape.src_gaps)*shape.bytes + 23760*shape.bytes, 409500*shape.rows) +
-        2526000000*shape.calls + 33290000*shape.crowded + 1225000*shape.rows + 515300*shape.uneven + 8462000000;
-    const double zero_copy_time = 17020*shape.rows*shape.tiled +
-        max(max(23300*shape.bytes, 192*shape.src_chunks + 25380*shape.src_touched), 54690*shape.words) +
-        484700*shape.ragged + 14670000000;
-    const double staged_time = 6421000000*max(min(1, shape.rows - shape.src_chunks), shape.dst_gaps) +
-        max(min(max(22910*shape.src_touched - 376200000000, 26620*shape.src_chunks + 11890*shape.src_touched) +
-        33590000000, 2179*shape.src_chunks + 145500*shape.src_touched)*shape.src_gaps,
-        10580*shape.bytes*shape.src_gaps + 24250*shape.bytes) + 477*shape.dst_touched + 11090000000;
+    const double memcpy_time = 710600000*shape.calls*shape.deep + 345000*shape.deep*shape.rows +
+        max(51*max(shape.dst_gaps, shape.src_gaps)*shape.bytes + 23760*shape.bytes, 394800*shape.rows) +
+        2361000000*shape.calls + 20000000*shape.crowded + 1201000*shape.rows + 585100*shape.uneven + 8462000000;
+    const double zero_copy_time = 13580*shape.rows*shape.tiled +
+        max(max(23300*shape.bytes, 79*shape.src_chunks + 23720*shape.src_touched), 49130*shape.words) +
+        728000*shape.ragged + 14670000000;
+    const double staged_time = 6549000000*max(min(1, shape.rows - shape.src_chunks), shape.dst_gaps) +
+        max(min(max(20430*shape.src_touched - 342200000000, 394*shape.src_chunks + 10810*shape.src_touched) +
+        26160000000, 2126*shape.src_chunks + 148400*shape.src_touched)*shape.src_gaps,
+        13580*shape.bytes*shape.src_gaps + 24250*shape.bytes) + 556*shape.dst_touched + 10870000000;
     if (zero_copy_time >= memcpy_time && staged_time >= memcpy_time) {
       cx.queued(span(src, 0, 8, {{N_, 8*N_}, {N_, 8}}), kRead);
       CP_TRY(transfer(cx, copy, cudaMemcpyHostToDevice));
@@ -297,16 +297,16 @@ static inline int32_t copy_unpack_y(Context& cx, const char* src, char* dst, int
     Copy copy(src, dst + (8*N_*N_ + 32*N_ + 40), 8*N_, {{N_, {8*N_, 8*N_*N_ + 32*N_ + 32}}});
     const Shape shape = measure(copy);
     // Predicted femtoseconds.
-    const double memcpy_time = 473900000*shape.calls*shape.deep + 290700*shape.deep*shape.rows +
-        max(858*max(shape.dst_gaps, shape.src_gaps)*shape.bytes + 23760*shape.bytes, 409500*shape.rows) +
-        2526000000*shape.calls + 33290000*shape.crowded + 1225000*shape.rows + 515300*shape.uneven + 8462000000;
-    const double zero_copy_time = 17020*shape.rows*shape.tiled +
-        max(max(23300*shape.bytes, 192*shape.src_chunks + 25380*shape.src_touched), 54690*shape.words) +
-        484700*shape.ragged + 14670000000;
-    const double staged_time = 6421000000*max(min(1, shape.rows - shape.src_chunks), shape.dst_gaps) +
-        max(min(max(22910*shape.src_touched - 376200000000, 26620*shape.src_chunks + 11890*shape.src_touched) +
-        33590000000, 2179*shape.src_chunks + 145500*shape.src_touched)*shape.src_gaps,
-        10580*shape.bytes*shape.src_gaps + 24250*shape.bytes) + 477*shape.dst_touched + 11090000000;
+    const double memcpy_time = 710600000*shape.calls*shape.deep + 345000*shape.deep*shape.rows +
+        max(51*max(shape.dst_gaps, shape.src_gaps)*shape.bytes + 23760*shape.bytes, 394800*shape.rows) +
+        2361000000*shape.calls + 20000000*shape.crowded + 1201000*shape.rows + 585100*shape.uneven + 8462000000;
+    const double zero_copy_time = 13580*shape.rows*shape.tiled +
+        max(max(23300*shape.bytes, 79*shape.src_chunks + 23720*shape.src_touched), 49130*shape.words) +
+        728000*shape.ragged + 14670000000;
+    const double staged_time = 6549000000*max(min(1, shape.rows - shape.src_chunks), shape.dst_gaps) +
+        max(min(max(20430*shape.src_touched - 342200000000, 394*shape.src_chunks + 10810*shape.src_touched) +
+        26160000000, 2126*shape.src_chunks + 148400*shape.src_touched)*shape.src_gaps,
+        13580*shape.bytes*shape.src_gaps + 24250*shape.bytes) + 556*shape.dst_touched + 10870000000;
     if (zero_copy_time >= memcpy_time && staged_time >= memcpy_time) {
       cx.queued(span(src, 0, 8, {{N_, 8*N_}, {N_, 8}}), kRead);
       CP_TRY(transfer(cx, copy, cudaMemcpyHostToDevice));
@@ -359,16 +359,16 @@ static inline int32_t copy_unpack_x(Context& cx, const char* src, char* dst, int
     Copy copy(src, dst + (8*N_*N_ + 40*N_ + 48), 8, {{N_, {8, 8*N_ + 16}}, {N_, {8*N_, 8*N_*N_ + 32*N_ + 32}}});
     const Shape shape = measure(copy);
     // Predicted femtoseconds.
-    const double memcpy_time = 473900000*shape.calls*shape.deep + 290700*shape.deep*shape.rows +
-        max(858*max(shape.dst_gaps, shape.src_gaps)*shape.bytes + 23760*shape.bytes, 409500*shape.rows) +
-        2526000000*shape.calls + 33290000*shape.crowded + 1225000*shape.rows + 515300*shape.uneven + 8462000000;
-    const double zero_copy_time = 17020*shape.rows*shape.tiled +
-        max(max(23300*shape.bytes, 192*shape.src_chunks + 25380*shape.src_touched), 54690*shape.words) +
-        484700*shape.ragged + 14670000000;
-    const double staged_time = 6421000000*max(min(1, shape.rows - shape.src_chunks), shape.dst_gaps) +
-        max(min(max(22910*shape.src_touched - 376200000000, 26620*shape.src_chunks + 11890*shape.src_touched) +
-        33590000000, 2179*shape.src_chunks + 145500*shape.src_touched)*shape.src_gaps,
-        10580*shape.bytes*shape.src_gaps + 24250*shape.bytes) + 477*shape.dst_touched + 11090000000;
+    const double memcpy_time = 710600000*shape.calls*shape.deep + 345000*shape.deep*shape.rows +
+        max(51*max(shape.dst_gaps, shape.src_gaps)*shape.bytes + 23760*shape.bytes, 394800*shape.rows) +
+        2361000000*shape.calls + 20000000*shape.crowded + 1201000*shape.rows + 585100*shape.uneven + 8462000000;
+    const double zero_copy_time = 13580*shape.rows*shape.tiled +
+        max(max(23300*shape.bytes, 79*shape.src_chunks + 23720*shape.src_touched), 49130*shape.words) +
+        728000*shape.ragged + 14670000000;
+    const double staged_time = 6549000000*max(min(1, shape.rows - shape.src_chunks), shape.dst_gaps) +
+        max(min(max(20430*shape.src_touched - 342200000000, 394*shape.src_chunks + 10810*shape.src_touched) +
+        26160000000, 2126*shape.src_chunks + 148400*shape.src_touched)*shape.src_gaps,
+        13580*shape.bytes*shape.src_gaps + 24250*shape.bytes) + 556*shape.dst_touched + 10870000000;
     if (zero_copy_time >= memcpy_time && staged_time >= memcpy_time) {
       cx.queued(span(src, 0, 8, {{N_, 8*N_}, {N_, 8}}), kRead);
       CP_TRY(transfer(cx, copy, cudaMemcpyHostToDevice));

@@ -50,13 +50,13 @@ static inline int32_t copy_upload(Context& cx, const char* src, char* dst, int64
     Copy copy(src + (32*W_ + 1088), dst, 4*W_, {{H_, {4*W_ + 128, 4*P_}}});
     const Shape shape = measure(copy);
     // Predicted femtoseconds.
-    const double memcpy_time = 17780000*shape.calls*shape.deep + 543100*shape.deep*shape.rows +
-        max(19310*max(shape.dst_gaps, shape.src_gaps)*shape.bytes + 129600*shape.bytes, 7151000*shape.rows) +
-        3703000000*shape.calls + 10220000*shape.crowded + 3575000*shape.rows + 283900000*shape.uneven + 7313000000;
-    const double staged_time = 7967000000*max(min(1, shape.rows - shape.src_chunks), shape.dst_gaps) +
-        max(min(max(29430*shape.src_touched - 689200000000, 20490*shape.src_chunks + 9793*shape.src_touched) +
-        52500000000, 851*shape.src_chunks + 147200*shape.src_touched), 34060*shape.bytes) + 850*shape.dst_touched +
-        11410000000;
+    const double memcpy_time = 17780000*shape.calls*shape.deep + 1408000*shape.deep*shape.rows +
+        max(12430*max(shape.dst_gaps, shape.src_gaps)*shape.bytes + 103800*shape.bytes, 7151000*shape.rows) +
+        3630000000*shape.calls + 6639000*shape.crowded + 2165000*shape.rows + 297800000*shape.uneven + 7824000000;
+    const double staged_time = 8289000000*max(min(1, shape.rows - shape.src_chunks), shape.dst_gaps) +
+        max(min(max(21910*shape.src_touched - 684400000000, 87*shape.src_chunks + 18800*shape.src_touched) +
+        34420000000, 815*shape.src_chunks + 153100*shape.src_touched), 33300*shape.bytes) + 866*shape.dst_touched +
+        10970000000;
     if (staged_time >= memcpy_time) {
       cx.queued(span(src, 32*W_ + 1088, 4, {{H_, 4*W_ + 128}, {W_, 4}}), kRead);
       CP_TRY(transfer(cx, copy, cudaMemcpyHostToDevice));
@@ -99,13 +99,13 @@ static inline int32_t copy_download(Context& cx, const char* src, char* dst, int
     Copy copy(src, dst, 4*W_, {{H_, {4*P_, 4*W_}}});
     const Shape shape = measure(copy);
     // Predicted femtoseconds.
-    const double memcpy_time = 187500000*shape.calls*shape.deep + 1928000*shape.deep*shape.rows +
-        max(13540*max(shape.dst_gaps, shape.src_gaps)*shape.bytes + 140000*shape.bytes, 884700*shape.rows) +
-        8160000000*shape.calls + 12350*shape.crowded + 7036000*shape.rows + 327400000*shape.uneven + 4693000000;
-    const double staged_time = 10820000000*max(min(1, shape.rows - shape.dst_chunks), shape.src_gaps) +
-        max(min(max(34030*shape.dst_touched - 547300000000, 69*shape.dst_chunks + 14690*shape.dst_touched) +
-        72820000000, 1203*shape.dst_chunks + 135300*shape.dst_touched), 25210*shape.bytes) + 546*shape.src_touched +
-        10470000000;
+    const double memcpy_time = 186900000*shape.calls*shape.deep + 1562000*shape.deep*shape.rows +
+        max(13010*max(shape.dst_gaps, shape.src_gaps)*shape.bytes + 115300*shape.bytes, 1041000*shape.rows) +
+        8000000000*shape.calls + 5688*shape.crowded + 7036000*shape.rows + 333900000*shape.uneven + 4883000000;
+    const double staged_time = 9914000000*max(min(1, shape.rows - shape.dst_chunks), shape.src_gaps) +
+        max(min(max(26320*shape.dst_touched - 436500000000, 27*shape.dst_chunks + 20200*shape.dst_touched) +
+        36300000000, 1203*shape.dst_chunks + 138000*shape.dst_touched), 20685*shape.bytes) +
+        1107*shape.src_touched + 10260000000;
     if (staged_time >= memcpy_time) {
       cx.queued(span(dst, 0, 4, {{H_, 4*W_}, {W_, 4}}), kWrite);
       CP_TRY(transfer(cx, copy, cudaMemcpyDeviceToHost));

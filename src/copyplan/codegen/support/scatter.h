@@ -33,7 +33,7 @@ inline int64_t fetched_bytes(const Copy& copy, const int* by_src, const int* by_
 
 // The bytes that are fetched more than once, because their neighbours belong to other blocks.
 inline int64_t scattered_bytes(const Copy& copy) {
-  constexpr int64_t kBlockRows = 1024;
+  constexpr int64_t kBlockRows = 256;
   if (copy.rank < 2 || copy.run >= kSector) return 0;
   int by_src[kMostAxes], by_dst[kMostAxes];
   sort_axes(copy.axes, copy.rank, kSrc, by_src);

@@ -21,8 +21,8 @@ _LINE_SLACK = 56
 """Bytes that memory fetches beside a chunk, on average, as it moves whole cache lines."""
 SECTOR = 32
 """The least that a kernel fetches. Runs this long gain nothing from tiles."""
-_BLOCK_ROWS = 1024
-"""About the short runs that one block of a kernel without tiles moves."""
+_BLOCK_ROWS = 256
+"""The short runs that a block of a kernel without tiles loads together, one for each thread."""
 
 _Axis = tuple[int, int, int]
 
