@@ -2,6 +2,7 @@
 
 import json
 import subprocess
+from random import Random
 
 import numpy as np
 import pytest
@@ -78,8 +79,16 @@ def test_dispatch_makes_the_choice_of_literal_sizes():
     assert len(seen) > 1
 
 
+def with_odd_source(probe):
+    """The probe, from a source that broadcasts, runs backwards or overlaps itself."""
+    random = Random(str(probe))
+    strides = [random.choice((0, 1, -1, 3, -3, stride, -stride)) for stride in probe.src.strides]
+    return probe._replace(src=probe.src._replace(strides=tuple(strides)))
+
+
 def test_python_and_cpp_measure_the_same_features(tmp_path):
-    layouts = [probe.layout for probe in probes(200, 1 << 24)]
+    plain = list(probes(200, 1 << 24))
+    layouts = [probe.layout for probe in (*plain, *map(with_odd_source, plain))]
     printed = " ".join(f'printf("%.0f ", s.{name});' for name in Shape._fields)
     lines = [pasted(["shape.h"]), f'void show(cp::Shape s) {{ {printed} puts(""); }}', "int main() {"]
     for layout in layouts:

@@ -91,6 +91,12 @@ def test_tiles_are_chosen_where_a_plain_kernel_fetches_twice(shape, order, dtype
     assert plan.copies[0].implementation == expected
 
 
+def test_a_broadcast_transpose_is_tiled_with_literal_sizes_too():
+    arrays = {"a": array(DEVICE, 1024, 1024, 2, strides=[1, 1024, 0]), "b": array(DEVICE, 1024, 1024, 2)}
+    plan = copyplan.SelectCopies("tuned").apply(graph(arrays, copy("a", "b")))
+    assert plan.copies[0].implementation == "TiledTranspose"
+
+
 def test_dispatch_never_tiles_long_runs():
     """Not even with a profile in which tiles cost nothing."""
     default = copyplan.DeviceProfile.default().nanoseconds

@@ -14,7 +14,7 @@ from copyplan.files import write_atomic
 
 FORMAT_VERSION = 2
 _ADDED_IN_2 = {"memcpy": ("crowded_row", "uneven_row")}
-"""Coefficients by method. At 0 they leave a version 1 profile's formulas as they were."""
+"""Coefficients by method. A version 1 profile gets them at 0, which leaves their terms out."""
 _LONGEST_NANOSECONDS = 1e9
 _H100 = Path(__file__).parent / "cost" / "h100.json"
 

@@ -82,7 +82,8 @@ def _rows_per_call(run: int, axes: Sequence[_Axis]) -> tuple[int, bool]:
 
 def _chunks(run: int, total: int, dims: Sequence[Dim]) -> tuple[int, int, int]:
     chunk = pitch = run
-    for stride, extent in sorted((abs(dim.stride.constant), dim.extent.constant) for dim in dims):
+    for dim in sorted(dims, key=lambda dim: abs(dim.stride.constant)):
+        stride, extent = abs(dim.stride.constant), dim.extent.constant
         if stride != chunk:
             pitch = stride
             break

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from math import gcd
+from math import gcd, inf
 
 from copyplan.layout import CopyLayout
 from copyplan.passes.cost.shape import LONG_ROW, SECTOR, WIDEST_WORD
@@ -48,7 +48,8 @@ def tile_kernel(layout: CopyLayout) -> MoveKernel | None:
     (src, *outer_src), (dst, *outer_dst) = (
         [abs(typical_value(d.stride)) for d in end] for end in layout.ends()
     )
-    if not (any(0 < outer <= src for outer in outer_src) or (min(outer_dst) <= dst and not layout.literal)):
+    src_differs = any(0 < outer <= (src or inf) for outer in outer_src)
+    if not (src_differs or (min(outer_dst) <= dst and not layout.literal)):
         return None
     strides = (stride for axis in layout.axes for stride in (axis.src, axis.dst))
     sizes = (layout.run, layout.src_offset, layout.dst_offset, *strides)
