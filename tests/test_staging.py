@@ -1,12 +1,16 @@
 """The host's half of a staged copy: packing, and its threads."""
 
 import os
+import subprocess
 
 import pytest
 from graph_kit import DEVICE, HEAP, PINNED, array, assert_call_is_right, copy, graph, trial_of
+from helpers import DATA
 
 import copyplan
-from copyplan.runtime.sim import control
+from copyplan.codegen.support_files import pasted
+from copyplan.runtime.sim import build, control
+from copyplan.runtime.toolchain import find_compiler
 from copyplan.testing import assert_matches_reference
 
 
@@ -90,9 +94,40 @@ def test_rows_are_shared_if_they_are_many_and_fit_one_box(rows, options, shared)
     assert (counted["call cudaMemcpy2DAsync"] > 0) == shared
 
 
-@pytest.mark.parametrize("function", ["cudaMemcpy2DAsync", "cudaEventQuery", "cudaEventSynchronize"])
+@pytest.mark.parametrize("function", ["cudaEventRecord", "cudaEventQuery", "cudaEventSynchronize"])
 def test_a_failure_while_sharing_is_reported_and_leaves_the_program_usable(function):
     program, values = sparse_upload("F", "sim", threads=1), {"A": 1, "B": 60_000}
     with control.failing(function), pytest.raises(copyplan.CopyPlanError, match=function):
         program(trial_of(program, values).arguments)
     assert_call_is_right(program, values)
+
+
+@pytest.mark.parametrize(
+    ("function", "skip"),
+    [("cudaMemcpy2DAsync", 0), ("cudaMemcpy2DAsync", 2), ("cudaHostGetDevicePointer", 0)],
+)
+def test_the_threads_pack_what_the_copy_engine_cannot_fetch(function, skip):
+    program = sparse_upload("F", "sim", threads=1)
+    with control.counting() as counted, control.failing(function, skip, times=10**6):
+        assert_call_is_right(program, {"A": 1, "B": 60_000})
+    assert counted[f"failed {function}"] > 0
+    assert counted["call cudaMemcpy2DAsync"] - counted["failed cudaMemcpy2DAsync"] == skip
+
+
+def test_rows_that_need_many_calls_are_not_shared():
+    arrays = {"h": array(PINNED, 200, 200, 3, strides=[4007, 20, 1]), "d": array(DEVICE, 200, 200, 3)}
+    with control.counting() as counted:
+        assert_matches_reference(graph(arrays, copy("h", "d", implementation="StagedMemcpy")), threads=1)
+    assert counted["call cudaMemcpyAsync"] > 0 == counted["call cudaMemcpy2DAsync"]
+
+
+def test_the_pool_and_the_ring_by_themselves(tmp_path):
+    (tmp_path / "main.cpp").write_text(pasted(["ring.h"]) + (DATA / "ring_probe.cpp").read_text())
+    flags = ["-std=c++17", "-O1", "-pthread", f"-I{build.INCLUDE}"]
+    subprocess.run([*find_compiler().command, *flags, "main.cpp", "-o", "main"], cwd=tmp_path, check=True)
+    done = subprocess.run([tmp_path / "main"], capture_output=True, text=True, check=True, timeout=60)
+    assert done.stdout.splitlines() == [
+        "4 threads in each of 3 jobs",
+        "end at 3000 with 3072 claimed: refused, then 64 blocks",
+        "end at 3073 with 3072 claimed: accepted, then 4 blocks",
+    ]

@@ -12,7 +12,7 @@
 namespace cp {
 namespace {
 
-// For short waits within a job: spins for about 100 microseconds, then naps. It never yields, since
+// For short waits within a job: spins for tens of microseconds, then naps. It never yields, since
 // a core given to another library's spinning threads comes back only after a whole time slice.
 class Backoff {
  public:

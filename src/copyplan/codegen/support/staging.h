@@ -48,9 +48,10 @@ template <class Reorder>
 int32_t upload(Context& cx, const Stage& stage, Bus<Reorder>& bus) {
   cudaEvent_t& last_upload = stage.scratch->last_upload;
   if (last_upload) CP_CUDA(cudaEventSynchronize(last_upload));
+  Tail tail(cx, stage);
+  CP_TRY(tail.mark_bus());
   Ring ring(stage);
   ring.allow(stage.slots);
-  Tail tail(cx, stage);
   Backoff backoff;
   for (int64_t sent = 0, freed = 0; sent < ring.pieces();) {
     if (ring.collect(sent)) {
@@ -67,7 +68,7 @@ int32_t upload(Context& cx, const Stage& stage, Bus<Reorder>& bus) {
     if (freed < sent && freed + stage.slots < ring.pieces()) CP_TRY(poll(ring.event(freed), reached));
     if (reached) ring.allow(++freed + stage.slots);
     if (tail.open()) CP_TRY(tail.grow(ring, reached));
-    reached || (!tail.open() && ring.work()) ? backoff.reset() : backoff.pause();
+    reached || (!tail.growing() && ring.work()) ? backoff.reset() : backoff.pause();
   }
   CP_TRY(bus.finish());
   return tail.finish();

@@ -22,10 +22,12 @@ class Tail {
     rest_.base[kDst] = boxed ? stage.scratch->box.data : stage.device_half.base[kDst];
   }
 
-  // Whether it may still grow. If so, the caller must stay free to keep the bus busy.
   bool open() const { return open_; }
 
-  // Notes that a transfer was queued.
+  // Whether the caller must stay free to keep the bus busy. It need not while earlier work holds the stream.
+  bool growing() const { return open_ && used_; }
+
+  // Notes what is queued on the stream so far.
   int32_t mark_bus() {
     if (open_) CP_CUDA(cudaEventRecord(bus_done_, cx_.stream));
     return kOk;
@@ -37,16 +39,20 @@ class Tail {
     const int64_t step = outer.stride[kDst], rows_each = step / rest_.run;
     const int64_t count = min((outer.extent - ring.claimed() / step) / kShare, kMostRows / rows_each);
     if (!(open_ = count * rows_each >= kLeastRows)) return kOk;
-    bool idle = true;
-    if (used_) CP_TRY(poll(bus_done_, idle));
-    if (!idle || !(open_ = ring.end_at((outer.extent - count) * step))) return kOk;
+    bool idle = false;
+    CP_TRY(poll(bus_done_, idle));
+    if (!idle) return kOk;
+    const int64_t kept = outer.extent - count;
     Copy part = rest_;
-    outer.extent -= count;
-    for (End end : {kSrc, kDst}) part.base[end] += outer.extent * outer.stride[end];
+    for (End end : {kSrc, kDst}) part.base[end] += kept * outer.stride[end];
     part.axes[part.rank - 1].extent = count;
+    // CUDA refuses rows that span two pinned allocations. The threads can still pack those.
+    if (!(open_ = transfer(cx_, part, cudaMemcpyHostToDevice) == kOk)) return kOk;
     grew = used_ = true;
-    CP_TRY(transfer(cx_, part, cudaMemcpyHostToDevice));
-    return mark_bus();
+    CP_TRY(mark_bus());
+    outer.extent = kept;
+    open_ = ring.end_at(kept * step);
+    return kOk;
   }
 
   // The host array is the caller's again once this returns.
