@@ -66,6 +66,23 @@ def test_the_profile_decides():
     assert chosen(block(DEVICE, PINNED), (300, 300, 2, 300), profile=profile).implementation == "StagedMemcpy"
 
 
+@pytest.mark.parametrize(("kernel_ns", "expected"), [(9600, "MemcpyCUDA2D"), (9400, "ZeroCopyKernel")])
+def test_plain_calls_win_a_near_tie(kernel_ns, expected):
+    times = {"memcpy": 10_000, "zero_copy": kernel_ns, "staged": 20_000}
+    ways = DEFAULT.nanoseconds["pinned_download"]
+    fixed = {method: dict.fromkeys(ways[method], 0) | {"latency": ns} for method, ns in times.items()}
+    profile = copyplan.DeviceProfile("fixed times", DEFAULT.nanoseconds | {"pinned_download": fixed})
+    of = block(DEVICE, PINNED)
+    choice = chosen(of, (1, 4, 64, 2), profile=profile)
+    assert choice.implementation == expected
+    (kernel,) = (way for way in choice.alternatives if way.implementation == "ZeroCopyKernel")
+    assert kernel.chosen or kernel.reason == "predicted to gain too little over plain calls"
+    program = copyplan.compile(copyplan.SelectCopies("tuned", profile=profile).apply(of), target="sim")
+    with control.counting() as counts:
+        assert_call_is_right(program, {"A": 1, "B": 4, "C": 64, "P": 2})
+    assert counts["call cudaLaunchKernel"] == kernel.chosen
+
+
 def test_dispatch_makes_the_choice_of_literal_sizes():
     of, seen = block(DEVICE, PINNED), set()
     program = copyplan.compile(of, policy="tuned", target="sim")

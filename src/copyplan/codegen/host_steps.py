@@ -107,7 +107,7 @@ class HostWriter(StepWriter):
             case s.Estimate(costs):
                 lines.support.add("shape.h")
                 lines.add("const Shape shape = measure(copy);")
-                lines.comment("Predicted femtoseconds.")
+                lines.comment("Predicted femtoseconds, weighted to favour plain calls across the bus.")
                 for name, cost in costs:
                     lines.add(f"const double {cpp.variable(name)} = {cpp.expr(cost)};")
             case s.Transfer(direction):

@@ -50,10 +50,10 @@ static inline int32_t copy_upload(Context& cx, const char* src, char* dst, int64
     Copy copy(src + (8*N_*N_ + 72*N_ + 168), dst, 4*N_,
         {{N_, {4*N_ + 16, 4*N_}}, {N_, {4*N_*N_ + 32*N_ + 64, 4*N_*N_}}});
     const Shape shape = measure(copy);
-    // Predicted femtoseconds.
-    const double memcpy_time = 17780000*shape.calls*shape.deep + 1408000*shape.deep*shape.rows +
-        max(12430*max(shape.dst_gaps, shape.src_gaps)*shape.bytes + 103800*shape.bytes, 7151000*shape.rows) +
-        3630000000*shape.calls + 6639000*shape.crowded + 2165000*shape.rows + 297800000*shape.uneven + 7824000000;
+    // Predicted femtoseconds, weighted to favour plain calls across the bus.
+    const double memcpy_time = 16891000*shape.calls*shape.deep + 1337600*shape.deep*shape.rows +
+        max(11808*max(shape.dst_gaps, shape.src_gaps)*shape.bytes + 98610*shape.bytes, 6793450*shape.rows) +
+        3448500000*shape.calls + 6307050*shape.crowded + 2056750*shape.rows + 282910000*shape.uneven + 7432800000;
     const double staged_time = 8289000000*max(min(1, shape.rows - shape.src_chunks), shape.dst_gaps) +
         max(min(max(21910*shape.src_touched - 684400000000, 87*shape.src_chunks + 18800*shape.src_touched) +
         34420000000, 815*shape.src_chunks + 153100*shape.src_touched), 33300*shape.bytes) + 866*shape.dst_touched +

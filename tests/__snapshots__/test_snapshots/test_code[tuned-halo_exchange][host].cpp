@@ -51,10 +51,10 @@ static inline int32_t copy_pack_z(Context& cx, const char* src, char* dst, int64
   if (N_ >= 1) {
     Copy copy(src + (8*N_*N_*N_ + 32*N_*N_ + 40*N_ + 24), dst, 8*N_, {{N_, {8*N_ + 16, 8*N_}}});
     const Shape shape = measure(copy);
-    // Predicted femtoseconds.
-    const double memcpy_time = 194000000*shape.calls*shape.deep + 110700*shape.deep*shape.rows +
-        max(139*max(shape.dst_gaps, shape.src_gaps)*shape.bytes + 20020*shape.bytes, 371300*shape.rows) +
-        1768000000*shape.calls + 26540*shape.crowded + 938500*shape.rows + 151300*shape.uneven + 7552000000;
+    // Predicted femtoseconds, weighted to favour plain calls across the bus.
+    const double memcpy_time = 184300000*shape.calls*shape.deep + 105165*shape.deep*shape.rows +
+        max(132*max(shape.dst_gaps, shape.src_gaps)*shape.bytes + 19019*shape.bytes, 352735*shape.rows) +
+        1679600000*shape.calls + 25213*shape.crowded + 891575*shape.rows + 143735*shape.uneven + 7174400000;
     const double zero_copy_time = 33760*shape.rows*shape.tiled +
         max(max(20370*shape.bytes, 1939000*shape.dst_chunks + 41*shape.dst_touched), 21220*shape.words) +
         3091000*shape.ragged + 12830000000;
@@ -112,10 +112,10 @@ static inline int32_t copy_pack_y(Context& cx, const char* src, char* dst, int64
   if (N_ >= 1) {
     Copy copy(src + (16*N_*N_ + 48*N_ + 40), dst, 8*N_, {{N_, {8*N_*N_ + 32*N_ + 32, 8*N_}}});
     const Shape shape = measure(copy);
-    // Predicted femtoseconds.
-    const double memcpy_time = 194000000*shape.calls*shape.deep + 110700*shape.deep*shape.rows +
-        max(139*max(shape.dst_gaps, shape.src_gaps)*shape.bytes + 20020*shape.bytes, 371300*shape.rows) +
-        1768000000*shape.calls + 26540*shape.crowded + 938500*shape.rows + 151300*shape.uneven + 7552000000;
+    // Predicted femtoseconds, weighted to favour plain calls across the bus.
+    const double memcpy_time = 184300000*shape.calls*shape.deep + 105165*shape.deep*shape.rows +
+        max(132*max(shape.dst_gaps, shape.src_gaps)*shape.bytes + 19019*shape.bytes, 352735*shape.rows) +
+        1679600000*shape.calls + 25213*shape.crowded + 891575*shape.rows + 143735*shape.uneven + 7174400000;
     const double zero_copy_time = 33760*shape.rows*shape.tiled +
         max(max(20370*shape.bytes, 1939000*shape.dst_chunks + 41*shape.dst_touched), 21220*shape.words) +
         3091000*shape.ragged + 12830000000;
@@ -173,10 +173,10 @@ static inline int32_t copy_pack_x(Context& cx, const char* src, char* dst, int64
   if (N_ >= 1) {
     Copy copy(src + (8*N_*N_ + 48*N_ + 48), dst, 8, {{N_, {8*N_ + 16, 8}}, {N_, {8*N_*N_ + 32*N_ + 32, 8*N_}}});
     const Shape shape = measure(copy);
-    // Predicted femtoseconds.
-    const double memcpy_time = 194000000*shape.calls*shape.deep + 110700*shape.deep*shape.rows +
-        max(139*max(shape.dst_gaps, shape.src_gaps)*shape.bytes + 20020*shape.bytes, 371300*shape.rows) +
-        1768000000*shape.calls + 26540*shape.crowded + 938500*shape.rows + 151300*shape.uneven + 7552000000;
+    // Predicted femtoseconds, weighted to favour plain calls across the bus.
+    const double memcpy_time = 184300000*shape.calls*shape.deep + 105165*shape.deep*shape.rows +
+        max(132*max(shape.dst_gaps, shape.src_gaps)*shape.bytes + 19019*shape.bytes, 352735*shape.rows) +
+        1679600000*shape.calls + 25213*shape.crowded + 891575*shape.rows + 143735*shape.uneven + 7174400000;
     const double zero_copy_time = 33760*shape.rows*shape.tiled +
         max(max(20370*shape.bytes, 1939000*shape.dst_chunks + 41*shape.dst_touched), 21220*shape.words) +
         3091000*shape.ragged + 12830000000;
@@ -234,10 +234,10 @@ static inline int32_t copy_unpack_z(Context& cx, const char* src, char* dst, int
   if (N_ >= 1) {
     Copy copy(src, dst + (8*N_ + 24), 8*N_, {{N_, {8*N_, 8*N_ + 16}}});
     const Shape shape = measure(copy);
-    // Predicted femtoseconds.
-    const double memcpy_time = 710600000*shape.calls*shape.deep + 345000*shape.deep*shape.rows +
-        max(51*max(shape.dst_gaps, shape.src_gaps)*shape.bytes + 23760*shape.bytes, 394800*shape.rows) +
-        2361000000*shape.calls + 20000000*shape.crowded + 1201000*shape.rows + 585100*shape.uneven + 8462000000;
+    // Predicted femtoseconds, weighted to favour plain calls across the bus.
+    const double memcpy_time = 675070000*shape.calls*shape.deep + 327750*shape.deep*shape.rows +
+        max(48*max(shape.dst_gaps, shape.src_gaps)*shape.bytes + 22572*shape.bytes, 375060*shape.rows) +
+        2242950000*shape.calls + 19000000*shape.crowded + 1140950*shape.rows + 555845*shape.uneven + 8038900000;
     const double zero_copy_time = 13580*shape.rows*shape.tiled +
         max(max(23300*shape.bytes, 79*shape.src_chunks + 23720*shape.src_touched), 49130*shape.words) +
         728000*shape.ragged + 14670000000;
@@ -296,10 +296,10 @@ static inline int32_t copy_unpack_y(Context& cx, const char* src, char* dst, int
   if (N_ >= 1) {
     Copy copy(src, dst + (8*N_*N_ + 32*N_ + 40), 8*N_, {{N_, {8*N_, 8*N_*N_ + 32*N_ + 32}}});
     const Shape shape = measure(copy);
-    // Predicted femtoseconds.
-    const double memcpy_time = 710600000*shape.calls*shape.deep + 345000*shape.deep*shape.rows +
-        max(51*max(shape.dst_gaps, shape.src_gaps)*shape.bytes + 23760*shape.bytes, 394800*shape.rows) +
-        2361000000*shape.calls + 20000000*shape.crowded + 1201000*shape.rows + 585100*shape.uneven + 8462000000;
+    // Predicted femtoseconds, weighted to favour plain calls across the bus.
+    const double memcpy_time = 675070000*shape.calls*shape.deep + 327750*shape.deep*shape.rows +
+        max(48*max(shape.dst_gaps, shape.src_gaps)*shape.bytes + 22572*shape.bytes, 375060*shape.rows) +
+        2242950000*shape.calls + 19000000*shape.crowded + 1140950*shape.rows + 555845*shape.uneven + 8038900000;
     const double zero_copy_time = 13580*shape.rows*shape.tiled +
         max(max(23300*shape.bytes, 79*shape.src_chunks + 23720*shape.src_touched), 49130*shape.words) +
         728000*shape.ragged + 14670000000;
@@ -358,10 +358,10 @@ static inline int32_t copy_unpack_x(Context& cx, const char* src, char* dst, int
   if (N_ >= 1) {
     Copy copy(src, dst + (8*N_*N_ + 40*N_ + 48), 8, {{N_, {8, 8*N_ + 16}}, {N_, {8*N_, 8*N_*N_ + 32*N_ + 32}}});
     const Shape shape = measure(copy);
-    // Predicted femtoseconds.
-    const double memcpy_time = 710600000*shape.calls*shape.deep + 345000*shape.deep*shape.rows +
-        max(51*max(shape.dst_gaps, shape.src_gaps)*shape.bytes + 23760*shape.bytes, 394800*shape.rows) +
-        2361000000*shape.calls + 20000000*shape.crowded + 1201000*shape.rows + 585100*shape.uneven + 8462000000;
+    // Predicted femtoseconds, weighted to favour plain calls across the bus.
+    const double memcpy_time = 675070000*shape.calls*shape.deep + 327750*shape.deep*shape.rows +
+        max(48*max(shape.dst_gaps, shape.src_gaps)*shape.bytes + 22572*shape.bytes, 375060*shape.rows) +
+        2242950000*shape.calls + 19000000*shape.crowded + 1140950*shape.rows + 555845*shape.uneven + 8038900000;
     const double zero_copy_time = 13580*shape.rows*shape.tiled +
         max(max(23300*shape.bytes, 79*shape.src_chunks + 23720*shape.src_touched), 49130*shape.words) +
         728000*shape.ragged + 14670000000;

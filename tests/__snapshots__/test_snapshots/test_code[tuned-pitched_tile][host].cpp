@@ -49,10 +49,10 @@ static inline int32_t copy_upload(Context& cx, const char* src, char* dst, int64
   if (H_ >= 1 && W_ >= 1) {
     Copy copy(src + (32*W_ + 1088), dst, 4*W_, {{H_, {4*W_ + 128, 4*P_}}});
     const Shape shape = measure(copy);
-    // Predicted femtoseconds.
-    const double memcpy_time = 17780000*shape.calls*shape.deep + 1408000*shape.deep*shape.rows +
-        max(12430*max(shape.dst_gaps, shape.src_gaps)*shape.bytes + 103800*shape.bytes, 7151000*shape.rows) +
-        3630000000*shape.calls + 6639000*shape.crowded + 2165000*shape.rows + 297800000*shape.uneven + 7824000000;
+    // Predicted femtoseconds, weighted to favour plain calls across the bus.
+    const double memcpy_time = 16891000*shape.calls*shape.deep + 1337600*shape.deep*shape.rows +
+        max(11808*max(shape.dst_gaps, shape.src_gaps)*shape.bytes + 98610*shape.bytes, 6793450*shape.rows) +
+        3448500000*shape.calls + 6307050*shape.crowded + 2056750*shape.rows + 282910000*shape.uneven + 7432800000;
     const double staged_time = 8289000000*max(min(1, shape.rows - shape.src_chunks), shape.dst_gaps) +
         max(min(max(21910*shape.src_touched - 684400000000, 87*shape.src_chunks + 18800*shape.src_touched) +
         34420000000, 815*shape.src_chunks + 153100*shape.src_touched), 33300*shape.bytes) + 866*shape.dst_touched +
@@ -98,10 +98,10 @@ static inline int32_t copy_download(Context& cx, const char* src, char* dst, int
   if (H_ >= 1 && W_ >= 1) {
     Copy copy(src, dst, 4*W_, {{H_, {4*P_, 4*W_}}});
     const Shape shape = measure(copy);
-    // Predicted femtoseconds.
-    const double memcpy_time = 186900000*shape.calls*shape.deep + 1562000*shape.deep*shape.rows +
-        max(13010*max(shape.dst_gaps, shape.src_gaps)*shape.bytes + 115300*shape.bytes, 1041000*shape.rows) +
-        8000000000*shape.calls + 5688*shape.crowded + 7036000*shape.rows + 333900000*shape.uneven + 4883000000;
+    // Predicted femtoseconds, weighted to favour plain calls across the bus.
+    const double memcpy_time = 177555000*shape.calls*shape.deep + 1483900*shape.deep*shape.rows +
+        max(12360*max(shape.dst_gaps, shape.src_gaps)*shape.bytes + 109535*shape.bytes, 988950*shape.rows) +
+        7600000000*shape.calls + 5404*shape.crowded + 6684200*shape.rows + 317205000*shape.uneven + 4638850000;
     const double staged_time = 9914000000*max(min(1, shape.rows - shape.dst_chunks), shape.src_gaps) +
         max(min(max(26320*shape.dst_touched - 436500000000, 27*shape.dst_chunks + 20200*shape.dst_touched) +
         36300000000, 1203*shape.dst_chunks + 138000*shape.dst_touched), 20685*shape.bytes) +

@@ -47,10 +47,10 @@ static inline int32_t copy_upload(Context& cx, const char* src, char* dst, int64
   if (N_ >= 1) {
     Copy copy(src + (48*N_ + 152), dst, 32, {{N_, {48, 32}}, {N_, {48*N_ + 96, 32*N_}}});
     const Shape shape = measure(copy);
-    // Predicted femtoseconds.
-    const double memcpy_time = 710600000*shape.calls*shape.deep + 345000*shape.deep*shape.rows +
-        max(51*max(shape.dst_gaps, shape.src_gaps)*shape.bytes + 23760*shape.bytes, 394800*shape.rows) +
-        2361000000*shape.calls + 20000000*shape.crowded + 1201000*shape.rows + 585100*shape.uneven + 8462000000;
+    // Predicted femtoseconds, weighted to favour plain calls across the bus.
+    const double memcpy_time = 675070000*shape.calls*shape.deep + 327750*shape.deep*shape.rows +
+        max(48*max(shape.dst_gaps, shape.src_gaps)*shape.bytes + 22572*shape.bytes, 375060*shape.rows) +
+        2242950000*shape.calls + 19000000*shape.crowded + 1140950*shape.rows + 555845*shape.uneven + 8038900000;
     const double zero_copy_time = 13580*shape.rows*shape.tiled +
         max(max(23300*shape.bytes, 79*shape.src_chunks + 23720*shape.src_touched), 49130*shape.words) +
         728000*shape.ragged + 14670000000;

@@ -25,10 +25,18 @@ def route_of(site: CopySite) -> Route | None:
     return "pageable_upload" if site.src.on_host else "pageable_download"
 
 
-def _femtoseconds(profile: DeviceProfile, route: Route, method: Method) -> dict[str, int]:
+def weight(route: Route, method: Method | None) -> float:
+    """What a method's predicted time counts for in a choice.
+
+    Across the bus, plain calls need no multiprocessors, threads or scratch, so they win a near tie.
+    """
+    return 0.95 if method == "memcpy" and route != "device" else 1.0
+
+
+def _femtoseconds(profile: DeviceProfile, route: Route, method: Method, scale: float = 1.0) -> dict[str, int]:
     # Whole numbers make the choice exact, and the same at planning time and at call time.
     return {
-        name: round(ns * _FEMTOSECONDS_PER_NANOSECOND)
+        name: round(ns * scale * _FEMTOSECONDS_PER_NANOSECOND)
         for name, ns in profile.nanoseconds[route][method].items()
     }
 
@@ -42,13 +50,12 @@ def microseconds(profile: DeviceProfile, route: Route, method: Method, shape: Sh
 
 
 def formula(profile: DeviceProfile, route: Route, method: Method, layout: CopyLayout) -> Expr:
-    """The predicted femtoseconds, in terms of the features that an `Estimate` step measures."""
+    """The weighted femtoseconds, in terms of the features that an `Estimate` step measures."""
     features: dict[str, ExprLike] = {name: local(f"shape.{name}") for name in Shape._fields}
     if layout.dense:
         features |= dict.fromkeys(("rows", "calls", "src_chunks", "dst_chunks"), 1)
         features |= dict.fromkeys(("deep", "crowded", "uneven", "tiled", "scattered"), 0)
         features |= dict.fromkeys(("src_gaps", "dst_gaps"), 0)
         features |= dict.fromkeys(("src_touched", "dst_touched"), features["bytes"])
-    return as_expr(
-        predict(method, route, _femtoseconds(profile, route, method), features, Arithmetic(minimum, maximum))
-    )
+    coefficients = _femtoseconds(profile, route, method, weight(route, method))
+    return as_expr(predict(method, route, coefficients, features, Arithmetic(minimum, maximum)))

@@ -8,7 +8,7 @@ from __future__ import annotations
 from dataclasses import replace
 from typing import NamedTuple
 
-from copyplan.passes.cost.estimate import microseconds, route_of
+from copyplan.passes.cost.estimate import microseconds, route_of, weight
 from copyplan.passes.cost.shape import measure
 from copyplan.passes.implementations import crossing, dispatch, mapped, memcpy
 from copyplan.passes.implementations.base import Declined, Implementation, Lowering, Match, Options
@@ -87,12 +87,15 @@ def predicted_us(site: CopySite, options: Options, lowering: Lowering) -> float 
 
 def by_cost(site: CopySite, options: Options) -> Lowering:
     """The way that the cost model predicts to be fastest."""
-    if site.empty or route_of(site) is None:
+    route = route_of(site)
+    if site.empty or route is None:
         return by_rules(site, options)
     layout = site.layout
     if layout.literal:
         ways = (way for way in possible(site, options) if way.method and not dispatch.passed_over(site, way))
-        return min(ways, key=lambda way: predicted_us(site, options, way) or 0.0)
+        return min(
+            ways, key=lambda way: (predicted_us(site, options, way) or 0.0) * weight(route, way.method)
+        )
     # Without a common description there is nothing to measure at call time; these two never degrade.
     names = ("StagedMemcpy", "MappedTasklet") if layout.knot else ("RuntimeDispatch",)
     found = (way for name in names if isinstance(way := match(name, site, options), Lowering))
@@ -134,7 +137,10 @@ def _why_it_lost(site: CopySite, options: Options, way: Lowering, chosen: Loweri
     if reason := dispatch.passed_over(site, way):
         return reason
     if site.layout.literal:
-        return "the sizes are known now" if way.method is None else "predicted to be no faster"
+        if way.method is None:
+            return "the sizes are known now"
+        faster = (predicted_us(site, options, way) or 0.0) < (predicted_us(site, options, chosen) or 0.0)
+        return "predicted to gain too little over plain calls" if faster else "predicted to be no faster"
     return (
         "symbol values decide" if chosen.method is None else f"{chosen.implementation} is never much slower"
     )
