@@ -42,7 +42,7 @@ def test_rows_that_share_cache_lines_leave_their_gaps_alone(target):
 
 
 @pytest.mark.parametrize("rows", [2, 4, 5, 47, 48, 49, 700])
-def test_prefetched_rows_are_each_moved_once(rows, target):
+def test_rows_far_enough_apart_to_be_prefetched(rows, target):
     program = there_and_back(target)
     for width in 1, 3, 24, 64, 65, 257, 600:
         assert_call_is_right(program, {"R": rows, "W": width, "P": width + 70}, target)

@@ -16,6 +16,7 @@ struct Ahead {
 template <class MoveRow>
 inline void each_row(Rows rows, Ahead ahead, MoveRow move_row) {
   const auto next = [&] {
+    rows.announce(1);
     move_row(rows.dst, rows.src, rows.width);
     rows.pass(1);
   };

@@ -20,11 +20,15 @@ struct Rows {
   const char* src;
   int64_t dst_pitch, src_pitch, width, count;
 
-  void pass(int64_t rows) {
+  // Lets the simulator see the next rows before they are moved.
+  void announce(int64_t rows) const {
     for (int64_t row = 0; row < rows; ++row) {
       CP_HOST_ACCESS(src + row * src_pitch, width, false);
       CP_HOST_ACCESS(dst + row * dst_pitch, width, true);
     }
+  }
+
+  void pass(int64_t rows) {
     dst += rows * dst_pitch;
     src += rows * src_pitch;
     count -= rows;
@@ -64,6 +68,7 @@ __attribute__((target("avx512f,avx512bw,avx512vbmi2"))) inline void move_close_r
   Rows rows = all;
   const uint64_t from = row_mask(rows.width, rows.src_pitch, at_once), to = row_mask(rows.width, rows.dst_pitch, at_once);
   for (const bool packing = rows.dst_pitch == rows.width; rows.count >= at_once; rows.pass(at_once)) {
+    rows.announce(at_once);
     Line line;
     asm volatile("vmovdqu8 (%1), %0%{%2%}%{z%}" : "=v"(line) : "r"(rows.src), "Yk"(from) : "memory");
     if (packing) asm("vpcompressb %0, %0%{%1%}" : "+v"(line) : "Yk"(from));
