@@ -9,11 +9,13 @@ namespace {
 // Every axis that is kept is at least 2 long, and the elements can be counted in 63 bits.
 constexpr int kMostAxes = 64;
 constexpr int kWidestWord = 16;
+constexpr int64_t kCacheLine = 64;
 constexpr int64_t kLongRow = 192;  // Shorter rows have too many ends for the kernel that realigns them.
 
 enum End { kSrc, kDst };
 
 inline int64_t magnitude(int64_t n) { return n < 0 ? -n : n; }
+inline int64_t divide_up(int64_t n, int64_t by) { return (n + by - 1) / by; }
 
 struct Axis {
   int64_t extent;

@@ -7,8 +7,6 @@
 namespace cp {
 namespace {
 
-inline int64_t divide_up(int64_t n, int64_t by) { return (n + by - 1) / by; }
-
 template <class T>
 Divisor<T> divisor(uint64_t value) {
   const int shift = value > 1 ? 64 - __builtin_clzll(value - 1) : 0, top = 8 * sizeof(T) - 1 + shift;

@@ -60,7 +60,7 @@ inline int64_t prefetch_distance(const Copy& flat, End host) {
   for (int at = 0; at < flat.rank; ++at) {
     const Axis& axis = flat.axes[at];
     if (axis.extent >= 4 * rows || at + 1 == flat.rank) return rows * axis.stride[host];
-    rows = (rows - 1) / axis.extent + 1;
+    rows = divide_up(rows, axis.extent);
   }
   return 0;
 }

@@ -17,7 +17,7 @@ class Ring {
     stage_.pool->finish();
   }
 
-  int64_t pieces() const { return (end_ + stage_.piece - 1) / stage_.piece; }
+  int64_t pieces() const { return divide_up(end_, stage_.piece); }
   int64_t claimed() const { return __atomic_load_n(&next_, __ATOMIC_SEQ_CST); }
   char* data(int64_t piece) const { return stage_.scratch->ring.data + piece % stage_.slots * stage_.piece; }
   int64_t size(int64_t piece) const { return min(stage_.piece, end_ - piece * stage_.piece); }
@@ -26,7 +26,7 @@ class Ring {
 
   // Ends the threads' share with the block that holds the byte before `position`, unless they are too close to it.
   bool end_at(int64_t position) {
-    const int64_t end = min((position + stage_.block - 1) / stage_.block * stage_.block, end_), limit = limit_;
+    const int64_t end = min(divide_up(position, stage_.block) * stage_.block, end_), limit = limit_;
     __atomic_store_n(&limit_, min(limit, end), __ATOMIC_SEQ_CST);
     // A thread that still saw the old limit can claim only the very next block.
     const bool clear = claimed() < end;

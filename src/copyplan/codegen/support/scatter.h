@@ -42,7 +42,8 @@ inline int64_t scattered_bytes(const Copy& copy) {
   return max(fetched_bytes(copy, by_src, by_dst, kBlockRows) - fetched_bytes(copy, by_src, by_dst, copy.rows()), 0);
 }
 
-inline bool worth_tiling(const Copy& copy) { return 2 * scattered_bytes(copy) >= copy.run * copy.rows(); }
+inline bool worth_tiling(const Copy& copy, int64_t scattered) { return 2 * scattered >= copy.run * copy.rows(); }
+inline bool worth_tiling(const Copy& copy) { return worth_tiling(copy, scattered_bytes(copy)); }
 
 }  // namespace
 }  // namespace cp

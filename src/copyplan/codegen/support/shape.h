@@ -31,10 +31,10 @@ inline Shape measure(const Copy& copy) {
   shape.calls = double(copy.rows() / call.rows);
   shape.deep = call.depth >= 0;
   shape.words = double(copy.run * copy.rows() / (copy.run >= kLongRow ? kWidestWord : copy.word()));
-  constexpr int64_t kLine = 64;
-  shape.ragged = copy.run >= kLine && copy.aligned_word() < kWidestWord ? shape.rows : 0;
-  shape.scattered = double(scattered_bytes(copy));
-  shape.tiled = 2 * shape.scattered >= shape.bytes;
+  shape.ragged = copy.run >= kCacheLine && copy.aligned_word() < kWidestWord ? shape.rows : 0;
+  const int64_t scattered = scattered_bytes(copy);
+  shape.scattered = double(scattered);
+  shape.tiled = worth_tiling(copy, scattered);
   measure_end(copy, kSrc, shape.src_chunks, shape.src_touched, shape.src_gaps);
   measure_end(copy, kDst, shape.dst_chunks, shape.dst_touched, shape.dst_gaps);
   shape.crowded = floor(shape.rows / max(floor(shape.src_touched / shape.rows), 1));

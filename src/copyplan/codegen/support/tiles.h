@@ -128,25 +128,20 @@ class Tiling {
 
   // Tiles that continue each other in memory come first, since they may share cache lines.
   void describe_walk(Tiles<Size, Rank>& tiles, const uint32_t* unit) const {
-    Walk<Rank>& walk = tiles.walk;
-    walk.src = copy_.base[kSrc];
-    walk.dst = copy_.base[kDst];
-    walk.count = 1;
+    Copy corners(copy_.base[kSrc], copy_.base[kDst], Size);
     bool listed[Rank] = {};
-    int rank = 0;
     const auto add = [&](int axis) {
-      if (axis < 0 || listed[axis]) return;
+      if (axis < 0 || listed[axis] || side_[axis] == axes_[axis].extent) return;
       listed[axis] = true;
-      const int64_t side = side_[axis], count = divide_up(axes_[axis].extent, side), step = count > 1 ? side : 0;
-      walk.extent[rank] = divisor<uint32_t>(count);
-      walk.src_stride[rank] = int32_t(step * axes_[axis].stride[kSrc] / Size);
-      walk.dst_stride[rank] = int32_t(step * axes_[axis].stride[kDst] / Size);
-      tiles.cut[rank++] = uint32_t(count * side - axes_[axis].extent) * unit[axis];
-      walk.count *= uint32_t(count);
+      const Axis& whole = axes_[axis];
+      const int64_t side = side_[axis], count = divide_up(whole.extent, side);
+      tiles.cut[corners.rank] = uint32_t(count * side - whole.extent) * unit[axis];
+      corners.add({count, {side * whole.stride[kSrc], side * whole.stride[kDst]}});
     };
     uint32_t length;
     for (End end : {kDst, kSrc}) add(open_axis(end, length));
     for (int axis : order_[kDst]) add(axis);
+    fill_walk<Rank>(tiles.walk, corners, Size, {});
   }
 
   const Copy& copy_;

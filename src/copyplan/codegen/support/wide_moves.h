@@ -1,7 +1,7 @@
 // Host moves that use the processor's vector instructions, where it has them.
 #ifndef COPYPLAN_WIDE_MOVES_H
 #define COPYPLAN_WIDE_MOVES_H
-#include "prelude.h"
+#include "copy.h"
 
 // AVX-512 is spelt in assembly, since its header would slow every build.
 #if defined(__SSE2__) && !defined(__CUDA_ARCH__)
@@ -11,8 +11,6 @@
 
 namespace cp {
 namespace {
-
-constexpr int64_t kCacheLine = 64;
 
 // `count` rows of `width` bytes.
 struct Rows {
