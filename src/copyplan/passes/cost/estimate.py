@@ -12,6 +12,8 @@ from copyplan.passes.steps import local
 from copyplan.symbolic import Expr, ExprLike, as_expr, maximum, minimum
 
 _FEMTOSECONDS_PER_NANOSECOND = 1_000_000
+_PLAIN_CALLS_WEIGHT = 0.95
+"""Across the bus, plain calls need no multiprocessors, threads or scratch, so they win a near tie."""
 
 
 def route_of(site: CopySite) -> Route | None:
@@ -25,15 +27,8 @@ def route_of(site: CopySite) -> Route | None:
     return "pageable_upload" if site.src.on_host else "pageable_download"
 
 
-def weight(route: Route, method: Method | None) -> float:
-    """What a method's predicted time counts for in a choice.
-
-    Across the bus, plain calls need no multiprocessors, threads or scratch, so they win a near tie.
-    """
-    return 0.95 if method == "memcpy" and route != "device" else 1.0
-
-
-def _femtoseconds(profile: DeviceProfile, route: Route, method: Method, scale: float = 1.0) -> dict[str, int]:
+def _femtoseconds(profile: DeviceProfile, route: Route, method: Method, weighted: bool) -> dict[str, int]:
+    scale = _PLAIN_CALLS_WEIGHT if weighted and method == "memcpy" and route != "device" else 1.0
     # Whole numbers make the choice exact, and the same at planning time and at call time.
     return {
         name: round(ns * scale * _FEMTOSECONDS_PER_NANOSECOND)
@@ -41,11 +36,15 @@ def _femtoseconds(profile: DeviceProfile, route: Route, method: Method, scale: f
     }
 
 
-def microseconds(profile: DeviceProfile, route: Route, method: Method, shape: Shape) -> float:
-    """The predicted time of a copy of known size, from the call until its stream is synchronised."""
-    time: int = predict(
-        method, route, _femtoseconds(profile, route, method), shape._asdict(), Arithmetic(min, max)
-    )
+def microseconds(
+    profile: DeviceProfile, route: Route, method: Method, shape: Shape, *, weighted: bool = False
+) -> float:
+    """The predicted time of a copy of known size, from the call until its stream is synchronised.
+
+    With `weighted`, it is what that time counts for in a choice.
+    """
+    coefficients = _femtoseconds(profile, route, method, weighted)
+    time: int = predict(method, route, coefficients, shape._asdict(), Arithmetic(min, max))
     return time / (1000 * _FEMTOSECONDS_PER_NANOSECOND)
 
 
@@ -57,5 +56,5 @@ def formula(profile: DeviceProfile, route: Route, method: Method, layout: CopyLa
         features |= dict.fromkeys(("deep", "crowded", "uneven", "tiled", "scattered"), 0)
         features |= dict.fromkeys(("src_gaps", "dst_gaps"), 0)
         features |= dict.fromkeys(("src_touched", "dst_touched"), features["bytes"])
-    coefficients = _femtoseconds(profile, route, method, weight(route, method))
+    coefficients = _femtoseconds(profile, route, method, weighted=True)
     return as_expr(predict(method, route, coefficients, features, Arithmetic(minimum, maximum)))

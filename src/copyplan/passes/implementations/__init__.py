@@ -8,7 +8,7 @@ from __future__ import annotations
 from dataclasses import replace
 from typing import NamedTuple
 
-from copyplan.passes.cost.estimate import microseconds, route_of, weight
+from copyplan.passes.cost.estimate import microseconds, route_of
 from copyplan.passes.cost.shape import measure
 from copyplan.passes.implementations import crossing, dispatch, mapped, memcpy
 from copyplan.passes.implementations.base import Declined, Implementation, Lowering, Match, Options
@@ -74,7 +74,9 @@ def by_rules(site: CopySite, options: Options) -> Lowering:
     )
 
 
-def predicted_us(site: CopySite, options: Options, lowering: Lowering) -> float | None:
+def predicted_us(
+    site: CopySite, options: Options, lowering: Lowering, *, weighted: bool = False
+) -> float | None:
     """The cost model's time, for a host-level copy of known size with a device end."""
     route = route_of(site)
     if route is None or lowering.method is None or not site.layout.literal:
@@ -82,20 +84,17 @@ def predicted_us(site: CopySite, options: Options, lowering: Lowering) -> float 
     shape = measure(site.layout)
     if lowering.implementation == "MemcpyCUDANDStrided":
         shape = shape._replace(calls=lowering.calls.constant, deep=0)
-    return microseconds(options.profile, route, lowering.method, shape)
+    return microseconds(options.profile, route, lowering.method, shape, weighted=weighted)
 
 
 def by_cost(site: CopySite, options: Options) -> Lowering:
     """The way that the cost model predicts to be fastest."""
-    route = route_of(site)
-    if site.empty or route is None:
+    if site.empty or route_of(site) is None:
         return by_rules(site, options)
     layout = site.layout
     if layout.literal:
         ways = (way for way in possible(site, options) if way.method and not dispatch.passed_over(site, way))
-        return min(
-            ways, key=lambda way: (predicted_us(site, options, way) or 0.0) * weight(route, way.method)
-        )
+        return min(ways, key=lambda way: predicted_us(site, options, way, weighted=True) or 0.0)
     # Without a common description there is nothing to measure at call time; these two never degrade.
     names = ("StagedMemcpy", "MappedTasklet") if layout.knot else ("RuntimeDispatch",)
     found = (way for name in names if isinstance(way := match(name, site, options), Lowering))
