@@ -26,7 +26,7 @@ from dace.codegen.compiler import load_precompiled_sdfg
 from benchmarks.dace_programs import GPU, PINNED, PROGRAMS, random_arguments
 from copyplan.dace import PlanCopies
 from copyplan.files import write_atomic
-from copyplan.runtime import toolchain
+from copyplan.runtime.build import toolchain
 
 SECONDS_PER_TIMING = 0.6
 HALO_SPEEDUP = 10

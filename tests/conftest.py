@@ -5,8 +5,9 @@ import shutil
 import tempfile
 
 import pytest
-from helpers import POLICIES
 from hypothesis import HealthCheck, settings
+
+from tests.helpers.paths import POLICIES
 
 settings.register_profile(
     "seeded",
@@ -27,7 +28,7 @@ def pytest_configure(config):
 
 def pytest_runtest_setup(item):
     if item.get_closest_marker("gpu"):
-        from copyplan.runtime.toolchain import gpu_available
+        from copyplan.runtime.build.toolchain import gpu_available
 
         if not gpu_available():
             pytest.skip("needs a CUDA device")

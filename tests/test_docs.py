@@ -9,11 +9,11 @@ import textwrap
 import types
 
 import pytest
-from cli_helpers import run
-from helpers import EXAMPLES, ROOT
 
 import copyplan
 from copyplan.codegen import abi
+from tests.helpers.cli import run
+from tests.helpers.paths import EXAMPLES, ROOT
 
 BLOCK = re.compile(r"^( *<!-- no-run -->\s*\n)?( *)```(\w*)\n(.*?)^\2```", re.MULTILINE | re.DOTALL)
 EXAMPLE_COMMAND = re.compile(r"^(?:\$ )?(?:\.venv/bin/)?copyplan (.*examples/[^|<>&;\n]*)$", re.MULTILINE)

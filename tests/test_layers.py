@@ -1,41 +1,72 @@
-"""Imports run one way."""
+"""Imports run one way, between folders and within them. Those inside functions and for types count too."""
 
 import ast
 
-from helpers import ROOT
+import networkx
+
+from tests.helpers.paths import ROOT
 
 PACKAGE = ROOT / "src" / "copyplan"
 LAYERS = [
     {"_lazy", "diagnostics", "files"},
-    {"symbolic"},
+    {"suggest", "symbolic"},
     {"layout"},
+    {"model"},
+    {"analysis"},
     {"graph"},
     {"readers"},
+    {"checks"},
+    {"ir"},
+    {"cost"},
+    {"implementations"},
+    {"plan"},
+    {"lints"},
     {"passes"},
     {"codegen", "reports"},
     {"runtime", "single_copy", "dace"},
     {"verification"},
     {"testing", "cli"},
-    {"__init__", "__main__"},
+    {"", "__main__"},
 ]
 LEVELS = {part: level for level, parts in enumerate(LAYERS) for part in parts}
+MODULES = {
+    ".".join(path.relative_to(PACKAGE.parent).with_suffix("").parts).removesuffix(".__init__"): path
+    for path in sorted(PACKAGE.rglob("*.py"))
+}
 
 
-def imported_parts(path):
+def imported_modules(path):
     for node in ast.walk(ast.parse(path.read_text(encoding="utf-8"))):
         if isinstance(node, ast.ImportFrom):
             assert node.level == 0, f"{path} has a relative import"
-            modules = [f"{node.module}.{alias.name}" for alias in node.names]
-        else:
-            modules = [alias.name for alias in node.names] if isinstance(node, ast.Import) else []
-        yield from (module.split(".")[1] for module in modules if module.startswith("copyplan."))
+            for alias in node.names:
+                submodule = f"{node.module}.{alias.name}"
+                yield submodule if submodule in MODULES else node.module
+        elif isinstance(node, ast.Import):
+            yield from (alias.name for alias in node.names)
+
+
+IMPORTS = networkx.DiGraph(
+    (module, imported)
+    for module, path in MODULES.items()
+    for imported in imported_modules(path)
+    if imported in MODULES
+)
+
+
+def part(module):
+    return f"{module}.".split(".")[1]
+
+
+def test_every_part_has_a_layer():
+    assert set(map(part, MODULES)) == LEVELS.keys()
 
 
 def test_no_module_imports_from_its_own_level_or_above():
-    against = []
-    for path in sorted(PACKAGE.rglob("*.py")):
-        own = path.relative_to(PACKAGE).parts[0].removesuffix(".py")
-        for part in set(imported_parts(path)) - {own}:
-            if LEVELS.get(part, len(LAYERS)) >= LEVELS[own]:
-                against.append(f"{path.relative_to(PACKAGE)} imports {part}")
-    assert not against
+    across = [(module, imported) for module, imported in IMPORTS.edges if part(module) != part(imported)]
+    assert across
+    assert [edge for edge in across if LEVELS[part(edge[1])] >= LEVELS[part(edge[0])]] == []
+
+
+def test_no_import_circle():
+    assert list(networkx.simple_cycles(IMPORTS)) == []

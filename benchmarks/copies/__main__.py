@@ -29,7 +29,7 @@ from benchmarks.copies.peers import CuPy, Limit, PyTorch
 from benchmarks.copies.random_cases import random_cases
 from benchmarks.copies.timing import Contender, measure
 from copyplan.files import write_atomic
-from copyplan.runtime.toolchain import gpu_available
+from copyplan.runtime.build.toolchain import gpu_available
 
 BENCHMARKS = Path(__file__).parent.parent
 _STARTED = time.monotonic()

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from copyplan.graph.model import Storage
+from copyplan.model.nodes import Storage
 
 PLACES = {Storage.CPU_Pinned: "pinned", Storage.CPU_Heap: "heap", Storage.GPU_Global: "gpu"}
 

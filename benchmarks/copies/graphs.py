@@ -6,8 +6,9 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 from benchmarks.copies.cases import Cell, Operand
-from copyplan.graph.dtypes import DTYPES
-from copyplan.graph.model import Access, Array, Copy, Graph, packed_strides
+from copyplan.graph.graph import Graph
+from copyplan.model.dtypes import DTYPES
+from copyplan.model.nodes import Access, Array, Copy, packed_strides
 from copyplan.symbolic import Expr, Range, as_expr, symbol
 
 

@@ -12,7 +12,7 @@ from typing import Any, Protocol
 import numpy as np
 
 from benchmarks.copies.cases import Case, Route
-from copyplan.graph.model import Storage
+from copyplan.model.nodes import Storage
 
 CORES = len(os.sched_getaffinity(0))
 _PIECE = 4 << 20

@@ -14,7 +14,7 @@ from benchmarks.copies.memory import Buffers
 from benchmarks.copies.timing import Call, Contender, NotRun
 
 if TYPE_CHECKING:
-    from copyplan.passes.plan import CopyChoice
+    from copyplan.plan import CopyChoice
     from copyplan.runtime.program import Program
 
 CELLS_PER_PROGRAM = 15

@@ -10,7 +10,7 @@ import numpy as np
 from benchmarks.copies.cases import Cell
 from benchmarks.copies.memory import Buffers
 from benchmarks.copies.timing import Call, Contender, NotRun
-from copyplan.graph.model import Storage
+from copyplan.model.nodes import Storage
 
 
 def _pinned(storage: Storage) -> Storage:

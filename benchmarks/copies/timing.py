@@ -11,7 +11,7 @@ from typing import Any, Literal
 
 from benchmarks.copies.cases import Cell
 from benchmarks.copies.memory import Buffers
-from copyplan.graph.model import Storage
+from copyplan.model.nodes import Storage
 
 LEAST_CALLS, MOST_CALLS = 3, 1000
 SLOW_CALL_S = 0.3

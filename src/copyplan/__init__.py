@@ -9,15 +9,15 @@ from copyplan._lazy import lazy_names
 
 if TYPE_CHECKING:
     from copyplan.codegen.emit import emit
+    from copyplan.cost.profile import DeviceProfile
     from copyplan.diagnostics import CopyPlanError, Diagnostic
     from copyplan.graph.builder import GraphBuilder
-    from copyplan.graph.model import Graph
-    from copyplan.passes.plan import Plan
-    from copyplan.passes.profile import DeviceProfile
+    from copyplan.graph.graph import Graph
     from copyplan.passes.select import SelectCopies
+    from copyplan.plan import Plan
     from copyplan.readers import load, loads, save
+    from copyplan.runtime.build.toolchain import ToolchainError
     from copyplan.runtime.program import Program, compile
-    from copyplan.runtime.toolchain import ToolchainError
     from copyplan.single_copy import plan_copy
 
 __all__ = [
@@ -42,14 +42,14 @@ __getattr__, __dir__ = lazy_names(
     globals(),
     {
         "CopyPlanError": "diagnostics",
-        "DeviceProfile": "passes.profile",
+        "DeviceProfile": "cost.profile",
         "Diagnostic": "diagnostics",
-        "Graph": "graph.model",
+        "Graph": "graph.graph",
         "GraphBuilder": "graph.builder",
-        "Plan": "passes.plan",
+        "Plan": "plan",
         "Program": "runtime.program",
         "SelectCopies": "passes.select",
-        "ToolchainError": "runtime.toolchain",
+        "ToolchainError": "runtime.build.toolchain",
         "compile": "runtime.program",
         "emit": "codegen.emit",
         "load": "readers",

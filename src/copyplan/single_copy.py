@@ -10,14 +10,15 @@ from typing import TYPE_CHECKING, Any, Literal
 
 from copyplan.diagnostics import CopyPlanError, Diagnostic, has_error, quoted
 from copyplan.graph.builder import ArrayHandle, GraphBuilder
-from copyplan.graph.model import Graph, Map, Order, Schedule, Side, Storage
-from copyplan.graph.suggest import did_you_mean
-from copyplan.passes.plan import Plan
+from copyplan.graph.graph import Graph
+from copyplan.model.nodes import Map, Order, Schedule, Side, Storage
 from copyplan.passes.select import SelectCopies
+from copyplan.plan import Plan
+from copyplan.suggest import did_you_mean
 
 if TYPE_CHECKING:
     from copyplan.codegen.emit import Code
-    from copyplan.passes.profile import DeviceProfile
+    from copyplan.cost.profile import DeviceProfile
 
 _KEYS = ("dtype", "shape", "storage", "strides", "layout", "subset")
 _REQUIRED = _KEYS[:3]
@@ -96,7 +97,7 @@ def plan_copy(
     subsets = (_access(ArrayHandle(array), end.get("subset")) for array, end in ends.items())
     builder.copy(name, *subsets, reshape=reshape, implementation=implementation)
     plan = select.analyze(_in_scope(builder.build(), _SCHEDULES[scope]))
-    findings = tuple(_reworded(finding) for finding in plan.diagnostics if finding.code != "dace-miscompile")
+    findings = tuple(_reworded(finding) for finding in plan.diagnostics)
     if has_error(findings):
         raise CopyPlanError(findings)
     (choice,) = plan.copies
@@ -124,10 +125,10 @@ def _access(array: ArrayHandle, subset: object) -> str:
 
 
 def _reworded(finding: Diagnostic) -> Diagnostic:
-    """Graphs that go copy by copy are otherwise DaCe's, and get advice that is meant for its users."""
+    """The advice of `slow-copy` names a flag of the command line."""
     if finding.code == "slow-copy":
         return replace(finding, help='pass policy="tuned", and force no implementation')
-    return replace(finding, help=re.sub(r"copy to or from a View.*", 'pass reshape="C"', finding.help))
+    return finding
 
 
 def _names_in(value: object) -> set[str]:

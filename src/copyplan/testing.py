@@ -13,12 +13,12 @@ from copyplan.verification import verify
 
 if TYPE_CHECKING:
     from copyplan.codegen.emit import Code
-    from copyplan.graph.model import Graph
+    from copyplan.graph.graph import Graph
 
 __all__ = ["assert_matches_reference", "assert_matches_snapshot", "code_extension"]
 
 _SUPPORT = re.compile(
-    r"^// begin copyplan support: (.+)\n(?s:.*?)^// end copyplan support: \1$", re.MULTILINE
+    r"(?:^// begin copyplan support: (.+)\n(?s:.*?)^// end copyplan support: \1\n)+", re.MULTILINE
 )
 
 
@@ -84,8 +84,7 @@ def code_extension(suffix: str = "cu", *, fold_support: bool = True) -> type[Any
 
     Args:
         suffix: `cu`, `cpp` or `h`.
-        fold_support: Store each block of copyplan's fixed support code as one line, so that the
-            file shows only what the graph decides.
+        fold_support: Store copyplan's fixed support code as one line.
     """
     from syrupy.extensions.single_file import SingleFileSnapshotExtension, WriteMode
 
@@ -94,7 +93,7 @@ def code_extension(suffix: str = "cu", *, fold_support: bool = True) -> type[Any
         _write_mode = WriteMode.TEXT
 
         def serialize(self, data: Any, **options: Any) -> str:
-            return _SUPPORT.sub(r"// copyplan support: \1", str(data)) if fold_support else str(data)
+            return _SUPPORT.sub("// copyplan support\n", str(data)) if fold_support else str(data)
 
         def diff_lines(self, serialized_data: Any, snapshot_data: Any) -> Iterator[str]:
             old, new = snapshot_data.splitlines(), serialized_data.splitlines()

@@ -1,4 +1,4 @@
-// Follows support/ring.h, and prints what the pool and the ring do without CUDA.
+// Follows support/staging/ring.h, and prints what the pool and the ring do without CUDA.
 using namespace cp;
 
 // A job that ends only once all its threads are in it at the same time.

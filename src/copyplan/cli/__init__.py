@@ -5,8 +5,8 @@ import io
 import os
 import sys
 
-INTERRUPTED = 130
-BROKEN_PIPE = 141
+from copyplan.cli.exit_codes import INTERRUPTED
+
 _ALLOCATIONS_BETWEEN_COLLECTIONS = 200_000
 
 

@@ -10,7 +10,7 @@ app = typer.Typer(no_args_is_help=True, rich_markup_mode=None, help="Find or emp
 @app.command("dir")
 def show_directory() -> None:
     """Print the cache's folder. COPYPLAN_CACHE_DIR chooses another."""
-    from copyplan.runtime import cache
+    from copyplan.runtime.build import cache
 
     common.echo(str(cache.directory()))
 
@@ -18,7 +18,7 @@ def show_directory() -> None:
 @app.command()
 def clear() -> None:
     """Remove every cached build, and nothing else in the folder."""
-    from copyplan.runtime import cache
+    from copyplan.runtime.build import cache
 
     count, size = cache.clear()
     common.echo(f"removed {count} {'file' if count == 1 else 'files'} ({size / 2**20:.1f} MiB)")

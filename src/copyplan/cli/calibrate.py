@@ -20,7 +20,8 @@ def command(
     from rich.console import Console
     from rich.progress import track
 
-    from copyplan.runtime import calibrate, toolchain
+    from copyplan.runtime import calibrate
+    from copyplan.runtime.build import toolchain
 
     if not output.parent.is_dir():
         raise common.CannotRun(f"cannot write {output}: {output.parent} is not a folder")

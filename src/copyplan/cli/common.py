@@ -18,7 +18,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from copyplan.cli import BROKEN_PIPE
+from copyplan.cli.exit_codes import BROKEN_PIPE
 from copyplan.diagnostics import (
     ERROR_CODES,
     WARNING_CODES,
@@ -33,9 +33,9 @@ from copyplan.reports.text import render_text
 from copyplan.reports.words import printable, suggestion
 
 if TYPE_CHECKING:
-    from copyplan.graph.model import Graph
-    from copyplan.passes.plan import Plan
+    from copyplan.graph.graph import Graph
     from copyplan.passes.select import SelectCopies
+    from copyplan.plan import Plan
     from copyplan.readers.source import JsonSource
 
 ERRORS_FOUND = 1
@@ -108,7 +108,7 @@ def selector(
     policy: Policy, symbols: Mapping[str, int], profile: Path | None = None, no_zero_copy: bool = False
 ) -> SelectCopies:
     """The selection pass for the shared options."""
-    from copyplan.passes.profile import DeviceProfile
+    from copyplan.cost.profile import DeviceProfile
     from copyplan.passes.select import SelectCopies
 
     try:
@@ -207,7 +207,7 @@ def describe(error: Exception) -> str:
         return "out of memory"
     import traceback
 
-    from copyplan.runtime.toolchain import ToolchainError
+    from copyplan.runtime.build.toolchain import ToolchainError
 
     if isinstance(error, ToolchainError):
         return str(error)

@@ -43,7 +43,7 @@ def command(
         raise common.CannotRun("the graph and its diff cannot share standard output; give -o a file")
     select = common.selector(policy, common.parse_symbols(define))
     graph = common.load_graph(file)
-    if graph.separate_copies:
+    if graph.from_dace:
         raise common.CannotRun(
             "fix rewrites native graphs only; `copyplan lint` says what to change in an SDFG"
         )

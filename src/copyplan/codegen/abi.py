@@ -9,12 +9,12 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Literal, NamedTuple, TypeAlias
 
+from copyplan.analysis.placement import Memory
 from copyplan.codegen import names
-from copyplan.graph.placement import Memory
 
 if TYPE_CHECKING:
-    from copyplan.passes.plan import Plan
-    from copyplan.passes.signature import ArrayParameter, EntryPoint
+    from copyplan.ir.signature import ArrayParameter, EntryPoint
+    from copyplan.plan import Plan
 
 Role: TypeAlias = Literal["create", "destroy", "configure", "wait", "error_message", "error_pointer", "entry"]
 

@@ -4,14 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+from copyplan.checks.kernels import LOCAL_ALIGNMENT
 from copyplan.codegen import cpp, names
 from copyplan.codegen.cpp import Lines
-from copyplan.graph.dtypes import DType
-from copyplan.passes.checks.kernels import LOCAL_ALIGNMENT
-from copyplan.passes.conditions import Compare, Junction
-from copyplan.passes.lower.program import Address, CopyFunction, Local, RunTasklet, Scoped, TaskletFunction
-from copyplan.passes.steps import Branch, Fits, Loop, Probe, Step
+from copyplan.ir.module import Address, CopyFunction, Local, RunTasklet, Scoped, TaskletFunction
+from copyplan.ir.steps import Branch, Fits, Loop, Probe, Step
+from copyplan.model.dtypes import DType
 from copyplan.symbolic import Range
+from copyplan.symbolic.conditions import Compare, Junction
 
 _SPECIAL_FORMATS = {
     "bool": ("Bool", "bool"),
@@ -28,7 +28,7 @@ _LOWERCASE_MACROS = ("errno", "i386", "linux", "math_errhandling", "sched_priori
 
 
 def _format(dtype: DType) -> tuple[str, str]:
-    """The format of support/values.h, and the type that a tasklet sees."""
+    """The format of support/common/values.h, and the type that a tasklet sees."""
     value = _FLOATS.get(dtype.name, f"{dtype.name}_t")
     return _SPECIAL_FORMATS.get(dtype.name, (f"Plain<{value}>", value))
 
@@ -51,7 +51,7 @@ def _tasklet_name(function: TaskletFunction) -> str:
 
 def define_tasklet(lines: Lines, function: TaskletFunction) -> None:
     """A tasklet's code in a function of its own, where it sees no other variable."""
-    lines.support.add("values.h")
+    lines.support.add("common/values.h")
     parameters = [f"{_format(dtype)[1]} {name}" for name, dtype in function.inputs]
     parameters += [f"{_format(dtype)[1]}& {name}" for name, dtype in function.outputs]
     parameters += [f"const int64_t {name}" for name, _ in function.symbols]

@@ -7,10 +7,10 @@ from contextlib import contextmanager
 from functools import reduce
 
 from copyplan.codegen import names
+from copyplan.ir.steps import LOCAL_MARK
 from copyplan.layout import Dim, View
-from copyplan.passes.conditions import Compare, Condition, Junction
-from copyplan.passes.steps import LOCAL_MARK
 from copyplan.symbolic import Call, Expr
+from copyplan.symbolic.conditions import Compare, Condition, Junction
 
 _LINE_LENGTH = 116
 _FUNCTIONS = {"//": "floor_div", "%": "floor_mod", "cmod": "trunc_mod", "**": "power"}

@@ -8,8 +8,8 @@ from copyplan.codegen import cpp, kernel_table
 from copyplan.codegen.common_steps import StepWriter, copy_name, define_tasklet, describe_copy
 from copyplan.codegen.cpp import Lines
 from copyplan.codegen.kernel_table import BLOCK_THREADS, KernelTable
-from copyplan.passes.lower.program import CallCopy, MapKernel, Once, Program
-from copyplan.passes.steps import DST, SRC, Barrier, MoveElement, MoveKernel, Spread, Step
+from copyplan.ir.module import CallCopy, MapKernel, Module, Once
+from copyplan.ir.steps import DST, SRC, Barrier, MoveElement, MoveKernel, Spread, Step
 from copyplan.symbolic.ranges import iterations
 
 # The first iteration of this thread or block, and the step to its next.
@@ -60,7 +60,7 @@ class _DeviceWriter(StepWriter):
 
     def move_kernel(self, symbol: str, kernel: MoveKernel) -> None:
         lines = self.lines
-        lines.support.add("move_kernels.cuh")
+        lines.support.add("device/move_kernels.cuh")
         with lines.block(
             self.kernel(symbol, BLOCK_THREADS, [f"const {kernel_table.walk_type(kernel)[0]} walk"])
         ):
@@ -90,9 +90,9 @@ class _DeviceWriter(StepWriter):
             self.steps(kernel.steps)
 
 
-def write_device(lines: Lines, program: Program, table: KernelTable, prefix: str) -> None:
+def write_device(lines: Lines, program: Module, table: KernelTable, prefix: str) -> None:
     """Everything of the device unit that is not fixed."""
-    lines.support.add("device.cuh")
+    lines.support.add("device/device.cuh")
     writer = _DeviceWriter(lines)
     symbols = {signature.name: signature.symbol for signature in table.signatures}
     for tasklet in program.tasklets:

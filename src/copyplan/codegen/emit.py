@@ -12,7 +12,7 @@ from copyplan.codegen.host import write_host
 from copyplan.codegen.kernel_table import KernelSignature, KernelTable
 from copyplan.codegen.support_files import pasted
 from copyplan.passes.lower.plan import lower
-from copyplan.passes.plan import Plan
+from copyplan.plan import Plan
 
 __all__ = ["Code", "KernelSignature", "emit"]
 

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 from copyplan.codegen import abi, names
 
 if TYPE_CHECKING:
-    from copyplan.passes.plan import Plan
+    from copyplan.plan import Plan
 
 
 def header_text(plan: Plan) -> str:

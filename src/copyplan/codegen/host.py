@@ -2,16 +2,16 @@
 
 from __future__ import annotations
 
+from copyplan.analysis.placement import Memory
+from copyplan.checks.kernels import whole_view
 from copyplan.codegen import abi, cpp, names
 from copyplan.codegen.common_steps import copy_name, define_tasklet, describe_copy
 from copyplan.codegen.cpp import Lines
 from copyplan.codegen.host_checks import write_checks
 from copyplan.codegen.host_steps import HostWriter
 from copyplan.codegen.kernel_table import KernelTable
-from copyplan.graph.placement import Memory
-from copyplan.passes.checks.kernels import whole_view
-from copyplan.passes.lower.program import Entry, Program
-from copyplan.passes.plan import Plan
+from copyplan.ir.module import EntryFunction, Module
+from copyplan.plan import Plan
 
 _MEMORY = {
     Memory.PAGEABLE: "Memory::kPageable",
@@ -20,9 +20,9 @@ _MEMORY = {
 }
 
 
-def write_host(lines: Lines, plan: Plan, program: Program, table: KernelTable, prefix: str) -> None:
+def write_host(lines: Lines, plan: Plan, program: Module, table: KernelTable, prefix: str) -> None:
     """Everything of the host unit that is not fixed."""
-    lines.support.add("handle.h")
+    lines.support.add("handle/handle.h")
     lines.add(f'extern "C" __attribute__((weak)) const void* {prefix}_linked_kernel(int index);')
     lines.add()
     with lines.block("enum Kernel : int", ";"):
@@ -54,7 +54,7 @@ def write_host(lines: Lines, plan: Plan, program: Program, table: KernelTable, p
     _write_exports(lines, plan, program, prefix)
 
 
-def _write_entry(lines: Lines, entry: Entry) -> None:
+def _write_entry(lines: Lines, entry: EntryFunction) -> None:
     signature, name = entry.signature, names.stem(entry.signature.name)
     pointers = [f"char* {cpp.variable(parameter.array.name)}" for parameter in signature.arrays]
     checked = cpp.symbol_parameters(signature.symbols, "Int")
@@ -73,7 +73,7 @@ def _write_entry(lines: Lines, entry: Entry) -> None:
     lines.add()
 
 
-def _write_exports(lines: Lines, plan: Plan, program: Program, prefix: str) -> None:
+def _write_exports(lines: Lines, plan: Plan, program: Module, prefix: str) -> None:
     transients = max((len(entry.transients) for entry in program.entries), default=0)
     fixed = {
         "create": f"return create(handle, image, kKernelNames, {prefix}_linked_kernel, {transients});",

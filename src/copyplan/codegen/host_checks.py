@@ -4,10 +4,8 @@ from __future__ import annotations
 
 from contextlib import ExitStack
 
-from copyplan.codegen import cpp, names
-from copyplan.codegen.cpp import Lines
-from copyplan.passes.checks.kernels import whole_view
-from copyplan.passes.checks.requirements import (
+from copyplan.checks.kernels import whole_view
+from copyplan.checks.requirements import (
     Aligned,
     Disjoint,
     Distinct,
@@ -15,7 +13,9 @@ from copyplan.passes.checks.requirements import (
     Representable,
     Requirement,
 )
-from copyplan.passes.lower.program import Check, Entry
+from copyplan.codegen import cpp, names
+from copyplan.codegen.cpp import Lines
+from copyplan.ir.module import Check, EntryFunction
 from copyplan.symbolic import Expr
 
 _SWEEPS = {"ends": "first_and_last", "all": "every_value"}
@@ -29,7 +29,7 @@ def _status(code: str) -> str:
     return "k" + code.title().replace("-", "")
 
 
-def write_checks(lines: Lines, entry: Entry) -> None:
+def write_checks(lines: Lines, entry: EntryFunction) -> None:
     """The body of the function that checks a call. Its symbols are `Int`s, which notice overflow."""
     writer = _CheckWriter(lines, entry)
     for check in entry.symbol_checks:
@@ -41,7 +41,7 @@ def write_checks(lines: Lines, entry: Entry) -> None:
 
 
 class _CheckWriter:
-    def __init__(self, lines: Lines, entry: Entry) -> None:
+    def __init__(self, lines: Lines, entry: EntryFunction) -> None:
         self.lines, self.entry = lines, entry
         self.arguments = {parameter.array.name for parameter in entry.signature.arrays}
 
@@ -87,7 +87,7 @@ class _CheckWriter:
     def _test(self, requirement: Requirement) -> str:
         match test := requirement.test:
             case Disjoint():
-                self.lines.support.add("overlap.h")
+                self.lines.support.add("handle/overlap.h")
                 # Two views of one transient need no address.
                 views = (
                     cpp.view_arguments(cpp.variable(a) if a in self.arguments else "nullptr", v)
@@ -95,7 +95,7 @@ class _CheckWriter:
                 )
                 return f"disjoint({', '.join(views)})"
             case Distinct(view):
-                self.lines.support.add("overlap.h")
+                self.lines.support.add("handle/overlap.h")
                 return f"distinct({cpp.dims(view.dims)})"
             case Representable(exprs):
                 return f"representable({{{', '.join(map(cpp.expr, exprs))}}})"

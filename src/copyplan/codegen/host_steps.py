@@ -2,15 +2,15 @@
 
 from __future__ import annotations
 
+from copyplan.analysis.placement import Memory
+from copyplan.checks.kernels import whole_view
 from copyplan.codegen import cpp, kernel_table
 from copyplan.codegen.common_steps import StepWriter, copy_name
 from copyplan.codegen.cpp import Lines
-from copyplan.graph.placement import Memory
-from copyplan.passes import steps as s
-from copyplan.passes.checks.kernels import whole_view
-from copyplan.passes.conditions import Compare, Junction
-from copyplan.passes.lower.program import CallCopy, CopyFunction, MapKernel, Parallel
+from copyplan.ir import steps as s
+from copyplan.ir.module import CallCopy, CopyFunction, MapKernel, Parallel
 from copyplan.symbolic import Expr
+from copyplan.symbolic.conditions import Compare, Junction
 
 _PROBES: dict[s.Probe, str] = {
     "src_mapped": "copy.map(kSrc)",
@@ -98,27 +98,27 @@ class HostWriter(StepWriter):
         lines = self.lines
         match step:
             case s.Describe(layout):
-                lines.support.add("copy.h")
+                lines.support.add("copy/copy.h")
                 axes = ", ".join(
                     f"{{{cpp.expr(a.extent)}, {{{cpp.expr(a.src)}, {cpp.expr(a.dst)}}}}}" for a in layout.axes
                 )
                 src, dst = _ends(layout.src_offset, layout.dst_offset)
                 lines.add(f"Copy copy({src}, {dst}, {cpp.expr(layout.run)}, {{{axes}}});")
             case s.Estimate(costs):
-                lines.support.add("shape.h")
+                lines.support.add("copy/shape.h")
                 lines.add("const Shape shape = measure(copy);")
                 lines.comment("Predicted femtoseconds, weighted to favour plain calls across the bus.")
                 for name, cost in costs:
                     lines.add(f"const double {cpp.variable(name)} = {cpp.expr(cost)};")
             case s.Transfer(direction):
-                lines.support.add("transfer.h")
+                lines.support.add("copy/transfer.h")
                 lines.add(f"CP_TRY(transfer(cx, copy, cudaMemcpy{direction}));")
             case s.Launch(kernel):
-                lines.support.add("tiles.h" if kernel.family == "tiles" else "launch.h")
+                lines.support.add("copy/tiles.h" if kernel.family == "tiles" else "copy/launch.h")
                 launch = f"launch_{kernel.family}{kernel_table.template_arguments(kernel)}"
                 lines.add(f"CP_TRY({launch}(cx, kernel_{kernel_table.move_name(kernel)}, copy));")
             case s.Stage(direction, pinned, knotted):
-                lines.support.add("staging.h")
+                lines.support.add("staging/staging.h")
                 what = ["copy"]
                 if knotted:
                     what = [
@@ -169,7 +169,7 @@ class HostWriter(StepWriter):
             )
 
     def _parallel(self, loop: Parallel) -> None:
-        self.lines.support.add("pool.h")
+        self.lines.support.add("handle/pool.h")
         self.in_parallel = True
         with self.lines.block(
             f"parallel_for(cx, {cpp.expr(loop.values.extent)}, {cpp.expr(loop.items)}, [&](int64_t n)", ");"

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
+from copyplan.analysis.site import End
 from copyplan.codegen import cpp, names
-from copyplan.passes.lower.program import CopyFunction, MapKernel, Program
-from copyplan.passes.site import End
-from copyplan.passes.steps import Launch, LaunchOwn, MoveKernel, flattened
+from copyplan.ir.module import CopyFunction, MapKernel, Module
+from copyplan.ir.steps import Launch, LaunchOwn, MoveKernel, flattened
 
 BLOCK_THREADS = 256
-"""`kBlockThreads` of support/walk.h."""
+"""`kBlockThreads` of support/common/walk.h."""
 
 
 class Parameter(NamedTuple):
@@ -50,7 +50,7 @@ def template_arguments(kernel: MoveKernel) -> str:
 
 
 def walk_type(kernel: MoveKernel) -> tuple[str, int]:
-    """The argument of a copy kernel and its size, as support/walk.h declares it."""
+    """The argument of a copy kernel and its size, as support/common/walk.h declares it."""
     if kernel.family == "wide":
         return f"WideWalk<{kernel.rank}>", 32 + 40 * kernel.rank
     size = _padded(24 + 20 * kernel.rank)
@@ -73,7 +73,7 @@ def value_type(end: End) -> tuple[str, int, int]:
 class KernelTable:
     """Every kernel that the host code launches, in the order of the context's table."""
 
-    def __init__(self, program: Program, prefix: str) -> None:
+    def __init__(self, program: Module, prefix: str) -> None:
         steps = [(function, step) for function in program.copies for step in flattened(function.steps)]
         self.moves = sorted({step.kernel for _, step in steps if isinstance(step, Launch)})
         self.own = [(function, step) for function, step in steps if isinstance(step, LaunchOwn)]

@@ -11,6 +11,8 @@ from typing import Any
 import dace
 from dace.libraries.standard.environments import CUDA
 
+from copyplan.analysis.placement import Memory
+from copyplan.analysis.site import CopySite
 from copyplan.codegen import abi, cpp, names
 from copyplan.codegen.common_steps import copy_name, describe_copy
 from copyplan.codegen.emit import emit
@@ -20,11 +22,9 @@ from copyplan.codegen.support_files import pasted
 from copyplan.dace import waits
 from copyplan.dace.lifting import Lifted
 from copyplan.dace.tasklets import array_pointers, replace_node
-from copyplan.graph.placement import Memory
+from copyplan.ir.module import CopyFunction
 from copyplan.passes.lower.plan import lower
-from copyplan.passes.lower.program import CopyFunction
-from copyplan.passes.plan import Plan
-from copyplan.passes.site import CopySite
+from copyplan.plan import Plan
 
 _SESSION = Path(__file__).with_name("session.h")
 
@@ -85,7 +85,7 @@ def _host_loops(plan: Plan) -> str:
             parameters = ["const char* src", "char* dst", *cpp.symbol_parameters(function.symbols)]
             with lines.block(f"static inline void {copy_name(function)}({', '.join(parameters)})"):
                 HostWriter(lines, function).steps(function.steps)
-    return pasted(["prelude.h"]) + lines.text()
+    return pasted(["common/prelude.h"]) + lines.text()
 
 
 def _cuda_unit(plan: Plan) -> str:

@@ -13,15 +13,15 @@ from dace.sdfg import infer_types
 from dace.transformation import transformation
 from dace.transformation.pass_pipeline import Modifies, Pass
 
+from copyplan.analysis.placement import Memory
+from copyplan.cost.profile import DeviceProfile
 from copyplan.dace.expansions import DeviceExpansion, HostExpansion
 from copyplan.dace.lifting import lift
 from copyplan.dace.subgraph import subgraph
-from copyplan.graph.model import Graph
-from copyplan.graph.placement import Memory
-from copyplan.passes.dace_miscompile import fault, refused_by_dace
-from copyplan.passes.plan import CopyChoice
-from copyplan.passes.profile import DeviceProfile
+from copyplan.graph.graph import Graph
+from copyplan.lints.dace_miscompile import fault, refused_by_dace
 from copyplan.passes.select import SelectCopies
+from copyplan.plan import CopyChoice
 from copyplan.readers.dace import read_for_rewriting, read_sdfg
 from copyplan.readers.dace.lowering import Hint
 

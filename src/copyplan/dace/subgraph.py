@@ -5,8 +5,9 @@ from __future__ import annotations
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
 
-from copyplan.graph.model import Access, Array, Copy, Graph, Node, Storage, Tasklet
-from copyplan.graph.scopes import walk
+from copyplan.graph.graph import Graph
+from copyplan.model.nodes import Access, Array, Copy, Node, Storage, Tasklet
+from copyplan.model.scopes import walk
 from copyplan.readers.dace.symbols import Names
 from copyplan.symbolic import maximum
 

@@ -10,7 +10,7 @@ from dace.codegen.targets.cpp import cpp_offset_expr
 from dace.sdfg import utils
 
 from copyplan.dace.lifting import Lifted
-from copyplan.graph.dtypes import DTYPES, DType
+from copyplan.model.dtypes import DTYPES, DType
 
 
 def array_pointers(copy: Lifted) -> tuple[str, str]:

@@ -1,1 +1,1 @@
-"""The graph: storage-annotated arrays, and a body of copies, tasklets and maps."""
+"""Graphs as values."""

@@ -8,22 +8,6 @@ from contextlib import suppress
 from typing import Any, NamedTuple, TypeVar, cast
 
 from copyplan.graph import notation
-from copyplan.graph.dtypes import DTYPES
-from copyplan.graph.model import (
-    Access,
-    Array,
-    Assumption,
-    Copy,
-    Graph,
-    Map,
-    Node,
-    Order,
-    Origin,
-    Schedule,
-    Storage,
-    Tasklet,
-    packed_strides,
-)
 from copyplan.graph.problems import NotationError, Place, Problem
 from copyplan.graph.schema import (
     FORMAT_VERSION,
@@ -35,28 +19,44 @@ from copyplan.graph.schema import (
     describe,
     read_entry,
 )
-from copyplan.graph.suggest import did_you_mean
 from copyplan.graph.validate import Rules, fits_int64
+from copyplan.model.data import Assumption, GraphData
+from copyplan.model.dtypes import DTYPES
+from copyplan.model.nodes import (
+    Access,
+    Array,
+    Copy,
+    Map,
+    Node,
+    Order,
+    Origin,
+    Schedule,
+    Storage,
+    Tasklet,
+    packed_strides,
+)
+from copyplan.suggest import did_you_mean
 from copyplan.symbolic import ZERO, Expr, ExprError, Facts, Range
 
 Value = TypeVar("Value")
+AnyGraph = TypeVar("AnyGraph", bound=GraphData)
 _KINDS = ("copy", "tasklet", "map")
 _ROOT = Place()
 
 
-def assemble(document: Mapping[str, Any]) -> tuple[Graph, list[Problem]]:
+def assemble(document: Mapping[str, Any], kind: type[AnyGraph]) -> tuple[AnyGraph, list[Problem]]:
     """The graph of the document's valid parts, and what is wrong with the others.
 
     Neither depends on the order of keys, except that a map's parameters nest as written.
     """
     problems = _version_problems(document.get("copyplan", FORMAT_VERSION))
     if problems:
-        return Graph("graph", (), {}, ()), problems
+        return kind("graph", (), {}, ()), problems
     entry, faulty = read_entry(GraphEntry, document, _ROOT, problems)
     if faulty & {"symbols", "arrays"}:
         # Every use of a name would be reported as well.
-        return Graph(entry.name, (), {}, ()), problems
-    return _Assembler(entry, problems).graph(), problems
+        return kind(entry.name, (), {}, ()), problems
+    return _Assembler(entry, problems).graph(kind), problems
 
 
 def _version_problems(version: object) -> list[Problem]:
@@ -89,7 +89,7 @@ class _Assembler:
         self.rules = Rules(entry.symbols, entry.arrays, problems)
         self.arrays: dict[str, Array] = {}
 
-    def graph(self) -> Graph:
+    def graph(self, kind: type[AnyGraph]) -> AnyGraph:
         assumptions = self.assumptions()
         for name in sorted(self.entry.arrays):
             if array := self.array(name, self.entry.arrays[name], (_ROOT / "arrays").child(name)):
@@ -102,7 +102,7 @@ class _Assembler:
         facts = Facts().assuming(fact for assumption in assumptions for fact in assumption.nonnegative)
         body = self.body(self.entry.body, _Context((), facts), _ROOT / "body")
         symbols = tuple(name for name in dict.fromkeys(self.entry.symbols) if name.isidentifier())
-        return Graph(self.entry.name, symbols, self.arrays, body, assumptions, disjoint=disjoint)
+        return kind(self.entry.name, symbols, self.arrays, body, assumptions, disjoint=disjoint)
 
     def read(self, place: Place, parse: Callable[..., Value], *arguments: object) -> Value | None:
         """The result of a function of `notation`, or None once its fault is reported."""

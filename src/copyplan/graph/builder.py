@@ -10,11 +10,12 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 
 from copyplan.diagnostics import CopyPlanError
 from copyplan.graph.assemble import assemble
-from copyplan.graph.model import Graph, Order
+from copyplan.graph.graph import Graph
 from copyplan.graph.notation import EXPRESSION_HELP
 from copyplan.graph.problems import Place, Problem
 from copyplan.graph.schema import FORMAT_VERSION
-from copyplan.graph.suggest import excerpt
+from copyplan.model.nodes import Order
+from copyplan.suggest import excerpt
 from copyplan.symbolic import Expr, ExprError
 
 if TYPE_CHECKING:
@@ -139,7 +140,7 @@ class GraphBuilder:
 
     def build(self) -> Graph:
         """The graph so far. Raises `CopyPlanError` with every structural fault."""
-        graph, problems = assemble(self._document)
+        graph, problems = assemble(self._document, Graph)
         if problems:
             raise CopyPlanError(problem.diagnostic() for problem in problems)
         return graph

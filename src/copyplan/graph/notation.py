@@ -6,9 +6,10 @@ import re
 from collections.abc import Container
 from functools import lru_cache
 
-from copyplan.graph.model import Access, Array, Assumption
 from copyplan.graph.problems import NotationError
-from copyplan.graph.suggest import excerpt
+from copyplan.model.data import Assumption
+from copyplan.model.nodes import Access, Array
+from copyplan.suggest import excerpt
 from copyplan.symbolic import ONE, ZERO, Expr, ExprError, Facts, Range, as_expr, maximum, minimum
 from copyplan.symbolic.parser import parse_expr
 

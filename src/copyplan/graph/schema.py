@@ -22,10 +22,10 @@ from pydantic import (
     WithJsonSchema,
 )
 
-from copyplan.graph.dtypes import DTYPES
-from copyplan.graph.model import Schedule, Storage
 from copyplan.graph.problems import NotationError, Place, Problem
-from copyplan.graph.suggest import did_you_mean, excerpt, nearest
+from copyplan.model.dtypes import DTYPES
+from copyplan.model.nodes import Schedule, Storage
+from copyplan.suggest import did_you_mean, excerpt, nearest
 
 FORMAT_VERSION = 1
 _PREFIX = re.compile(r"(?:(?:dace|dtypes|numpy|np|torch|storagetype|storage|scheduletype|schedule)\.)*")
@@ -80,13 +80,13 @@ ScheduleName = Annotated[str, _one_of("schedule", Schedule), _listed(Schedule)]
 OrderName = Annotated[str, _one_of("order", "CF"), _listed("CF")]
 
 
-class Entry(BaseModel):
+class StrictModel(BaseModel):
     """An object of the file."""
 
     model_config = ConfigDict(extra="forbid", strict=True, defer_build=True)
 
 
-class ArrayEntry(Entry):
+class ArrayEntry(StrictModel):
     """An array: an argument of the program, unless it is transient."""
 
     dtype: DTypeName = Field(description="The element type.")
@@ -97,7 +97,7 @@ class ArrayEntry(Entry):
     transient: bool = Field(False, strict=False, description="Whether the generated code allocates it.")
 
 
-class CopyEntry(Entry):
+class CopyEntry(StrictModel):
     """Copies a subset of an array to a subset of an array."""
 
     name: str = Field(alias="copy", description="The copy's name.")
@@ -107,7 +107,7 @@ class CopyEntry(Entry):
     implementation: str | None = Field(None, description="Force an implementation, such as MemcpyCUDA2D.")
 
 
-class TaskletEntry(Entry):
+class TaskletEntry(StrictModel):
     """Runs C++ statements on single elements."""
 
     name: str = Field(alias="tasklet", description="The tasklet's name.")
@@ -116,7 +116,7 @@ class TaskletEntry(Entry):
     code: str = Field(description="C++ statements over the inputs and outputs.")
 
 
-class MapEntry(Entry):
+class MapEntry(StrictModel):
     """Runs its body once for each value of its parameters."""
 
     name: str = Field(alias="map", description="The map's name.")
@@ -125,7 +125,7 @@ class MapEntry(Entry):
     body: list[SkipValidation[CopyEntry | TaskletEntry | MapEntry]] = Field(description="Nodes in order.")
 
 
-class GraphEntry(Entry):
+class GraphEntry(StrictModel):
     """A copyplan graph."""
 
     schema_address: str | None = Field(None, alias="$schema", description="For editors; not read.")
@@ -175,10 +175,10 @@ _EXPECTED = {
     "bool_parsing": ("true or false", "write true or false"),
 }
 
-AnyEntry = TypeVar("AnyEntry", bound=Entry)
+AnyEntry = TypeVar("AnyEntry", bound=StrictModel)
 
 
-def _keys(model: type[Entry]) -> list[str]:
+def _keys(model: type[StrictModel]) -> list[str]:
     return [field.alias or name for name, field in model.model_fields.items()]
 
 
@@ -205,7 +205,7 @@ def read_entry(
     return model.model_validate(kept), faulty
 
 
-def _problem(error: Mapping[str, Any], model: type[Entry], absent: list[str], place: Place) -> Problem:
+def _problem(error: Mapping[str, Any], model: type[StrictModel], absent: list[str], place: Place) -> Problem:
     key = str(error["loc"][0])
     part = place
     for step in error["loc"]:

@@ -10,9 +10,10 @@ from collections.abc import Collection, Mapping, Sequence
 from functools import lru_cache
 
 from copyplan.diagnostics import Diagnostic
-from copyplan.graph.model import Access, Array, Copy, Graph, Map, Node, Tasklet
 from copyplan.graph.problems import Place, Problem
-from copyplan.graph.suggest import did_you_mean, excerpt
+from copyplan.model.data import GraphData
+from copyplan.model.nodes import Access, Array, Copy, Map, Node, Tasklet
+from copyplan.suggest import did_you_mean, excerpt
 from copyplan.symbolic import Expr, ExprError, Range
 
 MAX_RANK = 32
@@ -211,7 +212,7 @@ def fits_int64(value: Expr) -> bool:
     )
 
 
-def validate(graph: Graph) -> tuple[Diagnostic, ...]:
+def validate(graph: GraphData) -> tuple[Diagnostic, ...]:
     """The structural faults of a native graph that a pass has made; readers check their own."""
     rules = Rules(graph.symbols, graph.arrays, [])
     for index, assumption in enumerate(graph.assumptions):
@@ -228,7 +229,7 @@ def validate(graph: Graph) -> tuple[Diagnostic, ...]:
 
 
 def _validate_body(
-    graph: Graph, body: Sequence[Node], parameters: tuple[str, ...], at: Place, rules: Rules
+    graph: GraphData, body: Sequence[Node], parameters: tuple[str, ...], at: Place, rules: Rules
 ) -> None:
     for index, node in enumerate(body):
         place = at.child(index)

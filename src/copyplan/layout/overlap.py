@@ -1,4 +1,4 @@
-"""Whether views share bytes. The generated code decides what is left open here (support/overlap.h)."""
+"""Whether views share bytes. The generated code decides what is left open here (support/handle/overlap.h)."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Passes over graphs: checks, selection, lowering to steps, and repairs."""
+"""The passes: repairs, selection, and lowering to steps."""
 
 from typing import TYPE_CHECKING
 

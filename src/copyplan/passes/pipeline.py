@@ -7,10 +7,11 @@ from dataclasses import dataclass, replace
 from typing import Protocol, TextIO, runtime_checkable
 
 from copyplan.diagnostics import CopyPlanError, quoted
-from copyplan.graph.model import Copy, Graph, require_graph
-from copyplan.graph.scopes import walk
+from copyplan.graph.graph import Graph, require_graph
 from copyplan.graph.validate import validate
-from copyplan.passes.plan import Plan
+from copyplan.model.nodes import Copy
+from copyplan.model.scopes import walk
+from copyplan.plan import Plan
 
 
 @runtime_checkable

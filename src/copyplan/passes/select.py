@@ -6,20 +6,21 @@ import operator
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 
+from copyplan.analysis.site import BoundGraph, CopySite
+from copyplan.checks import nodes
+from copyplan.checks.kernels import kernel_requirements
+from copyplan.checks.requirements import Requirement
+from copyplan.cost.profile import DeviceProfile
 from copyplan.diagnostics import CopyPlanError, Diagnostic, has_error, quoted
-from copyplan.graph.model import Copy, Graph, Map, Node, Origin, Tasklet, require_graph
-from copyplan.graph.scopes import Scope, starts_kernel, walk
-from copyplan.graph.suggest import did_you_mean
-from copyplan.passes import dace_miscompile
-from copyplan.passes.checks import nodes
-from copyplan.passes.checks.kernels import kernel_requirements
-from copyplan.passes.checks.requirements import Requirement
-from copyplan.passes.implementations import NAMES, choose, possible
-from copyplan.passes.implementations.base import Declined, Options
-from copyplan.passes.plan import CopyChoice, Plan
-from copyplan.passes.profile import DeviceProfile
-from copyplan.passes.site import BoundGraph, CopySite
-from copyplan.passes.slow_copy import slow_copy
+from copyplan.graph.graph import Graph, require_graph
+from copyplan.implementations import NAMES, choose, possible
+from copyplan.implementations.base import Declined, Options
+from copyplan.lints import dace_miscompile
+from copyplan.lints.slow_copy import slow_copy
+from copyplan.model.nodes import Copy, Map, Node, Origin, Tasklet
+from copyplan.model.scopes import Scope, starts_kernel, walk
+from copyplan.plan import CopyChoice, Plan
+from copyplan.suggest import did_you_mean
 from copyplan.symbolic import ExprError
 
 POLICIES = ("rules", "tuned")
@@ -69,14 +70,14 @@ class SelectCopies:
         options = Options(
             str(self.policy), self.profile or DeviceProfile.default(), self.zero_copy, self.force
         )
-        return _Selection(BoundGraph(graph, symbols), options).run()
+        return _Selection(graph, symbols, options).run()
 
 
 class _Selection:
     """One run of the pass over one graph."""
 
-    def __init__(self, bound: BoundGraph, options: Options) -> None:
-        self.bound, self.graph, self.options = bound, bound.graph, options
+    def __init__(self, graph: Graph, symbols: Mapping[str, int], options: Options) -> None:
+        self.bound, self.graph, self.options = BoundGraph(graph, symbols), graph, options
         self.findings: dict[Diagnostic, None] = dict.fromkeys(self.graph.findings)
         self.choices: list[CopyChoice] = []
         self.kernel_arrays: set[str] = set()
@@ -92,7 +93,7 @@ class _Selection:
                     self._visit(node, scope)
                 except ExprError as error:
                     self._undefined(node.origin, error)
-        if graph.separate_copies:
+        if graph.from_dace:
             self.findings.update(dict.fromkeys(dace_miscompile.findings(graph, self.choices)))
         ordered = sorted(self.findings, key=lambda finding: (finding.line or 0, finding.column or 0))
         return Plan(graph, self.options.policy, bound.symbols, tuple(self.choices), tuple(ordered), bound)

@@ -8,7 +8,7 @@ import os
 from dataclasses import replace
 from typing import Any, BinaryIO
 
-from copyplan.graph.model import Graph
+from copyplan.graph.graph import Graph
 from copyplan.readers import decoding, strict_json
 from copyplan.readers.errors import FileFault, ForeignFile, NotAGraphError, ReadError
 from copyplan.readers.source import JsonSource
@@ -89,7 +89,7 @@ def _parse(source: JsonSource) -> dict[str, Any]:
 def _read_native(document: dict[str, Any], source: JsonSource) -> Graph:
     from copyplan.graph.assemble import assemble  # Imports pydantic, which DaCe files do not need.
 
-    graph, problems = assemble(document)
+    graph, problems = assemble(document, Graph)
     findings = tuple(
         problem.diagnostic(source.file, source.locate(problem.place.pointer, problem.place.on_key))
         for problem in problems

@@ -10,9 +10,10 @@ from typing import Any
 from copyplan.diagnostics import CopyPlanError
 from copyplan.files import write_atomic
 from copyplan.graph import notation
-from copyplan.graph.model import Access, Array, Copy, Graph, Map, Node, Tasklet, packed_strides
+from copyplan.graph.graph import Graph
 from copyplan.graph.problems import NotationError, Place, Problem
 from copyplan.graph.validate import validate
+from copyplan.model.nodes import Access, Array, Copy, Map, Node, Tasklet, packed_strides
 from copyplan.symbolic import Expr
 
 
@@ -37,7 +38,7 @@ def dumps(graph: Graph) -> str:
     except NotationError as error:
         file = graph.source.file if graph.source else None
         raise CopyPlanError([Problem(Place(), error.message, error.help).diagnostic(file)]) from None
-    if problems := assemble(document)[1]:
+    if problems := assemble(document, Graph)[1]:
         raise CopyPlanError(problem.diagnostic() for problem in problems)
     arrays = [f"{_json(name)}: {_json(entry)}" for name, entry in document.pop("arrays").items()]
     body = _body_text(document.pop("body"), "  ")

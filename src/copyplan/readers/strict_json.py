@@ -11,9 +11,9 @@ from collections.abc import Iterator
 from typing import Any
 
 from copyplan.graph.problems import pointer_step
-from copyplan.graph.suggest import excerpt
 from copyplan.readers.errors import FileFault
 from copyplan.readers.source import JsonSource
+from copyplan.suggest import excerpt
 
 MAX_DEPTH = 400
 _STRING = r'"[^"\\]*+(?:\\.[^"\\]*+)*+"'

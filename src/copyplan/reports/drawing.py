@@ -10,9 +10,9 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from copyplan.diagnostics import Diagnostic, has_error
-from copyplan.graph.model import Access, Array, Copy, Map, Node, Region, Side, Tasklet
-from copyplan.graph.scopes import Scope
-from copyplan.passes.plan import Plan
+from copyplan.model.nodes import Access, Array, Copy, Map, Node, Region, Side, Tasklet
+from copyplan.model.scopes import Scope
+from copyplan.plan import Plan
 from copyplan.reports.plans import LEFT_ALONE, REFUSED, format_calls, format_options, verdicts
 from copyplan.reports.words import printable
 

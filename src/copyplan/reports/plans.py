@@ -14,8 +14,8 @@ from copyplan.reports.terminal import cells, paint
 from copyplan.reports.words import counted, printable
 
 if TYPE_CHECKING:
-    from copyplan.passes.implementations import Alternative
-    from copyplan.passes.plan import CopyChoice, Plan
+    from copyplan.implementations import Alternative
+    from copyplan.plan import CopyChoice, Plan
 
 _FIELDS = ("name", "pointer", "src", "dst", "kernel", "implementation", "calls", "reason")
 _ALTERNATIVE_FIELDS = ("implementation", "chosen", "possible", "reason", "predicted_us")

@@ -3,7 +3,7 @@
 from collections.abc import Collection
 
 from copyplan.diagnostics import quoted
-from copyplan.graph.suggest import did_you_mean
+from copyplan.suggest import did_you_mean
 
 
 def printable(text: str) -> str:

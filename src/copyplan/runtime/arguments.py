@@ -8,17 +8,17 @@ from collections.abc import Iterator, Mapping
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from copyplan.diagnostics import CopyPlanError, Diagnostic, quoted
-from copyplan.graph.dtypes import DTYPES, DType
-from copyplan.graph.model import Origin, Side
-from copyplan.graph.suggest import did_you_mean
+from copyplan.model.dtypes import DTYPES, DType
+from copyplan.model.nodes import Origin, Side
 from copyplan.runtime.arrays import ArrayView, NotAnArrayError, view_of
 from copyplan.runtime.backend import Argument
 from copyplan.runtime.inference import infer_symbols
+from copyplan.suggest import did_you_mean
 from copyplan.symbolic import Expr, ExprError
 
 if TYPE_CHECKING:
-    from copyplan.passes.plan import Plan
-    from copyplan.passes.signature import ArrayParameter, EntryPoint
+    from copyplan.ir.signature import ArrayParameter, EntryPoint
+    from copyplan.plan import Plan
 
 # NumPy has no bfloat16 of its own, so such data often travels as 16-bit words.
 _BFLOAT16_CARRIERS = ("bfloat16", "uint16", "int16", "void16")

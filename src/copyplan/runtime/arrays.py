@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from copyplan.graph.model import Side
+from copyplan.model.nodes import Side
 from copyplan.runtime import dlpack, streams
 
 

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, NamedTuple, Protocol
 
 if TYPE_CHECKING:
-    from copyplan.passes.signature import ArrayParameter
+    from copyplan.ir.signature import ArrayParameter
     from copyplan.runtime.arrays import ArrayView
 
 

@@ -9,17 +9,18 @@ from typing import Any, NamedTuple, cast
 
 import numpy as np
 
-from copyplan.graph.dtypes import DTYPES
-from copyplan.graph.model import Access, Array, Copy, Graph, Storage
-from copyplan.passes.cost.estimate import microseconds
-from copyplan.passes.cost.fit import fit
-from copyplan.passes.cost.model import Method, Route
-from copyplan.passes.cost.shape import Shape, measure
-from copyplan.passes.implementations.kernels import tile_kernel
-from copyplan.passes.profile import DeviceProfile
+from copyplan.cost.estimate import microseconds
+from copyplan.cost.fit import fit
+from copyplan.cost.model import Method, Route
+from copyplan.cost.profile import DeviceProfile
+from copyplan.cost.shape import Shape, measure
+from copyplan.graph.graph import Graph
+from copyplan.implementations.kernels import tile_kernel
+from copyplan.model.dtypes import DTYPES
+from copyplan.model.nodes import Access, Array, Copy, Storage
+from copyplan.runtime.build.toolchain import import_cupy
 from copyplan.runtime.probes import ITEMSIZES, RANK, Operand, Probe, probes
 from copyplan.runtime.program import compile
-from copyplan.runtime.toolchain import import_cupy
 from copyplan.symbolic import symbol
 
 PROBES = 165

@@ -7,10 +7,10 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from copyplan.diagnostics import CopyPlanError, Diagnostic, quoted
-from copyplan.runtime import nvrtc
 from copyplan.runtime.backend import Argument, Loaded
-from copyplan.runtime.cxx import build_library, load_library
-from copyplan.runtime.toolchain import (
+from copyplan.runtime.build import nvrtc
+from copyplan.runtime.build.cxx import build_library, load_library
+from copyplan.runtime.build.toolchain import (
     device_architecture,
     file_identity,
     find_cuda_runtime,

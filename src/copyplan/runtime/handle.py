@@ -11,13 +11,13 @@ from typing import TYPE_CHECKING, Any
 
 from copyplan.codegen import abi
 from copyplan.diagnostics import CopyPlanError
-from copyplan.graph.model import Origin
-from copyplan.graph.scopes import walk
+from copyplan.model.nodes import Origin
+from copyplan.model.scopes import walk
 from copyplan.runtime.backend import Backend
 from copyplan.runtime.cuda import CudaBackend
 
 if TYPE_CHECKING:
-    from copyplan.passes.plan import Plan
+    from copyplan.plan import Plan
 
 
 class Export:

@@ -11,18 +11,18 @@ from typing import TYPE_CHECKING, Any, Self
 from copyplan.codegen import abi
 from copyplan.codegen.emit import Code, emit
 from copyplan.diagnostics import quoted
-from copyplan.graph.model import Graph
-from copyplan.passes.plan import Plan
+from copyplan.graph.graph import Graph
 from copyplan.passes.select import SelectCopies
-from copyplan.runtime import nvrtc
+from copyplan.plan import Plan
 from copyplan.runtime.backend import Backend
+from copyplan.runtime.build import nvrtc
+from copyplan.runtime.build.kernels import Kernel
 from copyplan.runtime.cuda import CudaBackend
 from copyplan.runtime.entry import BoundCall, Entry, stream_address
 from copyplan.runtime.handle import Session
-from copyplan.runtime.kernels import Kernel
 
 if TYPE_CHECKING:
-    from copyplan.passes.profile import DeviceProfile
+    from copyplan.cost.profile import DeviceProfile
 
 
 class Program:

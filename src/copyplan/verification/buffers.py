@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from copyplan.graph.placement import Memory
-from copyplan.runtime.toolchain import import_cupy
+from copyplan.analysis.placement import Memory
+from copyplan.runtime.build.toolchain import import_cupy
 from copyplan.verification.contents import Contents, NDArray
 
 _ALIGNMENT = 256

@@ -8,8 +8,8 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from copyplan.diagnostics import quoted
-from copyplan.graph.dtypes import DTYPES, DType
-from copyplan.graph.model import Array
+from copyplan.model.dtypes import DTYPES, DType
+from copyplan.model.nodes import Array
 from copyplan.verification.indexing import Strided, Values, whole
 
 NDArray: TypeAlias = np.ndarray[Any, Any]

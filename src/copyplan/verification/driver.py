@@ -8,13 +8,14 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from copyplan.codegen import abi
 from copyplan.diagnostics import CopyPlanError, quoted
-from copyplan.graph.model import Graph, Origin, require_graph
-from copyplan.graph.scopes import Scope
-from copyplan.passes.plan import Plan
+from copyplan.graph.graph import Graph, require_graph
+from copyplan.ir.signature import EntryPoint
+from copyplan.model.nodes import Origin
+from copyplan.model.scopes import Scope
 from copyplan.passes.select import SelectCopies
-from copyplan.passes.signature import EntryPoint
+from copyplan.plan import Plan
+from copyplan.runtime.build.toolchain import gpu_available, require_gpu
 from copyplan.runtime.program import Program, compile
-from copyplan.runtime.toolchain import gpu_available, require_gpu
 from copyplan.verification import separate
 from copyplan.verification.indexing import Values
 from copyplan.verification.legality import IllegalError, check_symbols
@@ -23,7 +24,7 @@ from copyplan.verification.trial import Trial
 from copyplan.verification.values import pick_values
 
 if TYPE_CHECKING:
-    from copyplan.passes.profile import DeviceProfile
+    from copyplan.cost.profile import DeviceProfile
 
 _LARGEST_REPEATED = 1 << 26
 

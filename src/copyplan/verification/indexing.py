@@ -9,7 +9,7 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from copyplan.graph.model import Access, Array, Copy, Map, Node, Order, Tasklet
+from copyplan.model.nodes import Access, Array, Copy, Map, Node, Order, Tasklet
 from copyplan.symbolic import Call, Expr, ExprError, Range
 
 Values: TypeAlias = Mapping[str, int]

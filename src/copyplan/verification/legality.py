@@ -7,8 +7,9 @@ from collections.abc import Sequence
 import numpy as np
 
 from copyplan.diagnostics import quoted
-from copyplan.graph.model import Access, Copy, Graph, Map, Node, Tasklet
-from copyplan.graph.scopes import accesses
+from copyplan.graph.graph import Graph
+from copyplan.model.nodes import Access, Copy, Map, Node, Tasklet
+from copyplan.model.scopes import accesses
 from copyplan.symbolic import ExprError
 from copyplan.verification.indexing import (
     Batch,

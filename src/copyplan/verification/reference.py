@@ -6,9 +6,10 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from copyplan.graph.model import Copy, Graph, Map, Node, Schedule, Tasklet
-from copyplan.graph.placement import Memory, place_arrays
-from copyplan.graph.scopes import body_accesses, walk
+from copyplan.analysis.placement import Memory, place_arrays
+from copyplan.graph.graph import Graph
+from copyplan.model.nodes import Copy, Map, Node, Schedule, Tasklet
+from copyplan.model.scopes import body_accesses, walk
 from copyplan.verification.contents import Certainty, Contents
 from copyplan.verification.indexing import Batch, Values, as_batch, element_offsets, iterations, subset
 from copyplan.verification.tasklets import Tasklets

@@ -5,9 +5,10 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
 
-from copyplan.graph.model import Access, Array, Copy, Graph, Map, Node, Schedule, Storage, packed_strides
-from copyplan.graph.placement import Memory
-from copyplan.graph.scopes import Scope
+from copyplan.analysis.placement import Memory
+from copyplan.graph.graph import Graph
+from copyplan.model.nodes import Access, Array, Copy, Map, Node, Schedule, Storage, packed_strides
+from copyplan.model.scopes import Scope
 from copyplan.symbolic import ExprLike, Range, symbol
 from copyplan.verification.indexing import Values
 

@@ -9,9 +9,10 @@ from pathlib import Path
 
 import numpy as np
 
-from copyplan.graph.model import Graph, Tasklet
-from copyplan.graph.scopes import accesses, walk
-from copyplan.runtime.cxx import build_library, load_library
+from copyplan.graph.graph import Graph
+from copyplan.model.nodes import Tasklet
+from copyplan.model.scopes import accesses, walk
+from copyplan.runtime.build.cxx import build_library, load_library
 from copyplan.verification.contents import Certainty, Contents
 from copyplan.verification.indexing import Batch, element_offsets
 

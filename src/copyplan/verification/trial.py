@@ -9,9 +9,10 @@ from typing import Any
 import numpy as np
 
 from copyplan.diagnostics import CopyPlanError
-from copyplan.graph.model import Graph, Tasklet
-from copyplan.graph.scopes import accesses, walk
-from copyplan.passes.signature import EntryPoint
+from copyplan.graph.graph import Graph
+from copyplan.ir.signature import EntryPoint
+from copyplan.model.nodes import Tasklet
+from copyplan.model.scopes import accesses, walk
 from copyplan.runtime.sim import SimulatorError
 from copyplan.verification.buffers import place
 from copyplan.verification.indexing import Values, whole

@@ -6,8 +6,9 @@ import random
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 
-from copyplan.graph.model import Copy, Graph, Tasklet
-from copyplan.graph.scopes import walk
+from copyplan.graph.graph import Graph
+from copyplan.model.nodes import Copy, Tasklet
+from copyplan.model.scopes import walk
 from copyplan.symbolic import ExprError, Range
 from copyplan.verification.indexing import Values, steps, whole
 from copyplan.verification.legality import IllegalError, check_body, check_symbols

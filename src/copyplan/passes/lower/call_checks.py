@@ -5,27 +5,27 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator
 from itertools import groupby
 
-from copyplan.diagnostics import quoted
-from copyplan.graph.model import Copy, Map, Node, Tasklet
-from copyplan.graph.placement import Memory
-from copyplan.graph.scopes import Scope, starts_kernel
-from copyplan.passes.checks import nodes
-from copyplan.passes.checks.kernels import whole_view
-from copyplan.passes.checks.requirements import (
+from copyplan.analysis.placement import Memory
+from copyplan.analysis.site import BoundGraph, Place, inside
+from copyplan.checks import nodes
+from copyplan.checks.kernels import whole_view
+from copyplan.checks.requirements import (
     Aligned,
     Disjoint,
     Mapped,
     Requirement,
 )
-from copyplan.passes.conditions import Compare
+from copyplan.diagnostics import quoted
+from copyplan.ir.module import Check
+from copyplan.ir.signature import EntryPoint
+from copyplan.model.nodes import Copy, Map, Node, Tasklet
+from copyplan.model.scopes import Scope, starts_kernel
 from copyplan.passes.lower.exactness import exact
 from copyplan.passes.lower.functions import Functions
 from copyplan.passes.lower.nests import body_ends, ends
-from copyplan.passes.lower.program import Check
 from copyplan.passes.lower.visits import used_symbols, visits
-from copyplan.passes.signature import EntryPoint
-from copyplan.passes.site import BoundGraph, Place, inside
 from copyplan.symbolic import ZERO, Facts, symbol
+from copyplan.symbolic.conditions import Compare
 
 
 def symbol_checks(bound: BoundGraph, entry: EntryPoint, arrays: Iterable[str]) -> Iterator[Check]:

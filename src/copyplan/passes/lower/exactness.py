@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 
-from copyplan.diagnostics import quoted
-from copyplan.graph.model import Node
-from copyplan.passes.checks.requirements import (
+from copyplan.checks.requirements import (
     Representable,
     Requirement,
     overflow,
 )
+from copyplan.diagnostics import quoted
+from copyplan.model.nodes import Node
 from copyplan.symbolic import Call, Expr
 from copyplan.symbolic.expr import atom
 

@@ -5,15 +5,15 @@ from __future__ import annotations
 import re
 from collections.abc import Mapping, Sequence
 
-from copyplan.graph.dtypes import DType
-from copyplan.graph.model import Access, Node, Tasklet
-from copyplan.graph.scopes import Scope, starts_kernel, walk
-from copyplan.passes.conditions import nonempty
-from copyplan.passes.lower.program import CopyFunction, TaskletFunction
-from copyplan.passes.plan import CopyChoice, Plan
-from copyplan.passes.signature import unique_labels
-from copyplan.passes.steps import Barrier, Steps, branch
+from copyplan.ir.module import CopyFunction, TaskletFunction
+from copyplan.ir.signature import unique_labels
+from copyplan.ir.steps import Barrier, Steps, branch
+from copyplan.model.dtypes import DType
+from copyplan.model.nodes import Access, Node, Tasklet
+from copyplan.model.scopes import Scope, starts_kernel, walk
+from copyplan.plan import CopyChoice, Plan
 from copyplan.symbolic import symbol
+from copyplan.symbolic.conditions import nonempty
 
 _WORD = re.compile(r"(?<![\w.])[A-Za-z_]\w*", re.ASCII)
 

@@ -10,18 +10,18 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Sequence
 
-from copyplan.graph.coverage import self_contained, separated_by
-from copyplan.graph.model import Access, Copy, Map, Node, Schedule
-from copyplan.graph.placement import Memory
-from copyplan.graph.scopes import Scope, body_accesses, starts_kernel, walk
+from copyplan.analysis.coverage import self_contained, separated_by
+from copyplan.analysis.placement import Memory
+from copyplan.analysis.site import End
+from copyplan.checks.kernels import literal_span, whole_view
+from copyplan.ir.module import Address, CallCopy, MapKernel, Parallel, RunTasklet, Scoped
+from copyplan.ir.steps import Queued, Steps, Wait
 from copyplan.layout import View
-from copyplan.passes.checks.kernels import literal_span, whole_view
+from copyplan.model.nodes import Access, Copy, Map, Node, Schedule
+from copyplan.model.scopes import Scope, body_accesses, starts_kernel, walk
 from copyplan.passes.lower.functions import Functions
 from copyplan.passes.lower.kernel import lower_kernel
 from copyplan.passes.lower.nests import body_ends, ends, local_storage, rectangular, sequential
-from copyplan.passes.lower.program import Address, CallCopy, MapKernel, Parallel, RunTasklet, Scoped
-from copyplan.passes.site import End
-from copyplan.passes.steps import Queued, Steps, Wait
 from copyplan.symbolic import Range
 from copyplan.symbolic.ranges import iterations
 
@@ -113,7 +113,7 @@ class HostLowering:
                 if all(loops[0][0] in end.view.offset.symbols for end, written in uses if written):
                     continue
                 return None
-            if _dealt_out(loops[0], [end.access for end, _ in uses], node):
+            if _partitioned(loops[0], [end.access for end, _ in uses], node):
                 continue
             span = literal_span(array)
             if (
@@ -134,7 +134,7 @@ def _takes_threads(node: Map, scope: Scope) -> bool:
     return bool(node.ranges and multicore) and multicore[0] is node
 
 
-def _dealt_out(loop: tuple[str, Range], uses: Sequence[Access], node: Map) -> bool:
+def _partitioned(loop: tuple[str, Range], uses: Sequence[Access], node: Map) -> bool:
     """Whether, along one axis, each value of the outer parameter has indices to itself."""
     inner = {name for found, _ in walk([node]) if isinstance(found, Map) for name in found.ranges} - {loop[0]}
     return any(

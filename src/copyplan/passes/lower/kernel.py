@@ -9,16 +9,16 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from copyplan.graph.model import Copy, Map, Node, Schedule, Tasklet
-from copyplan.graph.placement import Memory
-from copyplan.graph.scopes import Scope
-from copyplan.passes.checks.kernels import MAX_BLOCK_THREADS, carries_registers
+from copyplan.analysis.placement import Memory
+from copyplan.analysis.site import End
+from copyplan.checks.kernels import MAX_BLOCK_THREADS, carries_registers
+from copyplan.ir.module import Address, CallCopy, MapKernel, Once, RunTasklet, Scoped
+from copyplan.ir.signature import ArrayParameter
+from copyplan.ir.steps import LOCAL_MARK, Barrier, Spread, Steps
+from copyplan.model.nodes import Copy, Map, Node, Schedule, Tasklet
+from copyplan.model.scopes import Scope
 from copyplan.passes.lower.functions import Functions
 from copyplan.passes.lower.nests import body_ends, ends, local_storage, rectangular, sequential
-from copyplan.passes.lower.program import Address, CallCopy, MapKernel, Once, RunTasklet, Scoped
-from copyplan.passes.signature import ArrayParameter
-from copyplan.passes.site import End
-from copyplan.passes.steps import LOCAL_MARK, Barrier, Spread, Steps
 from copyplan.symbolic import ZERO
 from copyplan.symbolic.ranges import iterations
 

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 
-from copyplan.graph.model import Array, Copy, Node, Tasklet
-from copyplan.graph.scopes import Scope, accesses
-from copyplan.passes.checks.kernels import literal_span
+from copyplan.analysis.site import End
+from copyplan.checks.kernels import literal_span
+from copyplan.ir.module import Local
+from copyplan.ir.steps import Loop, Steps
+from copyplan.model.nodes import Array, Copy, Node, Tasklet
+from copyplan.model.scopes import Scope, accesses
 from copyplan.passes.lower.functions import Functions
-from copyplan.passes.lower.program import Local
-from copyplan.passes.site import End
-from copyplan.passes.steps import Loop, Steps
 from copyplan.symbolic.ranges import Loops
 
 

@@ -2,17 +2,17 @@
 
 from __future__ import annotations
 
+from copyplan.analysis.placement import Memory
 from copyplan.diagnostics import CopyPlanError, has_error
-from copyplan.graph.placement import Memory
-from copyplan.graph.scopes import Scope, body_accesses
+from copyplan.ir.module import EntryFunction, Module
+from copyplan.model.scopes import Scope, body_accesses
 from copyplan.passes.lower.call_checks import body_checks, disjoint_checks, symbol_checks
 from copyplan.passes.lower.functions import Functions
 from copyplan.passes.lower.host import HostLowering
-from copyplan.passes.lower.program import Entry, Program
-from copyplan.passes.plan import Plan
+from copyplan.plan import Plan
 
 
-def lower(plan: Plan) -> Program:
+def lower(plan: Plan) -> Module:
     """The program of a plan. Raises `CopyPlanError` if the plan holds an error."""
     if has_error(plan.diagnostics):
         raise CopyPlanError(plan.diagnostics)
@@ -33,5 +33,5 @@ def lower(plan: Plan) -> Program:
             *body_checks(functions, ((node, scope) for node in signature.body)),
         )
         transients = tuple((bound.array(name), bound.memory[name]) for name in owned)
-        entries.append(Entry(signature, transients, first, checks, host.body(signature.body, scope)))
-    return Program(functions.copies, functions.tasklets, tuple(host.kernels), tuple(entries))
+        entries.append(EntryFunction(signature, transients, first, checks, host.body(signature.body, scope)))
+    return Module(functions.copies, functions.tasklets, tuple(host.kernels), tuple(entries))

@@ -4,16 +4,16 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
 
-from copyplan.passes.checks.requirements import (
+from copyplan.analysis.site import Place
+from copyplan.checks.requirements import (
     Disjoint,
     Distinct,
     Representable,
     Requirement,
 )
-from copyplan.passes.conditions import Compare, Condition, Junction, comparisons, nonempty
-from copyplan.passes.lower.program import Visit
-from copyplan.passes.site import Place
+from copyplan.ir.module import Visit
 from copyplan.symbolic import Call, Expr, Facts
+from copyplan.symbolic.conditions import Compare, Condition, Junction, comparisons, nonempty
 
 
 def _sides(condition: Condition) -> list[Expr]:

@@ -7,27 +7,16 @@ from dataclasses import dataclass, replace
 from functools import partial
 from itertools import chain, count
 
+from copyplan.analysis.site import BoundGraph
 from copyplan.diagnostics import quoted
-from copyplan.graph.model import (
-    Access,
-    Array,
-    Copy,
-    Graph,
-    Map,
-    Node,
-    Schedule,
-    Storage,
-    Tasklet,
-    packed_strides,
-    require_graph,
-)
-from copyplan.graph.scopes import Scope, body_accesses, walk
+from copyplan.graph.graph import Graph, require_graph
 from copyplan.layout import View
 from copyplan.layout.overlap import repeats_address
+from copyplan.model.nodes import Access, Array, Copy, Map, Node, Schedule, Storage, Tasklet, packed_strides
+from copyplan.model.scopes import Scope, body_accesses, walk
 from copyplan.passes.mirrors.mirror import Mirror
 from copyplan.passes.mirrors.regions import Regions
 from copyplan.passes.mirrors.uses import Use, find_uses, group_uses, is_multicore, map_leaves, with_accesses
-from copyplan.passes.site import BoundGraph
 from copyplan.symbolic import ExprError, Facts, Range, Truth
 
 NOT_MIRRORED = "no mirror can repair this: "

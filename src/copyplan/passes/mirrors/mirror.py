@@ -7,15 +7,15 @@ from dataclasses import dataclass, replace
 from functools import cached_property, reduce
 from itertools import pairwise
 
-from copyplan.graph.model import Access, Array, Copy, Map, Schedule, Storage, packed_strides
-from copyplan.graph.placement import Memory
-from copyplan.graph.scopes import body_accesses, walk
+from copyplan.analysis.placement import Memory
+from copyplan.analysis.site import BoundGraph
 from copyplan.layout import View, pair
-from copyplan.passes.mirrors.bounds import greatest
+from copyplan.model.nodes import Access, Array, Copy, Map, Schedule, Storage, packed_strides
+from copyplan.model.scopes import body_accesses, walk
 from copyplan.passes.mirrors.regions import Regions, Window
 from copyplan.passes.mirrors.uses import Group, Use
-from copyplan.passes.site import BoundGraph
 from copyplan.symbolic import ZERO, Expr, Range
+from copyplan.symbolic.bounds import greatest
 from copyplan.symbolic.facts import typical_value
 
 HOST, DEVICE = Storage.CPU_Pinned, Storage.GPU_Global

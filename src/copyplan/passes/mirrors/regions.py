@@ -7,10 +7,10 @@ from dataclasses import dataclass
 from math import gcd, prod
 from typing import NamedTuple, TypeAlias
 
-from copyplan.graph.model import Access
-from copyplan.passes.mirrors.bounds import Unbounded, always_defined, bound, greatest, least, range_bounds
-from copyplan.passes.site import Place
+from copyplan.analysis.site import Place
+from copyplan.model.nodes import Access
 from copyplan.symbolic import ZERO, Expr, Facts, Range, Truth, as_expr, ceil_div, symbol
+from copyplan.symbolic.bounds import Unbounded, always_defined, bound, greatest, least, range_bounds
 from copyplan.symbolic.facts import typical_value
 
 

@@ -6,12 +6,12 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
-from copyplan.graph.model import Access, Copy, Map, Node, Region, Schedule, Side, Tasklet
-from copyplan.graph.placement import Memory
-from copyplan.graph.scopes import Scope, accesses, walk
-from copyplan.passes.checks.sides import kernel_can_reach
+from copyplan.analysis.placement import Memory
+from copyplan.analysis.site import BoundGraph, Place
+from copyplan.checks.sides import kernel_can_reach
+from copyplan.model.nodes import Access, Copy, Map, Node, Region, Schedule, Side, Tasklet
+from copyplan.model.scopes import Scope, accesses, walk
 from copyplan.passes.mirrors.regions import Box, Regions
-from copyplan.passes.site import BoundGraph, Place
 
 
 @dataclass(frozen=True, eq=False)

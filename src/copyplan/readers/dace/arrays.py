@@ -6,8 +6,8 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from copyplan.diagnostics import quoted
-from copyplan.graph.dtypes import DTYPES
-from copyplan.graph.model import Access, Array, Origin, Side, Storage, packed_strides
+from copyplan.model.dtypes import DTYPES
+from copyplan.model.nodes import Access, Array, Origin, Side, Storage, packed_strides
 from copyplan.readers.dace.dtypes import read_dtype
 from copyplan.readers.dace.fields import Json, Malformed
 from copyplan.readers.dace.symbols import Namespace, Symbols

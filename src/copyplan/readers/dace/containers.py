@@ -8,14 +8,14 @@ from functools import partial
 from typing import NamedTuple
 
 from copyplan.diagnostics import quoted
-from copyplan.graph.model import Access, Side, Storage
-from copyplan.graph.suggest import did_you_mean
+from copyplan.model.nodes import Access, Side, Storage
 from copyplan.readers.dace.arrays import Arrays, Data, Home, describe, with_window_strides
 from copyplan.readers.dace.control_flow import check_depth
 from copyplan.readers.dace.defaults import Defaults, known_storage
 from copyplan.readers.dace.fields import Json, Malformed
 from copyplan.readers.dace.state import Edge, Vertex, view_binding
 from copyplan.readers.dace.symbols import Symbols
+from copyplan.suggest import did_you_mean
 from copyplan.symbolic import ExprError
 
 

@@ -6,7 +6,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from copyplan.diagnostics import quoted
-from copyplan.graph.model import Access, Copy, Order, Origin
+from copyplan.model.nodes import Access, Copy, Order, Origin
 from copyplan.readers.dace import lowering, omitted
 from copyplan.readers.dace.arrays import Data
 from copyplan.readers.dace.containers import Place

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from copyplan.graph.model import Schedule, Storage
+from copyplan.model.nodes import Schedule, Storage
 from copyplan.readers.dace.control_flow import read_block
 from copyplan.readers.dace.fields import Json
 from copyplan.readers.dace.state import State, Vertex

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from copyplan.graph.dtypes import DTYPES, DType
+from copyplan.model.dtypes import DTYPES, DType
 
 _POINTER_BYTES = 8
 _MAX_DEPTH = 32

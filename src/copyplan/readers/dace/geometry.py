@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from copyplan.graph.model import Access, Array, Order, packed_strides
+from copyplan.model.nodes import Access, Array, Order, packed_strides
 from copyplan.readers.dace.symbols import is_negative
 from copyplan.symbolic import ONE, Expr, product
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from enum import StrEnum
 
-from copyplan.graph.model import Storage
+from copyplan.model.nodes import Storage
 from copyplan.readers.dace.geometry import Footprint, is_packed, shared_order
 from copyplan.symbolic import ONE, Expr, product
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from copyplan.graph.model import Access, Array
+from copyplan.model.nodes import Access, Array
 from copyplan.readers.dace.arrays import Data
 from copyplan.readers.dace.geometry import Footprint
 from copyplan.readers.dace.symbols import Subset

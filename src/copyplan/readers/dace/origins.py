@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 
-from copyplan.graph.model import Origin
+from copyplan.model.nodes import Origin
 from copyplan.readers.dace.fields import Json, whole
 
 # A node that DaCe made itself points at DaCe's own source, which is of no use to the reader.

@@ -7,21 +7,10 @@ from dataclasses import replace
 from typing import Any
 
 from copyplan.diagnostics import CopyPlanError, quoted
-from copyplan.graph.dtypes import DTYPES
-from copyplan.graph.model import (
-    Access,
-    Array,
-    Copy,
-    Graph,
-    Map,
-    Node,
-    Origin,
-    Region,
-    Schedule,
-    Side,
-    Source,
-    Storage,
-)
+from copyplan.graph.graph import Graph
+from copyplan.model.data import Source
+from copyplan.model.dtypes import DTYPES
+from copyplan.model.nodes import Access, Array, Copy, Map, Node, Origin, Region, Schedule, Side, Storage
 from copyplan.readers.dace.arrays import Arrays
 from copyplan.readers.dace.containers import Argument, Containers, Place
 from copyplan.readers.dace.control_flow import Block, check_depth, read_block
@@ -73,6 +62,7 @@ class _Reader:
             body,
             signed=self.names.signed(),
             separate_copies=True,
+            from_dace=True,
             findings=tuple(blank.diagnostic("invalid-graph", *fault) for fault in self.faults),
             source=self.source,
         )

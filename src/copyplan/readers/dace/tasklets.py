@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 
-from copyplan.graph.model import Access, Origin, Storage, Tasklet
+from copyplan.model.nodes import Access, Origin, Storage, Tasklet
 from copyplan.readers.dace.arrays import Data
 from copyplan.readers.dace.containers import Containers, Place
 from copyplan.readers.dace.copies import rough_access

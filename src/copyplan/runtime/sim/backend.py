@@ -8,10 +8,10 @@ import struct
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
+from copyplan.analysis.placement import Memory
 from copyplan.diagnostics import quoted
-from copyplan.graph.placement import Memory
 from copyplan.runtime.backend import Argument, Loaded
-from copyplan.runtime.cxx import load_library
+from copyplan.runtime.build.cxx import load_library
 from copyplan.runtime.sim import control
 from copyplan.runtime.sim.build import build_program
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import shutil
 from pathlib import Path
 
-from copyplan.runtime.cxx import build_library
+from copyplan.runtime.build.cxx import build_library
 
 INCLUDE = Path(__file__).parent / "include"
 _SOURCES = Path(__file__).parent / "src"

@@ -10,8 +10,8 @@ from contextlib import contextmanager
 from functools import cache
 from typing import Any, NamedTuple
 
-from copyplan.graph.placement import Memory
-from copyplan.runtime.cxx import load_library
+from copyplan.analysis.placement import Memory
+from copyplan.runtime.build.cxx import load_library
 from copyplan.runtime.sim.build import simulator_library
 
 _KINDS = {Memory.PAGEABLE: 0, Memory.PINNED: 1, Memory.GLOBAL: 2}

@@ -61,20 +61,20 @@ void violation(const std::string& message) {
     if (print_violations) fprintf(stderr, "copyplan simulator: %s\n", message.c_str());
 }
 
-Call::Call(const char* name) : guard_(state_lock), name_(name), injected_(inject(name)) {
+ApiCall::ApiCall(const char* name) : guard_(state_lock), name_(name), injected_(inject(name)) {
     count(std::string("call ") + name);
 }
 
-cudaError_t Call::fail(cudaError_t error) const { return last_error = error; }
+cudaError_t ApiCall::fail(cudaError_t error) const { return last_error = error; }
 
-cudaError_t Call::reject(cudaError_t error, const std::string& why) const {
+cudaError_t ApiCall::reject(cudaError_t error, const std::string& why) const {
     violation(format("%s: %s", name_, why.c_str()));
     return fail(error);
 }
 
-cudaError_t Call::done() const { return injected_ ? fail() : cudaSuccess; }
+cudaError_t ApiCall::done() const { return injected_ ? fail() : cudaSuccess; }
 
-cudaError_t Call::waited() const { return violations.empty() ? done() : fail(cudaErrorLaunchFailure); }
+cudaError_t ApiCall::waited() const { return violations.empty() ? done() : fail(cudaErrorLaunchFailure); }
 
 }  // namespace sim
 
@@ -112,7 +112,7 @@ const char* cudaGetErrorName(cudaError_t error) {
 const char* cudaGetErrorString(cudaError_t error) { return cudaGetErrorName(error); }
 
 int cp_sim_pthread_create(pthread_t* thread, const pthread_attr_t* attributes, void* (*run)(void*), void* data) {
-    if (Call("pthread_create").injected()) return EAGAIN;
+    if (ApiCall("pthread_create").injected()) return EAGAIN;
     return pthread_create(thread, attributes, run, data);
 }
 

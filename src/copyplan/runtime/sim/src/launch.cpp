@@ -106,7 +106,7 @@ cudaError_t cudaLibraryLoadData(cudaLibrary_t* library, const void* image, cudaJ
         memcpy(&table, bytes + sizeof image_magic, sizeof table);
         while (const void* handle = table(int(handles.size()))) handles.push_back(handle);
     }
-    Call call("cudaLibraryLoadData");
+    ApiCall call("cudaLibraryLoadData");
     if (call.injected()) return call.fail();
     if (!ours) return call.fail(cudaErrorNoKernelImageForDevice);
     for (const void* handle : handles) {
@@ -120,7 +120,7 @@ cudaError_t cudaLibraryLoadData(cudaLibrary_t* library, const void* image, cudaJ
 }
 
 cudaError_t cudaLibraryGetKernel(cudaKernel_t* kernel, cudaLibrary_t library, const char* name) {
-    Call call("cudaLibraryGetKernel");
+    ApiCall call("cudaLibraryGetKernel");
     if (call.injected()) return call.fail();
     if (!libraries.count(library)) return call.reject(cudaErrorInvalidResourceHandle, "the library does not exist");
     for (const void* handle : libraries[library]) {
@@ -133,14 +133,14 @@ cudaError_t cudaLibraryGetKernel(cudaKernel_t* kernel, cudaLibrary_t library, co
 }
 
 cudaError_t cudaLibraryUnload(cudaLibrary_t library) {
-    Call call("cudaLibraryUnload");
+    ApiCall call("cudaLibraryUnload");
     if (libraries.erase(library)) return call.done();
     return call.reject(cudaErrorInvalidResourceHandle, "the library does not exist");
 }
 
 cudaError_t cudaLaunchKernel(const void* handle, dim3 grid, dim3 block, void** arguments, size_t shared_bytes,
                              cudaStream_t stream) {
-    Call call("cudaLaunchKernel");
+    ApiCall call("cudaLaunchKernel");
     if (!kernels.count(handle)) return call.reject(cudaErrorInvalidDeviceFunction, "the kernel does not exist");
     const Kernel& kernel = kernels[handle];
     const std::string problem = launch_problem(kernel, grid, block, shared_bytes);

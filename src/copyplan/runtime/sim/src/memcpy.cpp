@@ -66,7 +66,7 @@ Lookup locate_box(const Box& box) {
     return locate(box.base, box.end() - box.base, User::memcpy);
 }
 
-cudaError_t queue_transfer(const Call& call, const Box& to, const Box& from, cudaMemcpyKind kind,
+cudaError_t queue_transfer(const ApiCall& call, const Box& to, const Box& from, cudaMemcpyKind kind,
                            cudaStream_t stream) {
     if (to.width == 0 || to.height == 0 || to.depth == 0) return call.done();
     const Lookup written = locate_box(to), read = locate_box(from);
@@ -82,7 +82,7 @@ cudaError_t queue_transfer(const Call& call, const Box& to, const Box& from, cud
     return enqueue(call, stream, std::make_unique<Transfer>(dst, src));
 }
 
-cudaError_t queue_pitched(const Call& call, const Box& to, const Box& from, cudaMemcpyKind kind,
+cudaError_t queue_pitched(const ApiCall& call, const Box& to, const Box& from, cudaMemcpyKind kind,
                           cudaStream_t stream) {
     for (const Box& box : {to, from}) {
         if (box.pitch < box.width || box.pitch > largest_pitch) {
@@ -108,19 +108,19 @@ using namespace sim;
 extern "C" {
 
 cudaError_t cudaMemcpyAsync(void* dst, const void* src, size_t bytes, cudaMemcpyKind kind, cudaStream_t stream) {
-    Call call("cudaMemcpyAsync");
+    ApiCall call("cudaMemcpyAsync");
     return queue_transfer(call, flat(dst, bytes), flat(src, bytes), kind, stream);
 }
 
 cudaError_t cudaMemcpy2DAsync(void* dst, size_t dpitch, const void* src, size_t spitch, size_t width,
                               size_t height, cudaMemcpyKind kind, cudaStream_t stream) {
-    Call call("cudaMemcpy2DAsync");
+    ApiCall call("cudaMemcpy2DAsync");
     return queue_pitched(call, {uintptr_t(dst), width, height, 1, dpitch, 0},
                          {uintptr_t(src), width, height, 1, spitch, 0}, kind, stream);
 }
 
 cudaError_t cudaMemcpy3DAsync(const cudaMemcpy3DParms* copy, cudaStream_t stream) {
-    Call call("cudaMemcpy3DAsync");
+    ApiCall call("cudaMemcpy3DAsync");
     if (copy->srcArray || copy->dstArray) return call.reject(cudaErrorInvalidValue, "an array field is not null");
     const size_t height = copy->extent.height;
     if (copy->srcPos.y + height > copy->srcPtr.ysize || copy->dstPos.y + height > copy->dstPtr.ysize) {
@@ -131,7 +131,7 @@ cudaError_t cudaMemcpy3DAsync(const cudaMemcpy3DParms* copy, cudaStream_t stream
 }
 
 cudaError_t cudaMemcpy(void* dst, const void* src, size_t bytes, cudaMemcpyKind kind) {
-    Call call("cudaMemcpy");
+    ApiCall call("cudaMemcpy");
     finish_blocking_streams();
     const cudaError_t error = queue_transfer(call, flat(dst, bytes), flat(src, bytes), kind, nullptr);
     finish_blocking_streams();
@@ -139,7 +139,7 @@ cudaError_t cudaMemcpy(void* dst, const void* src, size_t bytes, cudaMemcpyKind 
 }
 
 cudaError_t cudaMemset(void* dst, int value, size_t bytes) {
-    Call call("cudaMemset");
+    ApiCall call("cudaMemset");
     const Lookup found = locate(uintptr_t(dst), bytes, User::kernel);
     if (!found.problem.empty()) return call.reject(cudaErrorInvalidValue, "writes " + found.problem);
     finish_blocking_streams();

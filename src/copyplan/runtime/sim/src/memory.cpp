@@ -73,14 +73,14 @@ bool release(void* pointer, Kind kind) {
 }
 
 cudaError_t cuda_allocate(const char* name, void** pointer, size_t bytes, Kind kind) {
-    Call call(name);
+    ApiCall call(name);
     if (call.injected()) return call.fail(cudaErrorMemoryAllocation);
     *pointer = bytes ? allocate(bytes, kind) : nullptr;
     return *pointer || !bytes ? cudaSuccess : call.fail(cudaErrorMemoryAllocation);
 }
 
 cudaError_t cuda_release(const char* name, void* pointer, Kind kind) {
-    Call call(name);
+    ApiCall call(name);
     if (pointer) finish_all_streams();  // As the driver does.
     if (release(pointer, kind)) return call.done();
     return call.reject(cudaErrorInvalidValue, format("the pointer is no live %s allocation", kind_name(kind)));
@@ -149,7 +149,7 @@ cudaError_t cudaFree(void* pointer) { return cuda_release("cudaFree", pointer, K
 cudaError_t cudaFreeHost(void* pointer) { return cuda_release("cudaFreeHost", pointer, Kind::pinned); }
 
 cudaError_t cudaHostGetDevicePointer(void** device, void* host, unsigned flags) {
-    Call call("cudaHostGetDevicePointer");
+    ApiCall call("cudaHostGetDevicePointer");
     if (call.injected()) return call.fail();
     if (flags) return call.reject(cudaErrorInvalidValue, "the flags must be 0");
     // Asking about memory that is not pinned is how code finds out, so it is no violation.
@@ -160,7 +160,7 @@ cudaError_t cudaHostGetDevicePointer(void** device, void* host, unsigned flags) 
 }
 
 void* cp_sim_host_alloc(size_t bytes) {
-    Call call("malloc");
+    ApiCall call("malloc");
     return call.injected() ? nullptr : allocate(bytes, Kind::pageable);
 }
 

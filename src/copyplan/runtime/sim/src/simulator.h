@@ -16,9 +16,9 @@ namespace sim {
 extern std::mutex state_lock;
 
 // The frame of one API call: it holds the lock, counts the call and decides whether it fails.
-class Call {
+class ApiCall {
 public:
-    explicit Call(const char* name);
+    explicit ApiCall(const char* name);
     bool injected() const { return injected_; }
     // Return `error`, and remember it for cudaGetLastError.
     cudaError_t fail(cudaError_t error = cudaErrorUnknown) const;
@@ -90,7 +90,7 @@ struct Work {
     virtual bool conflicts(uintptr_t, size_t, bool) const { return false; }
 };
 
-cudaError_t enqueue(const Call& call, cudaStream_t stream, std::unique_ptr<Work> work);
+cudaError_t enqueue(const ApiCall& call, cudaStream_t stream, std::unique_ptr<Work> work);
 bool conflicts_with_queued_work(uintptr_t address, size_t bytes, bool write);
 void finish_all_streams();
 void finish_blocking_streams();

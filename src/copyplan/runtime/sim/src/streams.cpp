@@ -60,13 +60,13 @@ std::shared_ptr<Stream> find_stream(cudaStream_t handle) {
     return found == streams.end() ? nullptr : found->second;
 }
 
-cudaError_t no_such(const Call& call, const char* what) {
+cudaError_t no_such(const ApiCall& call, const char* what) {
     return call.reject(cudaErrorInvalidResourceHandle, format("the %s does not exist", what));
 }
 
 }  // namespace
 
-cudaError_t enqueue(const Call& call, cudaStream_t handle, std::unique_ptr<Work> work) {
+cudaError_t enqueue(const ApiCall& call, cudaStream_t handle, std::unique_ptr<Work> work) {
     const auto stream = find_stream(handle);
     if (!stream) return no_such(call, "stream");
     if (!call.injected()) stream->queue.push_back(std::move(work));
@@ -102,7 +102,7 @@ using namespace sim;
 extern "C" {
 
 cudaError_t cudaStreamCreateWithFlags(cudaStream_t* handle, unsigned flags) {
-    Call call("cudaStreamCreate");
+    ApiCall call("cudaStreamCreate");
     if (call.injected()) return call.fail();
     *handle = cudaStream_t(next_handle++);
     (streams[*handle] = std::make_shared<Stream>())->blocking = !(flags & cudaStreamNonBlocking);
@@ -112,7 +112,7 @@ cudaError_t cudaStreamCreateWithFlags(cudaStream_t* handle, unsigned flags) {
 cudaError_t cudaStreamCreate(cudaStream_t* handle) { return cudaStreamCreateWithFlags(handle, cudaStreamDefault); }
 
 cudaError_t cudaStreamDestroy(cudaStream_t handle) {
-    Call call("cudaStreamDestroy");
+    ApiCall call("cudaStreamDestroy");
     if (!handle || !streams.count(handle)) return no_such(call, "stream");
     streams[handle]->finish();
     streams.erase(handle);
@@ -120,7 +120,7 @@ cudaError_t cudaStreamDestroy(cudaStream_t handle) {
 }
 
 cudaError_t cudaStreamSynchronize(cudaStream_t handle) {
-    Call call("cudaStreamSynchronize");
+    ApiCall call("cudaStreamSynchronize");
     const auto stream = find_stream(handle);
     if (!stream) return no_such(call, "stream");
     stream->finish();
@@ -128,19 +128,19 @@ cudaError_t cudaStreamSynchronize(cudaStream_t handle) {
 }
 
 cudaError_t cudaDeviceSynchronize() {
-    Call call("cudaDeviceSynchronize");
+    ApiCall call("cudaDeviceSynchronize");
     finish_all_streams();
     return call.waited();
 }
 
 cudaError_t cudaStreamWaitEvent(cudaStream_t stream, cudaEvent_t event, unsigned) {
-    Call call("cudaStreamWaitEvent");
+    ApiCall call("cudaStreamWaitEvent");
     if (!events.count(event)) return no_such(call, "event");
     return enqueue(call, stream, std::make_unique<EventWait>(events[event]));
 }
 
 cudaError_t cudaEventCreateWithFlags(cudaEvent_t* event, unsigned) {
-    Call call("cudaEventCreateWithFlags");
+    ApiCall call("cudaEventCreateWithFlags");
     if (call.injected()) return call.fail();
     *event = cudaEvent_t(next_handle++);
     events[*event] = {};
@@ -148,7 +148,7 @@ cudaError_t cudaEventCreateWithFlags(cudaEvent_t* event, unsigned) {
 }
 
 cudaError_t cudaEventRecord(cudaEvent_t event, cudaStream_t handle) {
-    Call call("cudaEventRecord");
+    ApiCall call("cudaEventRecord");
     const auto stream = find_stream(handle);
     if (!stream || !events.count(event)) return no_such(call, stream ? "event" : "stream");
     if (!call.injected()) events[event] = {stream, stream->position()};
@@ -157,7 +157,7 @@ cudaError_t cudaEventRecord(cudaEvent_t event, cudaStream_t handle) {
 
 // The first poll finds the work still to do, and the second does it.
 cudaError_t cudaEventQuery(cudaEvent_t handle) {
-    Call call("cudaEventQuery");
+    ApiCall call("cudaEventQuery");
     if (!events.count(handle)) return no_such(call, "event");
     Event& event = events[handle];
     if (!event.reached() && !event.polled && !call.injected()) {
@@ -169,14 +169,14 @@ cudaError_t cudaEventQuery(cudaEvent_t handle) {
 }
 
 cudaError_t cudaEventSynchronize(cudaEvent_t event) {
-    Call call("cudaEventSynchronize");
+    ApiCall call("cudaEventSynchronize");
     if (!events.count(event)) return no_such(call, "event");
     events[event].reach();
     return call.waited();
 }
 
 cudaError_t cudaEventDestroy(cudaEvent_t event) {
-    Call call("cudaEventDestroy");
+    ApiCall call("cudaEventDestroy");
     return events.erase(event) ? call.done() : no_such(call, "event");
 }
 

@@ -1,0 +1,106 @@
+// How array elements become the values of a tasklet's connectors, and back.
+#ifndef COPYPLAN_VALUES_H
+#define COPYPLAN_VALUES_H
+#include "common/prelude.h"
+
+#ifdef __CUDACC_RTC__
+// What a tasklet finds in <math.h> and <stdint.h> elsewhere.
+#define INFINITY __int_as_float(0x7f800000)
+#define NAN __int_as_float(0x7fc00000)
+#define M_E 2.7182818284590452354
+#define M_PI 3.14159265358979323846
+#define INT32_MAX 2147483647
+#define INT32_MIN (-INT32_MAX - 1)
+#define UINT32_MAX 4294967295U
+#define INT64_MAX 9223372036854775807L
+#define INT64_MIN (-INT64_MAX - 1)
+#define UINT64_MAX 18446744073709551615UL
+#endif
+
+namespace cp {
+
+template <class T>
+struct Complex {
+  T re, im;
+};
+
+template <class To, class From>
+CP_INLINE To same_bits(From from) {
+  To to;
+  memcpy(&to, &from, sizeof to);
+  return to;
+}
+
+// A format converts between what is `Stored` in an array and the `Value` that a tasklet sees.
+template <class T>
+struct Plain {
+  using Stored = T;
+  using Value = T;
+  CP_INLINE T widen(T stored) { return stored; }
+  CP_INLINE T narrow(T value) { return value; }
+};
+
+struct Bool {
+  using Stored = uint8_t;
+  using Value = bool;
+  CP_INLINE bool widen(uint8_t stored) { return stored != 0; }
+  CP_INLINE uint8_t narrow(bool value) { return value; }
+};
+
+// Both 16-bit formats round to nearest, ties to even.
+struct BFloat16 {
+  using Stored = uint16_t;
+  using Value = float;
+  CP_INLINE float widen(uint16_t stored) { return same_bits<float>(uint32_t(stored) << 16); }
+  CP_INLINE uint16_t narrow(float value) {
+    const uint32_t bits = same_bits<uint32_t>(value);
+    if (value != value) return (bits >> 16) | 0x40;
+    return (bits + 0x7fff + (bits >> 16 & 1)) >> 16;
+  }
+};
+
+struct Float16 {
+  using Stored = uint16_t;
+  using Value = float;
+  CP_INLINE float widen(uint16_t stored) {
+    const uint32_t sign = uint32_t(stored & 0x8000) << 16, size = stored & 0x7fff;
+    if (size >= 0x7c00) return same_bits<float>(sign | 0x7f800000 | size << 13);
+    if (size >= 0x400) return same_bits<float>(sign | ((size << 13) + 0x38000000));
+    return same_bits<float>(sign | same_bits<uint32_t>(size / 16777216.0f));
+  }
+  CP_INLINE uint16_t narrow(float value) {
+    const uint32_t bits = same_bits<uint32_t>(value), sign = bits >> 16 & 0x8000, size = bits & 0x7fffffff;
+    if (size > 0x7f800000) return sign | 0x7e00 | (size >> 13 & 0x3ff);
+    if (size >= 0x477ff000) return sign | 0x7c00;
+    if (size >= 0x38800000) return sign | (size - 0x38000000 + 0xfff + (size >> 13 & 1)) >> 13;
+    // Adding 0.5 rounds a subnormal result to the format's last place.
+    return sign | (same_bits<uint32_t>(same_bits<float>(size) + 0.5f) & 0x7ff);
+  }
+};
+
+// Device code needs the element aligned; host code does not.
+template <class Format>
+CP_INLINE typename Format::Value read(const char* address) {
+  typename Format::Stored stored;
+  CP_ACCESS(address, sizeof stored, 1, false);
+#ifdef __CUDA_ARCH__
+  stored = *reinterpret_cast<const typename Format::Stored*>(address);
+#else
+  memcpy(&stored, address, sizeof stored);
+#endif
+  return Format::widen(stored);
+}
+
+template <class Format>
+CP_INLINE void write(char* address, typename Format::Value value) {
+  const typename Format::Stored stored = Format::narrow(value);
+  CP_ACCESS(address, sizeof stored, 1, true);
+#ifdef __CUDA_ARCH__
+  *reinterpret_cast<typename Format::Stored*>(address) = stored;
+#else
+  memcpy(address, &stored, sizeof stored);
+#endif
+}
+
+}  // namespace cp
+#endif

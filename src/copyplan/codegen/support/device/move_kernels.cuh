@@ -1,0 +1,189 @@
+// The copy kernels. Neighbouring threads take neighbouring words, and no thread divides.
+#ifndef COPYPLAN_MOVE_KERNELS_CUH
+#define COPYPLAN_MOVE_KERNELS_CUH
+#include "device/device.cuh"
+#include "common/walk.h"
+
+namespace cp {
+
+CP_DEVICE uint32_t quotient(uint32_t n, const Divisor<uint32_t>& d) { return __umulhi(2 * n, d.magic) >> d.shift; }
+CP_DEVICE uint64_t quotient(uint64_t n, const Divisor<uint64_t>& d) { return __umul64hi(2 * n, d.magic) >> d.shift; }
+
+// Adds the offsets of item `index` of the axes from `First` on.
+template <int First, int Rank, class AnyWalk, class Index, class Offset>
+CP_DEVICE void locate(const AnyWalk& walk, Index index, Offset& src, Offset& dst) {
+#pragma unroll
+  for (int axis = First; axis < Rank; ++axis) {
+    const Index higher = axis + 1 < Rank ? quotient(index, walk.extent[axis]) : 0;
+    const Offset digit = index - higher * walk.extent[axis].value;
+    src += digit * walk.src_stride[axis];
+    dst += digit * walk.dst_stride[axis];
+    index = higher;
+  }
+}
+
+// Aligned words.
+template <int Size, int Rank>
+CP_DEVICE void move_words(const Walk<Rank>& walk) {
+  constexpr int kEach = words_per_thread(Size);
+  const uint32_t first = blockIdx.x * (kBlockThreads * kEach) + threadIdx.x;
+  Word<Size> words[kEach];
+  int32_t dst[kEach] = {};
+#pragma unroll
+  for (int n = 0; n < kEach; ++n) {
+    const uint32_t index = first + n * kBlockThreads;
+    if (index < walk.count) {
+      int32_t src = 0;
+      locate<0, Rank>(walk, index, src, dst[n]);
+      words[n] = load<Size>(walk.src + int64_t(src) * Size);
+    }
+  }
+#pragma unroll
+  for (int n = 0; n < kEach; ++n) {
+    if (first + n * kBlockThreads < walk.count) store<Size>(walk.dst + int64_t(dst[n]) * Size, words[n]);
+  }
+}
+
+// Elements of 1 or 2 bytes into a dense destination, which is written in 4-byte words.
+template <int Size, int Rank>
+CP_DEVICE void move_gather(const Walk<Rank>& walk) {
+  constexpr int kEach = words_per_thread(4), kParts = 4 / Size;
+  const uint32_t first = blockIdx.x * (kBlockThreads * kEach) + threadIdx.x;
+  const auto element = [&](uint32_t index) {
+    int32_t src = 0, dst = 0;
+    locate<0, Rank>(walk, index, src, dst);
+    return load<Size>(walk.src + int64_t(src) * Size);
+  };
+  const uint32_t whole = walk.count / kParts;
+  uint32_t words[kEach] = {};
+#pragma unroll
+  for (int n = 0; n < kEach; ++n) {
+    const uint32_t word = first + n * kBlockThreads;
+    if (word < whole) {
+#pragma unroll
+      for (int part = 0; part < kParts; ++part) words[n] |= uint32_t(element(word * kParts + part)) << (8 * Size * part);
+    }
+  }
+#pragma unroll
+  for (int n = 0; n < kEach; ++n) {
+    const uint32_t word = first + n * kBlockThreads;
+    if (word < whole) store<4>(walk.dst + int64_t(word) * 4, words[n]);
+  }
+  if (first < walk.count % kParts) {
+    const uint32_t index = whole * kParts + first;
+    store<Size>(walk.dst + int64_t(index) * Size, element(index));
+  }
+}
+
+// Those of 16 bytes, the first of which is byte `at` of a row, that lie within the row.
+template <int Size>
+CP_DEVICE void move_row_end(char* dst, const char* src, int32_t at, uint32_t length) {
+  Word<Size> words[16 / Size];
+#pragma unroll
+  for (int n = 0; n < 16; n += Size) {
+    if (uint32_t(at + n) < length) words[n / Size] = load<Size>(src + n);
+  }
+#pragma unroll
+  for (int n = 0; n < 16; n += Size) {
+    if (uint32_t(at + n) < length) store<Size>(dst + n, words[n / Size]);
+  }
+}
+
+// Long rows of any alignment. A thread owns 16 aligned bytes of the destination, and shifts them
+// together from aligned source words. No byte outside a row is read or written.
+template <int Rank>
+CP_DEVICE void move_rows(const Walk<Rank>& walk) {
+  const uint32_t index = blockIdx.x * kBlockThreads + threadIdx.x;
+  if (index >= walk.count) return;
+  const uint32_t row = quotient(index, walk.extent[0]), slot = index - row * walk.extent[0].value;
+  int32_t src_row = 0, dst_row = 0;
+  locate<1, Rank>(walk, row, src_row, dst_row);
+  const int32_t length = walk.row_bytes, at = int32_t(16 * slot) - int32_t(uint64_t(walk.dst + dst_row) % 16);
+  const char* const src = walk.src + src_row + at;
+  char* const dst = walk.dst + dst_row + at;
+  const int32_t skew = uint64_t(src) % 4;
+  if (at >= skew && at + (skew ? 20 - skew : 16) <= length) {
+    uint32_t in[5];
+#pragma unroll
+    for (int n = 0; n < 5; ++n) in[n] = n < 4 || skew ? load<4>(src - skew + 4 * n) : 0;
+    const auto out = [&](int n) { return __funnelshift_r(in[n], in[n + 1], 8 * skew); };
+    store<16>(dst, Word16{out(0), out(1), out(2), out(3)});
+    return;
+  }
+  const int32_t bits = skew | at | length;
+  if (bits % 4 == 0) return move_row_end<4>(dst, src, at, length);
+  bits % 2 == 0 ? move_row_end<2>(dst, src, at, length) : move_row_end<1>(dst, src, at, length);
+}
+
+template <int Size, int Rank>
+CP_DEVICE TilePlace place_of_thread(const TilePass<Size, Rank>& pass, TilePlace place) {
+  uint32_t index = threadIdx.x;
+#pragma unroll
+  for (int axis = 0; axis < Rank; ++axis) {
+    const uint32_t higher = quotient(index, pass.threads[axis]), digit = index - higher * pass.threads[axis].value;
+    place.global += digit * pass.step[axis].global;
+    place.shared += digit * pass.step[axis].shared;
+    place.digits += digit * pass.step[axis].digits;
+    index = higher;
+  }
+  if (index > 0) place.digits += kIdleThread;
+  return place;
+}
+
+// A block reads a tile in the source's order and writes it in the destination's. A tile spans as
+// many axes as it takes to be long in both, and a word costs only additions.
+template <int Size, int Rank>
+CP_DEVICE void move_tiles(const Tiles<Size, Rank>& tiles, char* shared) {
+  constexpr int kTurns = tile_turns(Size);
+  const Walk<Rank>& walk = tiles.walk;
+  uint32_t index = blockIdx.x, src = 0, dst = 0, start = tiles.start;
+#pragma unroll
+  for (int axis = 0; axis < Rank; ++axis) {
+    const uint32_t higher = axis + 1 < Rank ? quotient(index, walk.extent[axis]) : 0;
+    const uint32_t digit = index - higher * walk.extent[axis].value;
+    src += digit * walk.src_stride[axis];
+    dst += digit * walk.dst_stride[axis];
+    if (digit + 1 == walk.extent[axis].value) start += tiles.cut[axis];
+    index = higher;
+  }
+  const auto inside = [&](const TilePlace& own, const TilePlace& turn) { return !((own.digits + turn.digits) & tiles.outside); };
+  const auto offset = [](const TilePlace& own, const TilePlace& turn) { return int64_t(int32_t(own.global + turn.global)) * Size; };
+
+  const TilePlace reader = place_of_thread(tiles.read, {src, 0, start});
+  Word<Size> words[kTurns];
+#pragma unroll
+  for (int n = 0; n < kTurns; ++n) {
+    if (inside(reader, tiles.read.turn[n])) words[n] = load<Size>(walk.src + offset(reader, tiles.read.turn[n]));
+  }
+  const TilePlace writer = place_of_thread(tiles.write, {dst, 0, start});
+#pragma unroll
+  for (int n = 0; n < kTurns; ++n) {
+    if (inside(reader, tiles.read.turn[n])) store<Size>(shared + (reader.shared + tiles.read.turn[n].shared), words[n]);
+  }
+  __syncthreads();
+#pragma unroll
+  for (int n = 0; n < kTurns; ++n) {
+    const TilePlace& turn = tiles.write.turn[n];
+    if (inside(writer, turn)) store<Size>(walk.dst + offset(writer, turn), load<Size>(shared + (writer.shared + turn.shared)));
+  }
+}
+
+// Any size, any offsets and any alignment.
+template <int Rank>
+CP_DEVICE void move_wide(const WideWalk<Rank>& walk) {
+  const uint64_t threads = uint64_t(gridDim.x) * kBlockThreads;
+  for (uint64_t index = uint64_t(blockIdx.x) * kBlockThreads + threadIdx.x; index < walk.count; index += threads) {
+    int64_t src = 0, dst = 0;
+    locate<0, Rank>(walk, index, src, dst);
+    switch (walk.word) {
+      case 16: store<16>(walk.dst + dst, load<16>(walk.src + src)); break;
+      case 8: store<8>(walk.dst + dst, load<8>(walk.src + src)); break;
+      case 4: store<4>(walk.dst + dst, load<4>(walk.src + src)); break;
+      case 2: store<2>(walk.dst + dst, load<2>(walk.src + src)); break;
+      default: store<1>(walk.dst + dst, load<1>(walk.src + src));
+    }
+  }
+}
+
+}  // namespace cp
+#endif

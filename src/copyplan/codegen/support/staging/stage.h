@@ -1,0 +1,173 @@
+// How a staged copy is cut up.
+//
+// The bytes cross the bus as one flat stream, in the host end's own order. Two copies describe
+// it: host array to stream, and stream to device array (or the reverse). The host moves the
+// stream in pieces through a ring of pinned memory; the device reorders it in boxes, each a
+// sub-array that fits its scratch. An end that is already dense needs no scratch.
+#ifndef COPYPLAN_STAGE_H
+#define COPYPLAN_STAGE_H
+#include "copy/copy.h"
+#include "handle/pool.h"
+
+namespace cp {
+namespace {
+
+constexpr int kMostSlots = 16;
+constexpr int64_t kLeastScratch = 256;
+constexpr int64_t kLargestBlock = 16 << 10;  // What a thread moves at a time.
+constexpr int64_t kLongStream = 1024;        // Shorter runs leave too many cache lines half written.
+
+// Kept between calls. Starts as all zeros.
+struct Scratch {
+  Buffer ring, box;
+  cudaEvent_t slot_done[kMostSlots], bus_done;
+  cudaEvent_t last_upload;  // One of `slot_done`, while a transfer may still read the ring.
+
+  void close() {
+    ring.release();
+    box.release();
+    for (cudaEvent_t event : slot_done) {
+      if (event) succeeded(cudaEventDestroy(event));
+    }
+    if (bus_done) succeeded(cudaEventDestroy(bus_done));
+  }
+};
+
+// A sub-array of the device end, and the part of the stream that it covers.
+struct Box {
+  Copy copy;
+  int64_t size;
+};
+
+inline int64_t power_of_two_at_most(int64_t n) { return int64_t(1) << (63 - __builtin_clzll(n)); }
+
+struct Stage {
+  End host, device;
+  bool pinned;
+  // The two halves. In each, the end that is the stream counts from null.
+  Copy host_half{nullptr, nullptr, 0}, device_half{nullptr, nullptr, 0};
+  int64_t total = 0;
+  bool packs = false;
+
+  int64_t piece = 0, block = 0, box_room = 0;
+  int slots = 0, threads = 1;
+  bool streaming = false;
+  Scratch* scratch = nullptr;
+  Pool* pool = nullptr;
+
+  Stage(Copy copy, End host, bool pinned) : host(host), device(host == kSrc ? kDst : kSrc), pinned(pinned) {
+    copy.order_by(host);
+    // An upload may carry a narrow gap between short runs along, which is cheaper than packing.
+    const int64_t gap = copy.rank ? copy.axes[0].stride[host] - copy.run : 0;
+    split(copy, copy, host == kSrc && pinned && copy.rank == 1 && gap > 0 && 2 * gap <= copy.run);
+  }
+
+  // For a reshape whose ends share no axes: each list gives one end, and both pair in order.
+  Stage(const char* src, char* dst, int64_t run, Dims src_dims, Dims dst_dims, End host, bool pinned)
+      : host(host), device(host == kSrc ? kDst : kSrc), pinned(pinned) {
+    Copy ends[2] = {Copy(src, dst, run), Copy(src, dst, run)};
+    for (const Dim& dim : src_dims) ends[kSrc].add({dim.extent.value, {dim.stride.value, 0}});
+    for (const Dim& dim : dst_dims) ends[kDst].add({dim.extent.value, {0, dim.stride.value}});
+    split(ends[host], ends[device], false);
+  }
+
+  // Gets the scratch memory and the threads. False if they cannot be had.
+  bool reserve(Context& cx) {
+    if (!(scratch = cx.scratch.get<Scratch>())) return false;
+    if (device_half.rank > 0) {
+      if (cx.options[kDeviceScratch] < kLeastScratch) return false;
+      box_room = cx.options[kDeviceScratch] / kWidestWord * kWidestWord;
+      if (!grow(cx, scratch->box, Memory::kDevice, min(total, box_room), box_room)) return false;
+    }
+    if (!packs) return true;
+    const int64_t room = cx.options[kPinnedScratch];
+    if (room < kLeastScratch || !(pool = cx.pool.get<Pool>())) return false;
+    cut(room, pool->capacity(cx.options[kThreads]));
+    const auto made = [](cudaEvent_t& event) { return event || succeeded(cudaEventCreateWithFlags(&event, cudaEventDisableTiming)); };
+    for (int slot = 0; slot < slots; ++slot) {
+      if (!made(scratch->slot_done[slot])) return false;
+    }
+    if (pinned && !made(scratch->bus_done)) return false;
+    return grow(cx, scratch->ring, Memory::kPinned, min(total, slots * piece), room);
+  }
+
+  // The box that starts at `position` of the stream.
+  Box box_at(int64_t position) const {
+    Box box = {device_half, 0};
+    Copy& copy = box.copy;
+    int64_t size[kMostAxes + 1] = {copy.run};  // Of the run with the first few axes.
+    for (int at = 0; at < copy.rank; ++at) size[at + 1] = (copy.axes[at].extent - 1) * copy.axes[at].stride[host] + size[at];
+    copy.base[host] = scratch->box.data;
+    for (; copy.rank > 0; --copy.rank) {
+      Axis& axis = copy.axes[copy.rank - 1];
+      const int64_t step = axis.stride[host], index = position / step;
+      position -= index * step;
+      copy.base[device] += index * axis.stride[device];
+      if (step > box_room) continue;
+      axis.extent = min(axis.extent - index, box_room / step);
+      box.size = min(axis.extent * step, size[copy.rank] - index * step);
+      if (axis.extent == 1) --copy.rank;
+      copy.order_by(kDst);
+      return box;
+    }
+    copy.base[device] += position;
+    box.size = copy.run = min(copy.run - position, box_room);
+    return box;
+  }
+
+ private:
+  void split(const Copy& on_host, const Copy& on_device, bool with_gap) {
+    // A box must hold a run with its gap, so only short ones are carried.
+    const int64_t first_step = with_gap && on_host.axes[0].stride[host] <= kLeastScratch ? on_host.axes[0].stride[host] : on_host.run;
+    pair_with_stream(host_half, on_host, host, first_step);
+    pair_with_stream(device_half, on_device, device, first_step);
+    if (first_step != on_host.run) {
+      host_half.run = total;
+      host_half.rank = 0;
+    }
+    packs = !pinned || host_half.rank > 0;
+  }
+
+  void pair_with_stream(Copy& half, const Copy& copy, End end, int64_t step) {
+    const End stream = end == kSrc ? kDst : kSrc;
+    half.base[end] = copy.base[end];
+    total = half.run = copy.run;
+    for (int at = 0; at < copy.rank; ++at) {
+      Axis axis = copy.axes[at];
+      axis.stride[stream] = step;
+      half.add(axis);
+      step = total += (axis.extent - 1) * step;
+    }
+    half.order_by(stream);
+  }
+
+  void cut(int64_t room, int most_threads) {
+    constexpr int64_t kTransferCost = 300 << 10, kWorkPerThread = 80 << 10;
+    block = min(power_of_two_at_most(room / 4), kLargestBlock);
+    // Each piece costs the bus as much as kTransferCost bytes, and one piece's packing overlaps
+    // with nothing. The sum is least at the geometric mean.
+    const int64_t count = max(int64_t(sqrt(double(total) / kTransferCost) + 0.5), 1);
+    piece = min((total - 1) / (count * block) + 1, room / 4 / block) * block;
+    slots = int(min(min(room / piece, kMostSlots), (total - 1) / piece + 1));
+    // A short run costs about as much as the cache line that holds it.
+    const int64_t pitch = host_half.rank ? host_half.axes[0].stride[host] : 0;
+    const int64_t work = total + host_half.rows() * min(max(magnitude(pitch) - host_half.run, 8), 64);
+    threads = int(min(work / kWorkPerThread + 1, most_threads));
+    // The bus reads the ring faster from memory than from many cores' caches. A download that is
+    // small enough to stay in the cache is better left there.
+    streaming = host == kSrc ? threads > 1 : total >= (32 << 20) && host_half.run >= kLongStream;
+  }
+
+  static bool grow(Context& cx, Buffer& buffer, Memory memory, int64_t bytes, int64_t most) {
+    if (buffer.size >= bytes) return true;
+    if (const int32_t status = buffer.data ? cx.wait() : kOk) {
+      cx.late_failure = status;
+      return false;
+    }
+    return buffer.reallocate(memory, min(power_of_two_at_most(2 * bytes - 1), most)) == kOk;
+  }
+};
+
+}  // namespace
+}  // namespace cp
+#endif

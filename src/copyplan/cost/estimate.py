@@ -1,0 +1,60 @@
+"""Applying the cost model to a copy."""
+
+from __future__ import annotations
+
+from copyplan.analysis.placement import Memory
+from copyplan.analysis.site import CopySite
+from copyplan.cost.model import Arithmetic, Method, Route, predict
+from copyplan.cost.profile import DeviceProfile
+from copyplan.cost.shape import Shape
+from copyplan.ir.steps import local
+from copyplan.layout import CopyLayout
+from copyplan.symbolic import Expr, ExprLike, as_expr, maximum, minimum
+
+_FEMTOSECONDS_PER_NANOSECOND = 1_000_000
+_PLAIN_CALLS_WEIGHT = 0.95
+"""Across the bus, plain calls need no multiprocessors, threads or scratch, so they win a near tie."""
+
+
+def route_of(site: CopySite) -> Route | None:
+    """The route of a host-level copy that involves the device."""
+    if site.scope.kernel or (site.src.on_host and site.dst.on_host):
+        return None
+    if not site.crossing:
+        return "device"
+    if site.host_end.memory is Memory.PINNED:
+        return "pinned_upload" if site.src.on_host else "pinned_download"
+    return "pageable_upload" if site.src.on_host else "pageable_download"
+
+
+def _femtoseconds(profile: DeviceProfile, route: Route, method: Method, weighted: bool) -> dict[str, int]:
+    scale = _PLAIN_CALLS_WEIGHT if weighted and method == "memcpy" and route != "device" else 1.0
+    # Whole numbers make the choice exact, and the same at planning time and at call time.
+    return {
+        name: round(ns * scale * _FEMTOSECONDS_PER_NANOSECOND)
+        for name, ns in profile.nanoseconds[route][method].items()
+    }
+
+
+def microseconds(
+    profile: DeviceProfile, route: Route, method: Method, shape: Shape, *, weighted: bool = False
+) -> float:
+    """The predicted time of a copy of known size, from the call until its stream is synchronised.
+
+    With `weighted`, it is what that time counts for in a choice.
+    """
+    coefficients = _femtoseconds(profile, route, method, weighted)
+    time: int = predict(method, route, coefficients, shape._asdict(), Arithmetic(min, max))
+    return time / (1000 * _FEMTOSECONDS_PER_NANOSECOND)
+
+
+def formula(profile: DeviceProfile, route: Route, method: Method, layout: CopyLayout) -> Expr:
+    """The weighted femtoseconds, in terms of the features that an `Estimate` step measures."""
+    features: dict[str, ExprLike] = {name: local(f"shape.{name}") for name in Shape._fields}
+    if layout.dense:
+        features |= dict.fromkeys(("rows", "calls", "src_chunks", "dst_chunks"), 1)
+        features |= dict.fromkeys(("deep", "same_line_rows", "partial_word_rows", "tiled", "scattered"), 0)
+        features |= dict.fromkeys(("src_gaps", "dst_gaps"), 0)
+        features |= dict.fromkeys(("src_touched", "dst_touched"), features["bytes"])
+    coefficients = _femtoseconds(profile, route, method, weighted=True)
+    return as_expr(predict(method, route, coefficients, features, Arithmetic(minimum, maximum)))

@@ -1,0 +1,112 @@
+"""Device profiles: the measured coefficients of the cost model."""
+
+from __future__ import annotations
+
+import json
+import os
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+from copyplan.files import write_atomic
+
+FORMAT_VERSION = 2
+_ADDED_IN_2 = {"memcpy": ("crowded_row", "uneven_row")}
+"""Coefficients by method. A version 1 profile gets them at 0, which leaves their terms out."""
+_LONGEST_NANOSECONDS = 1e9
+_H100 = Path(__file__).with_name("h100.json")
+
+Coefficients = Mapping[str, Mapping[str, Mapping[str, float]]]
+
+
+@dataclass(frozen=True)
+class DeviceProfile:
+    """How fast one machine copies. `copyplan calibrate` measures one.
+
+    Attributes:
+        device: The name of the GPU.
+        nanoseconds: The cost model's coefficients by route, method and name.
+    """
+
+    device: str
+    nanoseconds: Coefficients
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "nanoseconds", _completed(self.nanoseconds))
+
+    @classmethod
+    def default(cls) -> DeviceProfile:
+        """The profile that ships with copyplan, of an H100 on PCIe 5."""
+        return _shipped()
+
+    @classmethod
+    def load(cls, path: str | os.PathLike[str]) -> DeviceProfile:
+        """Read a profile. Raises `ValueError` with the cause if the file is none."""
+        try:
+            document = json.loads(Path(path).read_bytes())
+            version = document.get("copyplan_profile") if isinstance(document, dict) else None
+            if isinstance(version, int) and version > FORMAT_VERSION:
+                raise ValueError(
+                    f"its format version is {version}, newer than {FORMAT_VERSION}: upgrade copyplan"
+                )
+            if version not in (1, FORMAT_VERSION) or not isinstance(document.get("device"), str):
+                raise ValueError(
+                    'it lacks "copyplan_profile" or "device"; `copyplan calibrate` writes a profile'
+                )
+            _check_like(document.get("nanoseconds"), _keys_of(version), "/nanoseconds")
+        except (ValueError, RecursionError) as error:
+            raise ValueError(f"{os.fspath(path)} is not a usable device profile: {error}") from None
+        return cls(document["device"], document["nanoseconds"])
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write the profile as JSON, atomically."""
+        document = {
+            "copyplan_profile": FORMAT_VERSION,
+            "device": self.device,
+            "nanoseconds": self.nanoseconds,
+        }
+        write_atomic(Path(path), json.dumps(document, indent=2) + "\n")
+
+
+@cache
+def _shipped() -> DeviceProfile:
+    document = json.loads(_H100.read_bytes())
+    return DeviceProfile(document["device"], document["nanoseconds"])
+
+
+def _completed(known: Coefficients) -> Coefficients:
+    return {
+        route: {
+            method: {**own, **{name: 0.0 for name in _ADDED_IN_2.get(method, ()) if name not in own}}
+            for method, own in methods.items()
+        }
+        for route, methods in known.items()
+    }
+
+
+def _keys_of(version: int) -> Coefficients:
+    absent = _ADDED_IN_2 if version == 1 else {}
+    return {
+        route: {
+            method: {name: value for name, value in own.items() if name not in absent.get(method, ())}
+            for method, own in methods.items()
+        }
+        for route, methods in _shipped().nanoseconds.items()
+    }
+
+
+def _check_like(found: Any, model: Any, pointer: str) -> None:
+    if not isinstance(model, Mapping):
+        if (
+            isinstance(found, bool)
+            or not isinstance(found, int | float)
+            or not 0 <= found <= _LONGEST_NANOSECONDS
+        ):
+            raise ValueError(f"{pointer} must be a number from 0 to {_LONGEST_NANOSECONDS:.0e}")
+    elif not isinstance(found, dict) or found.keys() != model.keys():
+        raise ValueError(f"{pointer} must be an object with the keys {', '.join(model)}")
+    else:
+        for key, part in model.items():
+            _check_like(found[key], part, f"{pointer}/{key}")

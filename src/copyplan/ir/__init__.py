@@ -1,0 +1,1 @@
+"""The lowered form of a program: steps, functions and entry points."""

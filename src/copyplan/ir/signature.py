@@ -1,0 +1,76 @@
+"""What callers of generated code pass: the entry points and their parameters."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+
+from copyplan.analysis.placement import Memory
+from copyplan.analysis.site import BoundGraph, CopySite
+from copyplan.model.nodes import Array, Node
+from copyplan.model.scopes import body_accesses
+
+
+@dataclass(frozen=True)
+class ArrayParameter:
+    """An array that an entry point or a kernel takes, as the address of its element at index 0.
+
+    Bound symbols are already replaced in `array`'s shape and strides.
+    """
+
+    array: Array
+    memory: Memory
+    written: bool
+
+
+@dataclass(frozen=True)
+class EntryPoint:
+    """One callable function: a whole native graph (`run`), or one host-level copy of a DaCe graph.
+
+    Callers pass `arrays`, then `symbols`, each sorted by name so that the order of keys in a file
+    does not matter. `name` is unique in the plan, and is text, not yet an identifier.
+    """
+
+    name: str
+    arrays: tuple[ArrayParameter, ...]
+    symbols: tuple[str, ...]
+    body: tuple[Node, ...]
+
+
+def unique_labels(names: Iterable[str]) -> list[str]:
+    """The names in order, each repetition with a number that makes it unique."""
+    labels = list(names)
+    taken, seen = set(labels), Counter[str]()
+    for at, name in enumerate(labels):
+        seen[name] += 1
+        if seen[name] > 1:
+            while (label := f"{name}_{seen[name]}") in taken:
+                seen[name] += 1
+            labels[at] = label
+            taken.add(label)
+    return labels
+
+
+def entry_points(bound: BoundGraph, lowered: Sequence[CopySite]) -> tuple[EntryPoint, ...]:
+    """The entry points of a graph whose lowered copies are `lowered`."""
+    graph = bound.graph
+
+    def parameters(names: Iterable[str], body: Sequence[Node]) -> tuple[ArrayParameter, ...]:
+        written = {access.array for access, writes in body_accesses(body) if writes}
+        return tuple(ArrayParameter(bound.array(n), bound.memory[n], n in written) for n in sorted(names))
+
+    if not graph.separate_copies:
+        arguments = (name for name, array in graph.arrays.items() if not array.transient)
+        symbols = tuple(sorted(set(graph.symbols) - set(bound.symbols)))
+        return (EntryPoint("run", parameters(arguments, graph.body), symbols, graph.body),)
+
+    entries = []
+    for label, site in zip(unique_labels(site.node.name for site in lowered), lowered, strict=True):
+        if site.scope.kernel is None:
+            body = (site.node,)
+            arrays = parameters({site.src.array.name, site.dst.array.name}, body)
+            sizes = (size.symbols for p in arrays for size in (*p.array.shape, *p.array.strides))
+            names = site.src.access.symbols.union(site.dst.access.symbols, *sizes)
+            entries.append(EntryPoint(label, arrays, tuple(sorted(names)), body))
+    return tuple(entries)

@@ -1,0 +1,56 @@
+"""The `slow-copy` warning."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from copyplan.cost.estimate import route_of
+from copyplan.diagnostics import Diagnostic, duration, quoted
+from copyplan.graph.graph import Graph
+from copyplan.implementations import by_cost, predicted_us
+from copyplan.plan import CopyChoice
+from copyplan.symbolic import Expr, Facts
+
+_SLOWDOWN = 5
+
+
+def slow_copy(graph: Graph, choice: CopyChoice) -> Diagnostic | None:
+    """Warn of a copy that `tuned` is predicted to do five times faster, or whose calls grow with symbols."""
+    site, lowering, options = choice.site, choice.lowering, choice.options
+    forced = site.node.implementation is not None
+    if lowering is None or site.empty or route_of(site) is None or (options.policy == "tuned" and not forced):
+        return None
+    subject = f"copy {quoted(choice.name)}"
+    own = predicted_us(site, options, lowering)
+    if own is not None:
+        tuned = replace(options, policy="tuned")
+        best = by_cost(site, tuned)
+        fastest = predicted_us(site, tuned, best)
+        if fastest is None or own < _SLOWDOWN * fastest:
+            return None
+        calls = lowering.calls.constant
+        message = (
+            f"{subject} takes {calls:,} call{'s' * (calls != 1)} and about {duration(own)} as "
+            f"{lowering.implementation}, where {best.implementation} takes about {duration(fastest)}"
+        )
+    elif lowering.method == "memcpy" and _grows(lowering.calls, site.facts):
+        message = (
+            f"{subject} takes {lowering.calls} calls as {lowering.implementation}, "
+            "a number that grows with its size"
+        )
+    else:
+        return None
+    if graph.from_dace:
+        help = 'apply `copyplan.dace.PlanCopies(policy="tuned")` to the SDFG before compiling it'
+    else:
+        help = "use `--policy tuned`"
+    if own is None:
+        help += "; to see the predicted times, bind the sizes with -D"
+    if forced:
+        help = f"stop forcing the implementation, and {help}"
+    return graph.diagnostic("slow-copy", site.node.origin, message, help)
+
+
+def _grows(calls: Expr, facts: Facts) -> bool:
+    """Whether symbols decide a number of calls that can be high enough to matter."""
+    return calls.value is None and not facts.proves(_SLOWDOWN - 1 - calls)

@@ -1,0 +1,1 @@
+"""Storage-annotated arrays, the nodes that use them, and walking those."""

@@ -1,0 +1,112 @@
+"""The result of selection: a decision for every copy, and the findings."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+
+from copyplan.analysis.placement import Memory
+from copyplan.analysis.site import BoundGraph, CopySite
+from copyplan.diagnostics import Diagnostic
+from copyplan.graph.graph import Graph
+from copyplan.implementations import Alternative, alternatives, predicted_us
+from copyplan.implementations.base import Lowering, Options
+from copyplan.ir.signature import EntryPoint, entry_points
+from copyplan.symbolic import Expr
+
+
+@dataclass(frozen=True)
+class CopyChoice:
+    """What selection decided for one copy.
+
+    Attributes:
+        reason: Why this implementation, or why none.
+        legal: Whether the copy passed the checks, so that implementations were considered.
+    """
+
+    site: CopySite = field(repr=False)
+    options: Options = field(repr=False)
+    lowering: Lowering | None = field(repr=False)
+    reason: str
+    legal: bool = field(repr=False)
+
+    @property
+    def name(self) -> str:
+        """The copy's label."""
+        return self.site.node.name
+
+    @property
+    def pointer(self) -> str:
+        """The JSON pointer of the node or edge."""
+        return self.site.node.origin.pointer
+
+    @property
+    def src(self) -> str:
+        """The source subset as text."""
+        return str(self.site.node.src)
+
+    @property
+    def dst(self) -> str:
+        """The destination subset as text."""
+        return str(self.site.node.dst)
+
+    @property
+    def kernel(self) -> str | None:
+        """The label of the enclosing kernel; None at host level."""
+        kernel = self.site.scope.kernel
+        return kernel.name if kernel else None
+
+    @property
+    def implementation(self) -> str | None:
+        """The chosen implementation; None if the copy is refused or left alone."""
+        return self.lowering.implementation if self.lowering else None
+
+    @property
+    def calls(self) -> int | str | None:
+        """The memcpy calls and launches of one execution: a number, or an expression of symbols."""
+        if self.lowering is None:
+            return None
+        calls: Expr = self.lowering.calls
+        return str(calls) if calls.value is None else calls.value
+
+    @property
+    def predicted_us(self) -> float | None:
+        """The cost model's time in microseconds, for a host-level copy of known size."""
+        return predicted_us(self.site, self.options, self.lowering) if self.lowering else None
+
+    @cached_property
+    def alternatives(self) -> tuple[Alternative, ...]:
+        """Every implementation, with why it won or lost."""
+        return alternatives(self.site, self.options, self.lowering) if self.legal else ()
+
+
+@dataclass(frozen=True)
+class Plan:
+    """A graph with every copy decided.
+
+    Attributes:
+        graph: The graph, unchanged.
+        policy: `rules` or `tuned`.
+        symbols: The symbols bound at planning time. They are no parameters of the generated code.
+        copies: A choice for each copy, in program order.
+        diagnostics: The findings, in program order.
+    """
+
+    graph: Graph = field(repr=False)
+    policy: str
+    symbols: Mapping[str, int]
+    copies: tuple[CopyChoice, ...]
+    diagnostics: tuple[Diagnostic, ...]
+    bound: BoundGraph = field(repr=False)
+
+    @property
+    def memory(self) -> Mapping[str, Memory]:
+        """The kind of memory that each array is."""
+        return self.bound.memory
+
+    @cached_property
+    def entries(self) -> tuple[EntryPoint, ...]:
+        """The entry points of the generated code."""
+        lowered = [choice.site for choice in self.copies if choice.lowering]
+        return entry_points(self.bound, lowered)

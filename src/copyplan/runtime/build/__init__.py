@@ -1,0 +1,1 @@
+"""Finding the compilers, running them, and caching what they make."""

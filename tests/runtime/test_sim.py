@@ -1,0 +1,174 @@
+"""The simulator runs correct CUDA code correctly, and each of its strict checks fires."""
+
+import ctypes
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+
+from copyplan.analysis.placement import Memory
+from copyplan.runtime.sim import SimBackend, SimulatorError, control
+from tests.helpers.paths import DATA
+
+KINDS = (Memory.GLOBAL, Memory.PINNED, Memory.PAGEABLE)
+RAMP = np.arange(256, dtype=np.uint8)
+
+
+@pytest.fixture(scope="module")
+def probes():
+    source = (DATA / "sim_probe.cpp").read_text()
+    loaded = SimBackend(SimpleNamespace(name="probe", device=source, host="")).load()
+    simulator, library = control.library(), ctypes.c_void_p()
+    assert (
+        simulator.cudaLibraryLoadData(ctypes.byref(library), loaded.image, None, None, 0, None, None, 0) == 0
+    )
+    yield loaded.library
+    simulator.cudaLibraryUnload(library)
+
+
+class Machine:
+    """A device, a pinned and a pageable buffer, with gaps between them, that probes run on."""
+
+    def __init__(self, probes):
+        self.probes = probes
+        self.arrays = self.device, self.pinned, self.pageable = list(np.zeros((3, 3, 256), np.uint8)[:, 1])
+        self.pinned[:] = self.pageable[:] = RAMP
+
+    def queue(self, name):
+        buffers = [
+            control.Buffer(a.ctypes.data, 256, k, "buffer", a)
+            for a, k in zip(self.arrays, KINDS, strict=True)
+        ]
+        with control.lent(buffers):
+            return self.probes[name](*(ctypes.c_void_p(buffer.begin) for buffer in buffers))
+
+    def run(self, name):
+        status = self.queue(name)
+        control.library().cudaStreamSynchronize(None)
+        control.check()
+        return status
+
+
+@pytest.fixture
+def machine(probes):
+    return Machine(probes)
+
+
+@pytest.mark.parametrize(
+    ("probe", "expected"),
+    [
+        ("flat", RAMP),
+        ("pitched_to_the_last_byte", [*range(6), *range(125, 131), *range(250, 256)]),
+        ("sliced", [0, 1, 8, 9, 16, 17, 32, 33, 40, 41, 48, 49]),
+        ("nothing", []),
+        ("numbered", RAMP + 3),
+        ("poisoned", [0xCD] * 256),
+        ("host_writes_between_rows", [0, 1, 2, 3, 8, 9, 10, 11]),
+        ("relay", RAMP),
+        ("only_pinned_has_a_device_pointer", []),
+    ],
+)
+def test_correct_code_gives_the_right_device_memory(machine, probe, expected):
+    assert machine.run(probe) == 0
+    assert machine.device.tolist() == [*expected, *[0] * (256 - len(expected))]
+
+
+def test_interleaved_ends_do_not_overlap(machine):
+    machine.device[:] = RAMP
+    machine.run("interleaved")
+    assert machine.device.tolist() == (RAMP | 1).tolist()
+
+
+def test_kernels_address_pinned_memory(machine):
+    machine.run("numbered_pinned")
+    assert machine.pinned.tolist() == (RAMP + 3).tolist()
+
+
+def test_barriers_order_the_threads_of_each_block(machine):
+    machine.device[:] = RAMP
+    machine.run("reversed")
+    assert machine.device.tolist() == RAMP.reshape(4, 64)[:, ::-1].ravel().tolist()
+
+
+@pytest.mark.parametrize("probe", ["flat", "numbered"])
+def test_work_is_held_back_until_a_wait(machine, probe):
+    machine.queue(probe)
+    assert not machine.device.any()
+    machine.run("nothing")
+    assert machine.device.any()
+
+
+VIOLATIONS = {
+    "wrong_kind": "wrong kind 2 for a copy from host to device",
+    "flat_overrun": "writes 256 bytes out of bounds, at offset 1 of device buffer",
+    "flat_underrun": "reads 8 bytes out of bounds, at offset -1 of pageable buffer",
+    "row_overrun": "reads 257 bytes out of bounds",
+    "pitch_below_width": "bad pitch 7",
+    "pitch_too_large": "bad pitch 2147483648",
+    "negative_pitch": "bad pitch",
+    "negative_height": "out of bounds",
+    "height_above_ysize": "above an end's ysize",
+    "slice_overrun": "out of bounds",
+    "overlapping_ends": "overlap",
+    "empty_grid": "bad grid 0 x",
+    "tall_grid": "bad grid 1 x 65536",
+    "long_grid": "bad grid 2147483648",
+    "large_block": "bad block 1025",
+    "above_launch_bound": "bad block 65 x 1 x 1, for at most 64",
+    "unknown_kernel": "the kernel does not exist",
+    "misaligned_word": "8 bytes misaligned for 8",
+    "kernel_overrun": "kernel number, block 3: thread 63 writes 1 bytes out of bounds",
+    "kernel_touches_pageable": "wrong side, in pageable",
+    "global_race": "thread 1 writes 1 bytes in a race with thread 0",
+    "no_barrier_after_write": "race",
+    "no_barrier_before_reuse": "race",
+    "shared_overrun": "thread 63 writes 1 bytes out of bounds of a shared array",
+    "barrier_skipped": "divergent barrier: some threads have returned",
+    "two_barriers": "divergent barrier: threads wait at lines",
+    "host_touches_device": "host code reads 1 bytes on the wrong side, in device",
+    "host_overrun": "host code reads 256 bytes out of bounds",
+    "host_misaligned": "host code reads 4 bytes misaligned",
+    "read_before_download": "host code reads pinned buffer without waiting",
+    "write_before_upload": "host code writes pinned buffer without waiting",
+    "stale_stream": "the stream does not exist",
+    "stale_event": "the event does not exist",
+    "free_of_an_argument": "no live device allocation",
+    "source_freed_early": "memory that was freed",
+}
+
+
+@pytest.mark.parametrize("probe", VIOLATIONS)
+def test_violation_is_reported_and_the_simulator_recovers(machine, probe):
+    with pytest.raises(SimulatorError, match=VIOLATIONS[probe]):
+        machine.run(probe)
+    machine.device[:] = RAMP
+    assert machine.run("reversed") == 0
+    assert machine.device[0] == 63
+
+
+def test_calls_kernels_and_allocations_are_counted(machine):
+    with control.counting() as counted:
+        machine.run("numbered")
+        machine.queue("allocate_and_keep")
+    calls = {"call cudaLaunchKernel": 1, "call cudaStreamSynchronize": 1, "call cudaMalloc": 1}
+    assert counted == {**calls, "kernel number": 1, "blocks": 4, "live allocations": 1}
+    with control.counting() as counted:
+        machine.queue("release_kept")
+    assert counted["live allocations"] == -1
+
+
+def test_only_the_chosen_call_fails(machine):
+    with control.failing("cudaMemcpyAsync", skip=1):
+        statuses = [machine.run(probe) for probe in ("numbered", "flat", "flat", "flat")]
+    assert statuses == [0, 0, 999, 0]
+    with control.failing():
+        assert machine.queue("allocate_and_keep") == 2
+
+
+def test_callers_work_waits_on_its_stream():
+    src, dst = RAMP.copy(), np.zeros_like(RAMP)
+    with control.Stream() as stream:
+        stream.copy(dst, src)
+        assert not dst.any()
+        stream.synchronize()
+        assert dst.tolist() == src.tolist()
