@@ -54,6 +54,22 @@ extern "C" __global__ void leftover(char* out) {
     store<char>(tile, 1);
 }
 
+// Each trip reads its neighbour's byte of the tile, or its own of a private array, before writing it.
+extern "C" __global__ void redeclare(char* out, bool shared) {
+    for (int trip = 0; trip < 2; ++trip) {
+        __shared__ __align__(16) char tile[2];
+        CP_FRESH(tile);
+        char own[2];
+        CP_FRESH(own);
+        char* const at = (shared ? tile : own) + threadIdx.x;
+        store(out + 4 * trip + threadIdx.x, load<char>(at));
+        store<char>(at, 1);
+        if (shared) __syncthreads();
+        store(out + 4 * trip + 2 + threadIdx.x, load<char>(shared ? tile + 1 - threadIdx.x : at));
+        if (shared) __syncthreads();
+    }
+}
+
 extern "C" __global__ void diverge(bool others_return) {
     if (threadIdx.x < 3) {
         __syncthreads();
@@ -82,6 +98,9 @@ PROBE(numbered) { return LAUNCH(number, 4, 64, device, char(3), int64_t(1)); }
 PROBE(numbered_pinned) { return LAUNCH(number, 4, 64, pinned, char(3), int64_t(1)); }
 PROBE(reversed) { return LAUNCH(reverse, 4, 64, device, 3, 3, 0); }
 PROBE(poisoned) { return LAUNCH(leftover, 256, 1, device); }
+
+PROBE(private_redeclared) { return LAUNCH(redeclare, 1, 2, device, false); }
+PROBE(shared_redeclared) { return LAUNCH(redeclare, 1, 2, device, true); }
 
 PROBE(host_writes_between_rows) {
     cudaMemcpy2DAsync(device, 4, pinned, 8, 4, 2, up, nullptr);
@@ -152,6 +171,49 @@ PROBE(write_before_upload) { return cudaMemcpyAsync(device, pinned, 8, up, nullp
 PROBE(stale_stream) { return cudaStreamSynchronize((cudaStream_t)64); }
 PROBE(stale_event) { return cudaEventRecord((cudaEvent_t)64, nullptr); }
 PROBE(free_of_an_argument) { return cudaFree(device); }
+
+struct OnDevice {
+    explicit OnDevice(int device) { cudaSetDevice(device); }
+    ~OnDevice() { cudaSetDevice(0); }
+};
+
+PROBE(kernel_on_other_device) {
+    OnDevice other(1);
+    return LAUNCH(word, 1, 1, device) | cudaDeviceSynchronize();
+}
+
+PROBE(stream_of_other_device) {
+    cudaStream_t stream;
+    cudaStreamCreate(&stream);
+    OnDevice other(1);
+    void* arguments[] = {&pinned};
+    return cudaLaunchKernel(CP_KERNEL_ADDRESS(word), 1, 1, arguments, 0, stream) | cudaStreamDestroy(stream);
+}
+
+PROBE(event_of_other_device) {
+    cudaEvent_t event;
+    cudaEventCreateWithFlags(&event, 0);
+    OnDevice other(1);
+    return cudaEventRecord(event, nullptr) | cudaEventDestroy(event);
+}
+
+// Digits for the type and the device of each buffer and of an allocation on device 1.
+PROBE(attributes) {
+    OnDevice other(1);
+    char* own;
+    cudaMalloc((void**)&own, 8);
+    int digits = 0;
+    char* const pointers[] = {device, pinned + 200, pageable, own + 7};
+    for (char* pointer : pointers) {
+        cudaPointerAttributes found;
+        cudaPointerGetAttributes(&found, pointer);
+        digits = 100 * digits + 10 * found.type + (found.type ? found.device : 0);
+    }
+    cudaFree(own);
+    return digits;
+}
+
+PROBE(rows_of_pinned) { return cudaMemcpy2DAsync(device, 8, pinned, 128, 8, 2, up, nullptr); }
 
 PROBE(source_freed_early) {
     void* source = CP_HOST_ALLOC(8);

@@ -1,6 +1,7 @@
 """The simulator runs correct CUDA code correctly, and each of its strict checks fires."""
 
 import ctypes
+from concurrent.futures import ThreadPoolExecutor
 from types import SimpleNamespace
 
 import numpy as np
@@ -63,6 +64,8 @@ def machine(probes):
         ("nothing", []),
         ("numbered", RAMP + 3),
         ("poisoned", [0xCD] * 256),
+        ("private_redeclared", [0xCD, 0xCD, 1, 1] * 2),
+        ("shared_redeclared", [0xCD, 0xCD, 1, 1] * 2),
         ("host_writes_between_rows", [0, 1, 2, 3, 8, 9, 10, 11]),
         ("relay", RAMP),
         ("only_pinned_has_a_device_pointer", []),
@@ -133,6 +136,9 @@ VIOLATIONS = {
     "stale_stream": "the stream does not exist",
     "stale_event": "the event does not exist",
     "free_of_an_argument": "no live device allocation",
+    "kernel_on_other_device": "writes 8 bytes on device 0 from device 1",
+    "stream_of_other_device": "the stream is of device 0, and device 1 is current",
+    "event_of_other_device": "the event and the stream are of different devices",
     "source_freed_early": "memory that was freed",
 }
 
@@ -163,6 +169,70 @@ def test_only_the_chosen_call_fails(machine):
     assert statuses == [0, 0, 999, 0]
     with control.failing():
         assert machine.queue("allocate_and_keep") == 2
+
+
+def test_a_failure_has_the_chosen_code(machine):
+    with control.failing("cudaMemcpyAsync", error=227):
+        assert machine.run("flat") == 227
+    assert control.library().cudaGetLastError() == 227
+
+
+def test_a_pending_error_outlasts_good_calls(machine):
+    with control.pending_error(9):
+        assert machine.run("flat") == 0
+        assert control.last_error() == control.last_error() == 9
+    assert control.last_error() == 0
+
+
+def test_each_thread_has_its_current_device():
+    with control.device(1), ThreadPoolExecutor(1) as other:
+        assert (control.current_device(), other.submit(control.current_device).result()) == (1, 0)
+    assert control.current_device() == 0
+
+
+def test_each_device_has_its_default_stream(machine):
+    machine.queue("flat")
+    with control.device(1):
+        control.library().cudaDeviceSynchronize()
+    assert not machine.device.any()
+    machine.run("nothing")
+    assert machine.device.any()
+
+
+def test_pointers_tell_their_type_and_device(machine):
+    assert machine.run("attributes") == 20_10_00_21
+    with control.registered(machine.pinned, (0, 200)), control.registered(machine.pageable, (0, 1)):
+        assert machine.run("attributes") == 20_00_10_21
+
+
+@pytest.mark.parametrize("probe", ["flat", "rows_of_pinned"])
+@pytest.mark.parametrize(
+    ("pieces", "status"),
+    [([(0, 256)], 0), ([(0, 128), (128, 256)], 1), ([(0, 64), (128, 256)], 1), ([(64, 256)], 1)],
+)
+def test_a_memcpy_must_lie_in_one_registration(machine, probe, pieces, status):
+    with control.registered(machine.pinned, *pieces):
+        assert machine.run(probe) == status == control.library().cudaGetLastError()
+    assert machine.device.any() == (status == 0)
+
+
+def test_kernels_cross_registrations_but_no_hole(machine):
+    with control.registered(machine.pinned, (0, 100), (100, 256)):
+        machine.run("numbered_pinned")
+    assert machine.pinned.tolist() == (RAMP + 3).tolist()
+    with (
+        control.registered(machine.pinned, (0, 100), (101, 256)),
+        pytest.raises(SimulatorError, match="thread 36 writes 1 bytes on the wrong side"),
+    ):
+        machine.run("numbered_pinned")
+
+
+def test_registrations_cannot_overlap(machine):
+    with (
+        pytest.raises(SimulatorError, match="AlreadyRegistered"),
+        control.registered(machine.pageable, (0, 9), (8, 16)),
+    ):
+        pass
 
 
 def test_callers_work_waits_on_its_stream():

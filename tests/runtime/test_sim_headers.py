@@ -22,6 +22,7 @@ FIELDS = {
 def declarations(flags, key):
     """Each constant's value, each type's mangled name, and each struct's layout, as a compiler sees them."""
     numbers = [*CONSTANTS, *(f"{measure}({name})" for name in FIELDS for measure in ("sizeof", "alignof"))]
+    numbers.remove("sizeof(cudaPointerAttributes)")  # It differs between CUDA 12 and 13.
     types = [*HANDLES, *(f"decltype(&{name})" for name in FUNCTIONS)]
     for name, fields in FIELDS.items():
         numbers += [f"offsetof({name}, {field})" for field in fields]
@@ -42,7 +43,7 @@ def declarations(flags, key):
 
 def test_the_whole_header_is_covered():
     found = {*CONSTANTS, *FUNCTIONS, *HANDLES, *FIELDS}
-    enums = {"cudaError", "cudaError_t", "cudaMemcpyKind", "cudaJitOption", "cudaLibraryOption"}
+    enums = {"cudaError_t", *re.findall(r"enum (cuda\w+) \{", HEADER)}
     assert set(re.findall(r"\bcuda[A-Z]\w+", HEADER)) - found == enums | {"cudaArray"}
     assert FIELDS["dim3"] == ["x", "y", "z"]
 

@@ -142,6 +142,7 @@ class StepWriter:
             f"__shared__ __align__({LOCAL_ALIGNMENT})" if declared.shared else f"alignas({LOCAL_ALIGNMENT})"
         )
         self.lines.add(f"{qualifier} char {storage}[{max(declared.high - declared.low, 1)}];")
+        self.lines.add(f"CP_FRESH({storage});")
         start = f"{storage} + {-declared.low}" if declared.low else storage
         self.lines.add(f"char* const {cpp.variable(declared.array)} = {start};")
 

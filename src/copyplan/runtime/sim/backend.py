@@ -42,6 +42,7 @@ class SimBackend:
 
     Attributes:
         unpinned: Names of `CPU_Pinned` arguments to take for pageable memory in later calls.
+        devices: The device on which an argument lies in later calls, by name; 0 for the others.
     """
 
     host_stands_in = True
@@ -51,6 +52,7 @@ class SimBackend:
         self._source = f'#line 1 "{code.name}.cu"\n{code.device}\n#line 1 "{code.name}.cpp"\n{code.host}'
         build_program(self._source)
         self.unpinned: set[str] = set()
+        self.devices: dict[str, int] = {}
 
     def load(self) -> Loaded:
         """Load the code, built again if the cache has lost it. Its kernels come through an image."""
@@ -75,4 +77,6 @@ class SimBackend:
     def _buffer(self, argument: Argument) -> control.Buffer:
         name = argument.parameter.array.name
         memory = Memory.PAGEABLE if name in self.unpinned else argument.parameter.memory
-        return control.Buffer(*argument.view.span, memory, f"argument {quoted(name)}", argument.view)
+        return control.Buffer(
+            *argument.view.span, memory, f"argument {quoted(name)}", argument.view, self.devices.get(name, 0)
+        )

@@ -6,7 +6,7 @@ import ctypes
 import threading
 from collections import Counter
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from functools import cache
 from typing import Any, NamedTuple
 
@@ -18,13 +18,16 @@ _KINDS = {Memory.PAGEABLE: 0, Memory.PINNED: 1, Memory.GLOBAL: 2}
 _MEMCPY_DEFAULT = 4
 _POINTER, _SIZE, _TEXT, _INT = ctypes.c_void_p, ctypes.c_size_t, ctypes.c_char_p, ctypes.c_int
 _SIGNATURES: dict[str, tuple[Any, ...]] = {
-    "cp_sim_declare": (_POINTER, _POINTER, _SIZE, _INT, _TEXT),
+    "cp_sim_declare": (_POINTER, _POINTER, _SIZE, _INT, _TEXT, _INT),
     "cp_sim_forget": (None, _POINTER),
     "cp_sim_queued_work": (_SIZE,),
     "cp_sim_counts": (_TEXT,),
     "cp_sim_take_violations": (_TEXT,),
-    "cp_sim_inject": (None, _TEXT, ctypes.c_int64, ctypes.c_int64),
+    "cp_sim_inject": (None, _TEXT, ctypes.c_int64, ctypes.c_int64, _INT),
+    "cudaHostRegister": (_INT, _POINTER, _SIZE, _INT),
+    "cudaHostUnregister": (_INT, _POINTER),
     "cudaMemcpyAsync": (_INT, _POINTER, _POINTER, _SIZE, _INT, _POINTER),
+    "cudaGetErrorName": (_TEXT, _INT),
     "cudaStreamCreate": (_INT, _POINTER),
     "cudaStreamSynchronize": (_INT, _POINTER),
     "cudaStreamDestroy": (_INT, _POINTER),
@@ -43,6 +46,7 @@ class Buffer(NamedTuple):
     memory: Memory
     name: str
     owner: object
+    device: int = 0
 
 
 # Loans whose calls have returned, while queued work may still use their buffers.
@@ -73,7 +77,7 @@ def lent(buffers: Iterable[Buffer]) -> Iterator[None]:
     kept = list(buffers)
     declare = library().cp_sim_declare
     declarations = [
-        declare(each.begin, each.size, _KINDS[each.memory], each.name.encode(errors="replace"))
+        declare(each.begin, each.size, _KINDS[each.memory], each.name.encode(errors="replace"), each.device)
         for each in kept
     ]
     try:
@@ -101,7 +105,7 @@ def check() -> None:
     simulator = library()
     violations = simulator.cp_sim_take_violations()
     if violations:
-        simulator.cudaDeviceSynchronize()
+        simulator.cp_sim_finish()
         simulator.cp_sim_take_violations()
         simulator.cudaGetLastError()
     _end_loans()
@@ -128,17 +132,73 @@ def counting() -> Iterator[Counter[str]]:
 
 
 @contextmanager
-def failing(function: str = "", skip: int = 0, times: int = 1) -> Iterator[None]:
+def failing(function: str = "", skip: int = 0, times: int = 1, error: int = 0) -> Iterator[None]:
     """Let `skip` calls pass, then fail `times` of them.
 
     `function` is a CUDA function, `malloc` or `pthread_create`; by default all of them count. A
-    wait or a release that is made to fail still takes effect.
+    wait or a release that is made to fail still takes effect. `error` is the code that CUDA's
+    functions then return, in place of their usual one.
     """
-    library().cp_sim_inject(function.encode(), skip, times)
+    library().cp_sim_inject(function.encode(), skip, times, error)
     try:
         yield
     finally:
-        library().cp_sim_inject(b"", 0, 0)
+        library().cp_sim_inject(b"", 0, 0, 0)
+
+
+def current_device() -> int:
+    """This thread's current device, 0 or 1."""
+    return int(library().cp_sim_current_device())
+
+
+@contextmanager
+def device(number: int) -> Iterator[None]:
+    """Make device 0 or 1 this thread's current one."""
+    if number not in (0, 1):
+        raise ValueError(f"the simulator has devices 0 and 1, not {number}")
+    before = current_device()
+    library().cp_sim_set_device(number)
+    try:
+        yield
+    finally:
+        library().cp_sim_set_device(before)
+
+
+@contextmanager
+def registered(array: Any, *pieces: tuple[int, int]) -> Iterator[None]:
+    """Register each `(start, stop)`, in bytes from a NumPy array's first element.
+
+    Only those bytes of the array are then pinned, whatever storage its parameter has.
+    """
+    with ExitStack() as stack:
+        for start, stop in pieces:
+            address = array.ctypes.data + start
+            _require(library().cudaHostRegister(address, stop - start, 0))
+            stack.callback(library().cudaHostUnregister, address)
+        yield
+
+
+@contextmanager
+def pending_error(error: int) -> Iterator[None]:
+    """Leave `error` for this thread's `cudaGetLastError`, as a failed call of the application does."""
+    library().cp_sim_set_last_error(error)
+    try:
+        yield
+    finally:
+        library().cudaGetLastError()
+
+
+def last_error() -> int:
+    """What `cudaGetLastError` would return in this thread."""
+    return int(library().cudaPeekAtLastError())
+
+
+def _require(error: int) -> None:
+    """Raise `SimulatorError` unless a call of the controls' own succeeded."""
+    if error:
+        library().cudaGetLastError()
+        check()
+        raise SimulatorError(library().cudaGetErrorName(error).decode())
 
 
 class Stream:

@@ -26,6 +26,7 @@ __device__ __forceinline__ void copy_store(const char* src, char* dst, int64_t M
 extern "C" __global__ void __launch_bounds__(256) cp_shared_tile_kernel_map_transpose(const char* a_, char* b_,
     int64_t M_, int64_t N_) {
   __shared__ __align__(16) char tile_storage[1084];
+  CP_FRESH(tile_storage);
   char* const tile_ = tile_storage;
   for (int64_t item = blockIdx.x; item < max(0, M_)*max(0, N_); item += gridDim.x) {
     int64_t rest = item;

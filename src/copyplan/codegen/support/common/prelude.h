@@ -32,6 +32,10 @@ typedef unsigned long uint64_t;
 #ifndef CP_HOST_ACCESS
 #define CP_HOST_ACCESS(address, bytes, write) ((void)0)
 #endif
+// It fills a local array with poison here, where the array's life begins.
+#ifndef CP_FRESH
+#define CP_FRESH(storage) ((void)0)
+#endif
 
 namespace cp {
 

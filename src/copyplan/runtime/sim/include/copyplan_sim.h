@@ -18,6 +18,7 @@
 #define __forceinline__ inline
 #define __align__(n) __attribute__((aligned(n)))
 #define __launch_bounds__(n)
+#define __grid_constant__
 #define __syncthreads() cp_sim_barrier(__LINE__)
 // One block runs at a time, so a static array serves. The guards give the simulator its bounds.
 #define __shared__                                                                                       \
@@ -26,6 +27,7 @@
 
 #define CP_ACCESS(address, bytes, alignment, write) cp_sim_access(address, bytes, alignment, write)
 #define CP_HOST_ACCESS(address, bytes, write) cp_sim_access(address, bytes, 1, write)
+#define CP_FRESH(storage) cp_sim_fresh(storage, sizeof storage)
 #define CP_HOST_ALLOC(bytes) cp_sim_host_alloc(bytes)
 #define CP_HOST_FREE(pointer) cp_sim_host_free(pointer)
 #define CP_KERNEL_ADDRESS(kernel) cp_sim::Kernel<&kernel>::address(#kernel)

@@ -22,6 +22,7 @@ extern dim3 threadIdx, blockIdx, blockDim, gridDim;
 
 const void* cp_sim_register_kernel(const cp_sim_kernel* kernel);
 void cp_sim_barrier(int line);
+void cp_sim_fresh(void* storage, size_t bytes);
 void cp_sim_access(const void* address, size_t bytes, size_t alignment, bool write);
 void* cp_sim_host_alloc(size_t bytes);
 void cp_sim_host_free(void* pointer);

@@ -30,13 +30,14 @@ struct Fiber {
 
 struct Running {
     const Kernel* kernel;
+    int device;
     void* const* arguments;
     unsigned threads, next_thread, finished_threads;
     bool watched, faulted;
     Fiber* fiber;
     std::vector<Fiber*> waiting;
-    // The regions of the latest read and write. None can go away while a kernel runs.
-    const Region* recent[2];
+    // The regions of the latest read and write.
+    std::shared_ptr<Region> recent[2];
     SharedArray* recent_shared;
 };
 
@@ -121,7 +122,7 @@ void run_block() {
     while (!running.waiting.empty() && !running.faulted) pass_barrier();
 }
 
-bool in_shared_array(uintptr_t address, size_t bytes) {
+SharedArray* shared_array_at(uintptr_t address, size_t bytes) {
     const auto holds = [&](const SharedArray& array) { return array.begin <= address && address + bytes <= array.end; };
     if (!running.recent_shared || !holds(*running.recent_shared)) {
         running.recent_shared = nullptr;
@@ -133,8 +134,26 @@ bool in_shared_array(uintptr_t address, size_t bytes) {
     if (array && array->poisoned_for_block != blocks_run) {
         array->poisoned_for_block = blocks_run;
         memset(reinterpret_cast<void*>(array->begin), poison, array->end - array->begin);
+        array->declarations.assign(running.threads, 0);
+        array->generations.clear();
     }
     return array;
+}
+
+// A declaration in a loop makes a new array in each trip. Other threads may still be in the trip
+// before, so each byte is poisoned only when the new trip first touches it.
+bool in_shared_array(uintptr_t address, size_t bytes) {
+    SharedArray* array = shared_array_at(address, bytes);
+    if (!array) return false;
+    const uint32_t generation = array->declarations[running.fiber->thread];
+    if (generation < 2) return true;
+    array->generations.resize(array->end - array->begin);
+    for (uintptr_t byte = address; byte < address + bytes; ++byte) {
+        uint32_t& last = array->generations[byte - array->begin];
+        if (last < generation) *reinterpret_cast<char*>(byte) = char(poison);
+        last = generation;
+    }
+    return true;
 }
 
 void access_fault(bool write, const std::string& what) {
@@ -144,15 +163,15 @@ void access_fault(bool write, const std::string& what) {
 void check_device_access(uintptr_t address, size_t bytes, size_t alignment, bool write) {
     if (address & (alignment - 1)) return access_fault(write, format("%zu bytes misaligned for %zu", bytes, alignment));
     if (address - running.fiber->stack < stack_bytes) return;
-    const Region*& recent = running.recent[write];
+    auto& recent = running.recent[write];
     if (!(recent && recent->holds(address, bytes)) && !in_shared_array(address, bytes)) {
         const auto& shared = *running.kernel->shared;
         if (shared.front().begin <= address && address < shared.back().end + sizeof CP_SIM_SHARED_GUARD) {
             return access_fault(write, format("%zu bytes out of bounds of a shared array", bytes));
         }
-        const Lookup found = locate(address, bytes, User::kernel);
+        const Lookup found = locate(address, bytes, User::kernel, running.device);
         if (!found.region) return access_fault(write, found.problem);
-        recent = found.region.get();
+        recent = found.region;
     }
     const int other = running.watched ? racing_thread(address, bytes, write, running.fiber->thread) : -1;
     if (other >= 0) {
@@ -163,9 +182,10 @@ void check_device_access(uintptr_t address, size_t bytes, size_t alignment, bool
 
 }  // namespace
 
-void run_kernel(const Kernel& kernel, dim3 grid, dim3 block, void* const* arguments) {
+void run_kernel(const Kernel& kernel, int device, dim3 grid, dim3 block, void* const* arguments) {
     running = {};
     running.kernel = &kernel;
+    running.device = device;
     running.arguments = arguments;
     running.threads = block.x * block.y * block.z;
     gridDim = grid;
@@ -192,6 +212,14 @@ void cp_sim_barrier(int line) {
     fiber->barrier_line = line;
     running.waiting.push_back(fiber);
     if (!_setjmp(fiber->barrier)) _longjmp(scheduler, 1);
+}
+
+void cp_sim_fresh(void* storage, size_t bytes) {
+    if (SharedArray* array = on_device ? shared_array_at(uintptr_t(storage), bytes) : nullptr) {
+        ++array->declarations[running.fiber->thread];
+    } else {
+        memset(storage, poison, bytes);
+    }
 }
 
 void cp_sim_access(const void* address, size_t bytes, size_t alignment, bool write) {

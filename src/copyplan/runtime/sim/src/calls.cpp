@@ -22,6 +22,7 @@ bool print_violations = true;
 struct {
     std::string name;  // Empty for any call.
     int64_t skip = 0, left = 0;
+    cudaError_t error = cudaSuccess;  // Success stands for each call's usual error.
 } injection;
 
 bool inject(const char* name) {
@@ -65,7 +66,9 @@ ApiCall::ApiCall(const char* name) : guard_(state_lock), name_(name), injected_(
     count(std::string("call ") + name);
 }
 
-cudaError_t ApiCall::fail(cudaError_t error) const { return last_error = error; }
+cudaError_t ApiCall::fail(cudaError_t error) const {
+    return last_error = injected_ && injection.error ? injection.error : error;
+}
 
 cudaError_t ApiCall::reject(cudaError_t error, const std::string& why) const {
     violation(format("%s: %s", name_, why.c_str()));
@@ -88,6 +91,10 @@ cudaError_t cudaGetLastError() {
     return error;
 }
 
+cudaError_t cudaPeekAtLastError() { return last_error; }
+
+void cp_sim_set_last_error(cudaError_t error) { last_error = error; }
+
 const char* cudaGetErrorName(cudaError_t error) {
 #define NAMED(value) \
     case value: return #value;
@@ -100,6 +107,15 @@ const char* cudaGetErrorName(cudaError_t error) {
         NAMED(cudaErrorInvalidMemcpyDirection)
         NAMED(cudaErrorInvalidDeviceFunction)
         NAMED(cudaErrorNoKernelImageForDevice)
+        NAMED(cudaErrorInvalidDevice)
+        NAMED(cudaErrorInvalidKernelImage)
+        NAMED(cudaErrorInvalidPtx)
+        NAMED(cudaErrorJitCompilerNotFound)
+        NAMED(cudaErrorUnsupportedPtxVersion)
+        NAMED(cudaErrorJitCompilationDisabled)
+        NAMED(cudaErrorIllegalAddress)
+        NAMED(cudaErrorHostMemoryAlreadyRegistered)
+        NAMED(cudaErrorHostMemoryNotRegistered)
         NAMED(cudaErrorInvalidResourceHandle)
         NAMED(cudaErrorSymbolNotFound)
         NAMED(cudaErrorNotReady)
@@ -117,11 +133,12 @@ int cp_sim_pthread_create(pthread_t* thread, const pthread_attr_t* attributes, v
 }
 
 // Let `skip` calls of `name` (of any function, if it is empty) pass, then fail the next `times`.
-void cp_sim_inject(const char* name, int64_t skip, int64_t times) {
+void cp_sim_inject(const char* name, int64_t skip, int64_t times, cudaError_t error) {
     std::lock_guard<std::mutex> guard(state_lock);
     injection.name = name;
     injection.skip = skip;
     injection.left = times;
+    injection.error = error;
 }
 
 // Lines of a count and a name: totals since the library was loaded, then what is alive now.

@@ -38,6 +38,7 @@ struct Launch : Work {
     };
 
     const Kernel& kernel;
+    int device = current_device;
     dim3 grid, block;
     std::vector<std::vector<Word>> values;
 
@@ -53,7 +54,7 @@ struct Launch : Work {
         for (auto& value : values) arguments.push_back(value.data());
         count("kernel " + kernel.name);
         count("blocks", long(grid.x) * grid.y * grid.z);
-        run_kernel(kernel, grid, block, arguments.data());
+        run_kernel(kernel, device, grid, block, arguments.data());
     }
 };
 
@@ -145,6 +146,10 @@ cudaError_t cudaLaunchKernel(const void* handle, dim3 grid, dim3 block, void** a
     const Kernel& kernel = kernels[handle];
     const std::string problem = launch_problem(kernel, grid, block, shared_bytes);
     if (!problem.empty()) return call.reject(cudaErrorInvalidConfiguration, kernel.name + ": " + problem);
+    if (const int device = device_of(stream); device >= 0 && device != current_device) {
+        return call.reject(cudaErrorInvalidResourceHandle,
+                           format("the stream is of device %d, and device %d is current", device, current_device));
+    }
     return enqueue(call, stream, std::make_unique<Launch>(kernel, grid, block, arguments));
 }
 

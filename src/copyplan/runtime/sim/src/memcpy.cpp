@@ -66,12 +66,20 @@ Lookup locate_box(const Box& box) {
     return locate(box.base, box.end() - box.base, User::memcpy);
 }
 
+bool partly_registered(const Box& box) {
+    const size_t bytes = box.end() - box.base;
+    const auto registered = registration_meeting(box.base, bytes);
+    return registered && !registered->holds(box.base, bytes);
+}
+
 cudaError_t queue_transfer(const ApiCall& call, const Box& to, const Box& from, cudaMemcpyKind kind,
                            cudaStream_t stream) {
     if (to.width == 0 || to.height == 0 || to.depth == 0) return call.done();
     const Lookup written = locate_box(to), read = locate_box(from);
     if (!read.problem.empty()) return call.reject(cudaErrorInvalidValue, "reads " + read.problem);
     if (!written.problem.empty()) return call.reject(cudaErrorInvalidValue, "writes " + written.problem);
+    // The driver refuses this before anything moves, so code may try it and fall back.
+    if (partly_registered(to) || partly_registered(from)) return call.fail(cudaErrorInvalidValue);
     const End dst{to, written.region}, src{from, read.region};
     if (kind != cudaMemcpyDefault && int(kind) != 2 * src.on_device() + dst.on_device()) {
         return call.reject(cudaErrorInvalidMemcpyDirection,
@@ -140,7 +148,7 @@ cudaError_t cudaMemcpy(void* dst, const void* src, size_t bytes, cudaMemcpyKind 
 
 cudaError_t cudaMemset(void* dst, int value, size_t bytes) {
     ApiCall call("cudaMemset");
-    const Lookup found = locate(uintptr_t(dst), bytes, User::kernel);
+    const Lookup found = locate(uintptr_t(dst), bytes, User::kernel, current_device);
     if (!found.problem.empty()) return call.reject(cudaErrorInvalidValue, "writes " + found.problem);
     finish_blocking_streams();
     memset(dst, value, bytes);

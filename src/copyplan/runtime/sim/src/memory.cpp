@@ -56,7 +56,7 @@ void* allocate(size_t bytes, Kind kind) {
     char* begin = static_cast<char*>(block) + margin + (kind == Kind::pageable ? 16 : 0);
     memset(begin, poison, std::min(bytes, largest_poisoned));
     const uintptr_t address = uintptr_t(begin);
-    regions.push_back(std::make_shared<Region>(Region{address, address + bytes, kind, "allocation", block}));
+    regions.push_back(std::make_shared<Region>(Region{address, address + bytes, kind, "allocation", block, current_device}));
     return begin;
 }
 
@@ -88,12 +88,24 @@ cudaError_t cuda_release(const char* name, void* pointer, Kind kind) {
 
 }  // namespace
 
-Lookup locate(uintptr_t address, size_t bytes, User user) {
+const Region* region_at(uintptr_t address) {
+    for (auto at = regions.rbegin(); at != regions.rend(); ++at) {
+        if ((*at)->holds(address, 1)) return at->get();
+    }
+    return nullptr;
+}
+
+Lookup locate(uintptr_t address, size_t bytes, User user, int device) {
     const Region *wrong_side = nullptr, *nearest = nullptr;
     for (auto at = regions.rbegin(); at != regions.rend(); ++at) {
         const Region& region = **at;
         if (region.holds(address, bytes)) {
+            if (user == User::kernel && region.kind == Kind::device && region.device != device) {
+                return {nullptr, format("%zu bytes on device %d from device %d, in %s", bytes, region.device, device,
+                                        describe(region).c_str())};
+            }
             if (may_use(user, region.kind)) return {*at, ""};
+            if (auto part = user == User::kernel ? registered_part(region, address, bytes) : nullptr) return {part, ""};
             wrong_side = &region;
         }
         if (!nearest || distance(region, address) < distance(*nearest, address)) nearest = &region;
@@ -101,6 +113,8 @@ Lookup locate(uintptr_t address, size_t bytes, User user) {
     if (wrong_side) {
         return {nullptr, format("%zu bytes on the wrong side, in %s", bytes, describe(*wrong_side).c_str())};
     }
+    const auto registered = registration_meeting(address, bytes);
+    if (declared_arrays == 0 && registered && registered->holds(address, bytes)) return {registered, ""};
     // A C caller declares nothing, so there unknown memory is taken for its own.
     const bool near = nearest && nearest->block && distance(*nearest, address) < margin;
     if (user != User::kernel && address && !near && (declared_arrays == 0 || on_this_stack(address))) return {};
@@ -148,17 +162,6 @@ cudaError_t cudaFree(void* pointer) { return cuda_release("cudaFree", pointer, K
 
 cudaError_t cudaFreeHost(void* pointer) { return cuda_release("cudaFreeHost", pointer, Kind::pinned); }
 
-cudaError_t cudaHostGetDevicePointer(void** device, void* host, unsigned flags) {
-    ApiCall call("cudaHostGetDevicePointer");
-    if (call.injected()) return call.fail();
-    if (flags) return call.reject(cudaErrorInvalidValue, "the flags must be 0");
-    // Asking about memory that is not pinned is how code finds out, so it is no violation.
-    const Lookup found = locate(uintptr_t(host), 1, User::host);
-    if (!found.region || found.region->kind != Kind::pinned) return call.fail(cudaErrorInvalidValue);
-    *device = host;
-    return cudaSuccess;
-}
-
 void* cp_sim_host_alloc(size_t bytes) {
     ApiCall call("malloc");
     return call.injected() ? nullptr : allocate(bytes, Kind::pageable);
@@ -170,9 +173,11 @@ void cp_sim_host_free(void* pointer) {
 }
 
 // Say that a caller's array spans these bytes. `kind` numbers a Kind. Returns what cp_sim_forget takes.
-const void* cp_sim_declare(uintptr_t begin, size_t bytes, int kind, const char* name) {
+const void* cp_sim_declare(uintptr_t begin, size_t bytes, int kind, const char* name, int device) {
     std::lock_guard<std::mutex> guard(state_lock);
-    regions.push_back(std::make_shared<Region>(Region{begin, begin + bytes, Kind(kind), name, nullptr}));
+    // Where parts of an array are registered, only they are pinned.
+    if (Kind(kind) == Kind::pinned && registration_meeting(begin, bytes)) kind = int(Kind::pageable);
+    regions.push_back(std::make_shared<Region>(Region{begin, begin + bytes, Kind(kind), name, nullptr, device}));
     ++declared_arrays;
     return regions.back().get();
 }

@@ -20,7 +20,7 @@ class ApiCall {
 public:
     explicit ApiCall(const char* name);
     bool injected() const { return injected_; }
-    // Return `error`, and remember it for cudaGetLastError.
+    // Return `error`, or the one chosen for an injected failure, and remember it for cudaGetLastError.
     cudaError_t fail(cudaError_t error = cudaErrorUnknown) const;
     // Record a violation, and fail.
     cudaError_t reject(cudaError_t error, const std::string& why) const;
@@ -39,6 +39,11 @@ std::string format(const char* pattern, ...) __attribute__((format(printf, 1, 2)
 void count(const std::string& name, long by = 1);
 void violation(const std::string& message);
 
+// devices.cpp
+
+constexpr int device_count = 2;
+extern thread_local int current_device;
+
 // memory.cpp: which memory is on which side.
 
 constexpr int poison = 0xCD;
@@ -50,6 +55,7 @@ struct Region {
     Kind kind;
     std::string name;
     void* block;  // What to free; null for a caller's array.
+    int device;
     bool live = true;
 
     bool holds(uintptr_t address, size_t bytes) const {
@@ -64,9 +70,19 @@ struct Lookup {
     std::shared_ptr<Region> region;
     std::string problem;
 };
-Lookup locate(uintptr_t address, size_t bytes, User user);
+// A kernel runs on `device`.
+Lookup locate(uintptr_t address, size_t bytes, User user, int device = 0);
+// The newest allocation or declared array that has this byte, or null.
+const Region* region_at(uintptr_t address);
 void check_host_access(uintptr_t address, size_t bytes, size_t alignment, bool write);
 size_t live_allocations();
+
+// pinning.cpp: ranges of pageable memory that were registered.
+
+// The registration that has any of these bytes, or null.
+std::shared_ptr<Region> registration_meeting(uintptr_t address, size_t bytes);
+// The part of `region` around these bytes that registrations cover without a gap, or null.
+std::shared_ptr<Region> registered_part(const Region& region, uintptr_t address, size_t bytes);
 
 // memcpy.cpp
 
@@ -92,6 +108,8 @@ struct Work {
 
 cudaError_t enqueue(const ApiCall& call, cudaStream_t stream, std::unique_ptr<Work> work);
 bool conflicts_with_queued_work(uintptr_t address, size_t bytes, bool write);
+// The device of a stream, or -1 if there is no such stream.
+int device_of(cudaStream_t stream);
 void finish_all_streams();
 void finish_blocking_streams();
 size_t live_events();
@@ -101,6 +119,8 @@ size_t live_events();
 struct SharedArray {
     uintptr_t begin, end;
     uint64_t poisoned_for_block = 0;
+    // How often each thread of the block has passed the declaration, and that count at each byte's last access.
+    std::vector<uint32_t> declarations, generations;
 };
 
 struct Kernel {
@@ -111,7 +131,7 @@ struct Kernel {
     unsigned most_threads = 1024;
 };
 
-void run_kernel(const Kernel& kernel, dim3 grid, dim3 block, void* const* arguments);
+void run_kernel(const Kernel& kernel, int device, dim3 grid, dim3 block, void* const* arguments);
 size_t live_libraries();
 
 // races.cpp: accesses of one block's threads between two barriers.

@@ -12,6 +12,7 @@ namespace {
 constexpr size_t items_compared = 32;
 
 struct Stream {
+    int device = current_device;
     bool blocking = true;
     std::deque<std::unique_ptr<Work>> queue;
     uint64_t finished = 0;
@@ -33,6 +34,7 @@ struct Stream {
 struct Event {
     std::shared_ptr<Stream> stream;
     uint64_t position = 0;
+    int device = current_device;
     bool polled = false;
 
     bool reached() const { return !stream || stream->finished >= position; }
@@ -51,12 +53,16 @@ struct EventWait : Work {
 
 // Handles are numbers that are never used twice, so a stale one is always noticed.
 uintptr_t next_handle = 0x100;
-std::map<cudaStream_t, std::shared_ptr<Stream>> streams = {{nullptr, std::make_shared<Stream>()}};
+std::map<cudaStream_t, std::shared_ptr<Stream>> streams;
 std::map<cudaEvent_t, Event> events;
 
 std::shared_ptr<Stream> find_stream(cudaStream_t handle) {
     // 1 and 2 are CUDA's other names for default streams.
-    const auto found = streams.find(uintptr_t(handle) <= 2 ? nullptr : handle);
+    if (uintptr_t(handle) <= 2) {
+        auto& stream = streams[cudaStream_t(uintptr_t(current_device))];
+        return stream ? stream : stream = std::make_shared<Stream>();
+    }
+    const auto found = streams.find(handle);
     return found == streams.end() ? nullptr : found->second;
 }
 
@@ -83,13 +89,18 @@ bool conflicts_with_queued_work(uintptr_t address, size_t bytes, bool write) {
     return false;
 }
 
+int device_of(cudaStream_t handle) {
+    const auto stream = find_stream(handle);
+    return stream ? stream->device : -1;
+}
+
 void finish_all_streams() {
     for (const auto& [handle, stream] : streams) stream->finish();
 }
 
 void finish_blocking_streams() {
     for (const auto& [handle, stream] : streams) {
-        if (stream->blocking) stream->finish();
+        if (stream->blocking && stream->device == current_device) stream->finish();
     }
 }
 
@@ -113,9 +124,16 @@ cudaError_t cudaStreamCreate(cudaStream_t* handle) { return cudaStreamCreateWith
 
 cudaError_t cudaStreamDestroy(cudaStream_t handle) {
     ApiCall call("cudaStreamDestroy");
-    if (!handle || !streams.count(handle)) return no_such(call, "stream");
+    if (uintptr_t(handle) <= 2 || !streams.count(handle)) return no_such(call, "stream");
     streams[handle]->finish();
     streams.erase(handle);
+    return call.done();
+}
+
+cudaError_t cudaStreamGetDevice(cudaStream_t handle, int* device) {
+    ApiCall call("cudaStreamGetDevice");
+    if (device_of(handle) < 0) return no_such(call, "stream");
+    if (!call.injected()) *device = device_of(handle);
     return call.done();
 }
 
@@ -129,7 +147,9 @@ cudaError_t cudaStreamSynchronize(cudaStream_t handle) {
 
 cudaError_t cudaDeviceSynchronize() {
     ApiCall call("cudaDeviceSynchronize");
-    finish_all_streams();
+    for (const auto& [handle, stream] : streams) {
+        if (stream->device == current_device) stream->finish();
+    }
     return call.waited();
 }
 
@@ -151,7 +171,10 @@ cudaError_t cudaEventRecord(cudaEvent_t event, cudaStream_t handle) {
     ApiCall call("cudaEventRecord");
     const auto stream = find_stream(handle);
     if (!stream || !events.count(event)) return no_such(call, stream ? "event" : "stream");
-    if (!call.injected()) events[event] = {stream, stream->position()};
+    if (events[event].device != stream->device) {
+        return call.reject(cudaErrorInvalidResourceHandle, "the event and the stream are of different devices");
+    }
+    if (!call.injected()) events[event] = {stream, stream->position(), stream->device};
     return call.done();
 }
 
@@ -178,6 +201,11 @@ cudaError_t cudaEventSynchronize(cudaEvent_t event) {
 cudaError_t cudaEventDestroy(cudaEvent_t event) {
     ApiCall call("cudaEventDestroy");
     return events.erase(event) ? call.done() : no_such(call, "event");
+}
+
+void cp_sim_finish() {
+    std::lock_guard<std::mutex> guard(state_lock);
+    finish_all_streams();
 }
 
 size_t cp_sim_queued_work() {
