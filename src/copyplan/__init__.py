@@ -57,5 +57,5 @@ __getattr__, __dir__ = lazy_names(
         "plan_copy": "single_copy",
         "save": "readers",
     },
-    submodules=("dace", "passes", "testing"),
+    submodules=("dace", "graph", "passes", "testing"),
 )

@@ -12,7 +12,7 @@ from copyplan.diagnostics import CopyPlanError
 from copyplan.graph.assemble import assemble
 from copyplan.graph.graph import Graph
 from copyplan.graph.notation import EXPRESSION_HELP
-from copyplan.graph.problems import Place, Problem
+from copyplan.graph.problems import refusal
 from copyplan.graph.schema import FORMAT_VERSION
 from copyplan.model.nodes import Order
 from copyplan.suggest import excerpt
@@ -81,7 +81,7 @@ class GraphBuilder:
     ) -> ArrayHandle:
         """Declare an array. `dtype` is a name or a NumPy type, and `strides` count elements."""
         if name in self._arrays:
-            raise _refusal(f"the array {excerpt(name)} is already declared", "give each array its own name")
+            raise refusal(f"the array {excerpt(name)} is already declared", "give each array its own name")
         self._arrays[name] = {
             "dtype": getattr(dtype, "__name__", str(dtype)),
             "shape": [_text(extent) for extent in _listed(shape)],
@@ -146,10 +146,6 @@ class GraphBuilder:
         return graph
 
 
-def _refusal(message: str, help: str) -> CopyPlanError:
-    return CopyPlanError([Problem(Place(), message, help).diagnostic()])
-
-
 def _listed(values: Any) -> list[Any]:
     """The items of a collection; a single text or number stands for itself."""
     return list(values) if isinstance(values, Iterable) and not isinstance(values, str) else [values]
@@ -159,13 +155,13 @@ def _text(value: object) -> str:
     if isinstance(value, str | Expr | numbers.Integral) and not isinstance(value, bool):
         return str(value)
     if not hasattr(value, "free_symbols"):
-        raise _refusal(f"{excerpt(repr(value))} is no integer, text or sympy expression", EXPRESSION_HELP)
+        raise refusal(f"{excerpt(repr(value))} is no integer, text or sympy expression", EXPRESSION_HELP)
     from copyplan.symbolic.sympy_bridge import from_sympy
 
     try:
         return str(from_sympy(value))
     except ExprError as error:
-        raise _refusal(f"cannot use {excerpt(str(value))}: {error}", EXPRESSION_HELP) from None
+        raise refusal(f"cannot use {excerpt(str(value))}: {error}", EXPRESSION_HELP) from None
 
 
 def _comparison_text(fact: Any) -> str:

@@ -2,11 +2,17 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
+from copyplan.graph import notation
+from copyplan.graph.problems import NotationError, refusal
 from copyplan.model.data import GraphData
+from copyplan.model.nodes import Access
+from copyplan.suggest import did_you_mean, excerpt
+from copyplan.symbolic import Facts
 
 if TYPE_CHECKING:
     import networkx
@@ -29,6 +35,61 @@ class Graph(GraphData):
         findings: What the reader found wrong without having to give up.
         source: The file that the graph came from.
     """
+
+    def __post_init__(self) -> None:
+        for name in ("symbols", "body", "assumptions", "disjoint"):
+            if isinstance(items := getattr(self, name), list):
+                object.__setattr__(self, name, tuple(items))
+
+    @classmethod
+    def from_dict(cls, document: Mapping[str, Any]) -> Graph:
+        """The graph of a native file's content, as `json.load` gives it.
+
+        Raises:
+            CopyPlanError: It is no valid graph; the `diagnostics` hold every fault found.
+        """
+        from copyplan.graph.document import read_document
+
+        return read_document(document, cls)
+
+    def to_dict(self) -> dict[str, Any]:
+        """The content of the graph's native file, in new dicts and lists.
+
+        Raises:
+            CopyPlanError: The graph came from DaCe, or is not valid.
+        """
+        from copyplan.graph.document import write_document
+
+        return write_document(self)
+
+    def access(self, text: str) -> Access:
+        """The subset that a file writes as `text`, such as `"a[i, 1:-1]"`. It may use map parameters.
+
+        Raises:
+            CopyPlanError: The text is no subset of one of the graph's arrays.
+        """
+        facts = Facts().assuming(fact for assumption in self.assumptions for fact in assumption.nonnegative)
+        try:
+            name, subset = notation.split_access(text, self.arrays)
+            if name not in self.arrays:
+                help = f"{did_you_mean(name, self.arrays)}declare it with `Graph.with_array`"
+                raise refusal(f"unknown array {excerpt(name)}", help)
+            return notation.read_subset(subset, self.arrays[name], facts)
+        except NotationError as error:
+            raise refusal(error.message, error.help) from None
+
+    def with_array(self, name: str, **description: object) -> Graph:
+        """A graph with one more array. `description` has the keys of an array in a file.
+
+        Raises:
+            CopyPlanError: The name is taken, or the description is not valid.
+        """
+        from copyplan.graph.document import read_array
+
+        if name in self.arrays:
+            raise refusal(f"the array {excerpt(name)} is already declared", "give each array its own name")
+        array = read_array(self, name, description)
+        return replace(self, arrays=dict(sorted({**self.arrays, array.name: array}.items())))
 
     @cached_property
     def dataflow(self) -> networkx.MultiDiGraph:

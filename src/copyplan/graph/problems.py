@@ -5,7 +5,7 @@ from __future__ import annotations
 from functools import lru_cache
 from typing import NamedTuple
 
-from copyplan.diagnostics import Diagnostic
+from copyplan.diagnostics import CopyPlanError, Diagnostic
 
 
 @lru_cache(maxsize=1 << 10)
@@ -53,6 +53,11 @@ class Problem(NamedTuple):
         line, column = position or (None, None)
         pointer = self.place.owner or self.place.path
         return Diagnostic("invalid-graph", self.message, self.help, file, pointer, line, column)
+
+
+def refusal(message: str, help: str) -> CopyPlanError:
+    """The `invalid-graph` error for a fault that has no place."""
+    return CopyPlanError([Problem(Place(), message, help).diagnostic()])
 
 
 class NotationError(ValueError):

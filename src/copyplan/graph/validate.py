@@ -8,11 +8,14 @@ from __future__ import annotations
 import re
 from collections.abc import Collection, Mapping, Sequence
 from functools import lru_cache
+from typing import assert_never
 
 from copyplan.diagnostics import Diagnostic
 from copyplan.graph.problems import Place, Problem
 from copyplan.model.data import GraphData
-from copyplan.model.nodes import Access, Array, Copy, Map, Node, Tasklet
+from copyplan.model.dtypes import DTYPES
+from copyplan.model.nodes import Access, Array, Copy, Map, Node, Region, Tasklet
+from copyplan.model.scopes import body_accesses
 from copyplan.suggest import did_you_mean, excerpt
 from copyplan.symbolic import Expr, ExprError, Range
 
@@ -188,6 +191,10 @@ class Rules:
         later = set(ranges).difference(parameters, self.symbols)
         for name, values in ranges.items():
             self.expressions(values[:3], visible, place / "range" / name)
+            if values.tile != 1:
+                self.report(
+                    place / "range" / name, f"the range of {excerpt(name)} has tiles", "nest two maps"
+                )
             if needed := sorted(values.symbols & later):
                 self.report(
                     place / "range" / name,
@@ -219,6 +226,7 @@ def validate(graph: GraphData) -> tuple[Diagnostic, ...]:
         rules.expressions(assumption.nonnegative, (), Place() / "assume" / index)
     for name, array in sorted(graph.arrays.items()):
         place = (Place() / "arrays").child(name)
+        _validate_array(name, array, place, rules)
         rules.rank(name, len(array.shape), place)
         rules.shape(array.shape, place)
         rules.strides(array.strides, len(array.shape), place)
@@ -228,25 +236,56 @@ def validate(graph: GraphData) -> tuple[Diagnostic, ...]:
     return tuple(problem.diagnostic() for problem in rules.problems)
 
 
+def validate_references(graph: GraphData) -> tuple[Diagnostic, ...]:
+    """The faults that no graph may have, whatever it was read from: subsets that fit no array."""
+    rules = Rules((), graph.arrays, [])
+    for access, _ in body_accesses(graph.body):
+        if rules.array_name(access.array, Place()):
+            rank = len(graph.arrays[access.array].shape)
+            if len(access.ranges) != rank:
+                message = f"{excerpt(str(access))} does not have one range for each axis"
+                rules.report(Place(), message, f"give {rank} ranges")
+    return tuple(problem.diagnostic() for problem in rules.problems)
+
+
+def _validate_array(name: str, array: Array, place: Place, rules: Rules) -> None:
+    if not name or name != array.name:
+        message = f"the array {excerpt(array.name)} is listed as {excerpt(name)}"
+        rules.report(place, message, "list each array under its own name, which must not be empty")
+    if DTYPES.get(array.dtype.name) != array.dtype:
+        message = f"unknown dtype {excerpt(array.dtype.name)} of {array.dtype.itemsize} bytes"
+        rules.report(place / "dtype", message, "take one from `copyplan.graph.DTYPES`")
+    if array.view_of is not None:
+        rules.report(place, "a native graph has no views", "use a subset of the array itself")
+
+
 def _validate_body(
     graph: GraphData, body: Sequence[Node], parameters: tuple[str, ...], at: Place, rules: Rules
 ) -> None:
     for index, node in enumerate(body):
         place = at.child(index)
         used: dict[Place, Access] = {}
-        if isinstance(node, Copy):
-            used = {place / "src": node.src, place / "dst": node.dst}
-        elif isinstance(node, Tasklet):
-            rules.connectors(node.inputs, node.outputs, place)
-            for key, connectors in (("inputs", node.inputs), ("outputs", node.outputs)):
-                for name, access in sorted(connectors.items()):
-                    rules.element(access, place / key / name)
-                    used[place / key / name] = access
-        elif not isinstance(node, Map):
-            rules.report(place, "a native graph has no control-flow regions", "use a Sequential map")
-        elif rules.parameters(node.ranges, parameters, place):
-            rules.ranges(node.ranges, parameters, place)
-            _validate_body(graph, node.body, (*parameters, *node.ranges), place / "body", rules)
+        match node:
+            case Copy():
+                used = {place / "src": node.src, place / "dst": node.dst}
+                if node.left_alone is not None:
+                    rules.report(place, "a native graph leaves no copy alone", "remove the copy instead")
+            case Tasklet():
+                rules.connectors(node.inputs, node.outputs, place)
+                if node.code is None:
+                    rules.report(place / "code", "the tasklet has no code", "give it C++ statements")
+                for key, connectors in (("inputs", node.inputs), ("outputs", node.outputs)):
+                    for name, access in sorted(connectors.items()):
+                        rules.element(access, place / key / name)
+                        used[place / key / name] = access
+            case Map():
+                if rules.parameters(node.ranges, parameters, place):
+                    rules.ranges(node.ranges, parameters, place)
+                    _validate_body(graph, node.body, (*parameters, *node.ranges), place / "body", rules)
+            case Region():
+                rules.report(place, "a native graph has no control-flow regions", "use a Sequential map")
+            case _:
+                assert_never(node)
         for part, access in used.items():
             if rules.array_name(access.array, part):
                 rules.access(access, graph.arrays[access.array], parameters, part)

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Protocol, TextIO, runtime_checkable
 
 from copyplan.diagnostics import CopyPlanError, quoted
 from copyplan.graph.graph import Graph, require_graph
-from copyplan.graph.validate import validate
+from copyplan.graph.problems import refusal
+from copyplan.graph.rewriting import MalformedGraphError, blamed, faults_of, with_distinct_nodes
 from copyplan.model.nodes import Copy
 from copyplan.model.scopes import walk
 from copyplan.plan import Plan
@@ -46,25 +47,41 @@ class Pipeline:
         """The result of the last pass.
 
         Raises:
-            CopyPlanError: A pass refused the graph, or made a native graph that is malformed.
+            CopyPlanError: A pass refused the graph, or made a graph that is malformed.
         """
         require_graph(graph)
         result: Graph | Plan = graph
         self._print("input", result)
         for step in self.passes:
-            name = type(step).__name__
-            result = step.apply(result.graph if isinstance(result, Plan) else result)
-            if not isinstance(result, Graph | Plan):
-                raise TypeError(f"{name}.apply returned {type(result).__name__}, not a Graph or a Plan")
-            if isinstance(result, Graph) and not result.separate_copies and (faults := validate(result)):
-                note = f"in the graph that the pass {quoted(name)} returned"
-                raise CopyPlanError(replace(fault, notes=(*fault.notes, note)) for fault in faults)
-            self._print(f"after {name}", result)
+            result = run_pass(step, result.graph if isinstance(result, Plan) else result)
+            self._print(f"after {type(step).__name__}", result)
         return result
 
     def _print(self, title: str, result: Graph | Plan) -> None:
         if self.print_to is not None:
             print(f"# {title}", *_lines(result), sep="\n", file=self.print_to, flush=True)
+
+
+class _NoResultError(CopyPlanError, TypeError):
+    """A pass returned neither a graph nor a plan."""
+
+
+def run_pass(step: Pass, graph: Graph) -> Graph | Plan:
+    """What `step` makes of `graph`. A malformed result raises `CopyPlanError`, which names the pass."""
+    name = type(step).__name__
+    maker = f"the pass {quoted(name)}"
+    try:
+        result = step.apply(graph)
+    except MalformedGraphError as error:
+        raise CopyPlanError(blamed(error.diagnostics, maker)) from error
+    if isinstance(result, Plan):
+        return result
+    if not isinstance(result, Graph):
+        message = f"{name}.apply returned {type(result).__name__}, not a Graph or a Plan"
+        raise _NoResultError(refusal(message, "return the new graph: none is changed in place").diagnostics)
+    if faults := faults_of(result):
+        raise CopyPlanError(blamed(faults, maker))
+    return with_distinct_nodes(result)
 
 
 def _lines(result: Graph | Plan) -> Iterator[str]:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import io
 import os
+from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any, BinaryIO
 
@@ -46,6 +47,11 @@ def read_limited(stream: BinaryIO, name: str) -> bytes:
 
 def loads(data: bytes | str, name: str = "<string>", *, lenient: bool = False) -> Graph:
     """Like `load`, from a file's content. `name` stands for the file in findings."""
+    if not _is_content(data):
+        ways = "Graph.from_dict takes a native graph's dict, and json.dumps makes text of an SDFG's"
+        if not isinstance(data, Mapping):
+            ways = "copyplan.load takes a path, and an open file gives its content by read()"
+        raise TypeError(f"expected a file's content as str or bytes, not {type(data).__name__}: {ways}")
     source = None
     try:
         content = data.encode(errors="surrogatepass") if isinstance(data, str) else bytes(data)
@@ -64,6 +70,13 @@ def loads(data: bytes | str, name: str = "<string>", *, lenient: bool = False) -
     if graph.findings and not lenient:
         raise ReadError(graph.findings, source)
     return graph
+
+
+def _is_content(data: Any) -> bool:
+    try:
+        return isinstance(data, str) or memoryview(data) is not None
+    except TypeError:
+        return False
 
 
 def _parse(source: JsonSource) -> dict[str, Any]:
