@@ -98,6 +98,17 @@ class Graph(GraphData):
 
         return build_dataflow(self)
 
+    @cached_property
+    def dependences(self) -> networkx.DiGraph:
+        """A frozen networkx graph over the nodes at any depth, each with its `scope`.
+
+        An edge leads to a later node that may touch the same element, in any iteration, where one of the
+        two writes it. A map touches all that it holds. Distinct arguments are taken to be apart.
+        """
+        from copyplan.analysis.dependences import build_dependences
+
+        return build_dependences(self)
+
 
 def require_graph(value: object) -> None:
     """Raise `TypeError` unless a caller's `value` is a graph."""

@@ -1,4 +1,8 @@
-"""Arrays and nodes: the immutable values that a graph is made of."""
+"""Arrays and nodes: the immutable values that a graph is made of.
+
+Nodes compare by value, but hash by identity. Two that are written alike are still two steps of a program,
+and so are two keys of a dict, a set or a networkx graph.
+"""
 
 from __future__ import annotations
 
@@ -118,6 +122,8 @@ class Copy:
     hints: frozenset[str] = frozenset()
     origin: Origin = field(default=Origin(), compare=False)
 
+    __hash__ = object.__hash__
+
 
 @dataclass(frozen=True)
 class Tasklet:
@@ -129,6 +135,8 @@ class Tasklet:
     code: str | None
     origin: Origin = field(default=Origin(), compare=False)
 
+    __hash__ = object.__hash__
+
 
 @dataclass(frozen=True)
 class Map:
@@ -139,6 +147,8 @@ class Map:
     ranges: Mapping[str, Range]
     body: tuple[Node, ...]
     origin: Origin = field(default=Origin(), compare=False)
+
+    __hash__ = object.__hash__
 
 
 @dataclass(frozen=True)
@@ -155,6 +165,8 @@ class Region:
     variables: frozenset[str] = frozenset()
     conditional: bool = False
     origin: Origin = field(default=Origin(), compare=False)
+
+    __hash__ = object.__hash__
 
 
 Node: TypeAlias = Copy | Tasklet | Map | Region

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from typing import assert_never
 
 from copyplan.model.nodes import Access, Copy, Map, Node, Region, Schedule, Tasklet
 from copyplan.symbolic import Range
@@ -56,6 +57,11 @@ class Scope:
         """Whether some iterations of the enclosing maps may skip the node."""
         return any(isinstance(parent, Region) and parent.conditional for parent in self.parents)
 
+    @cached_property
+    def in_state(self) -> bool:
+        """Whether the innermost region is a DaCe state, within which no symbol changes."""
+        return [parent.kind for parent in self.parents if isinstance(parent, Region)][-1:] == ["state"]
+
 
 def walk(body: Sequence[Node], scope: Scope | None = None) -> Iterator[tuple[Node, Scope]]:
     """Every node at any depth, in program order, a map before its body."""
@@ -73,12 +79,17 @@ def starts_kernel(node: Node, scope: Scope) -> bool:
 
 def accesses(node: Node) -> Iterator[tuple[Access, bool]]:
     """What a copy or tasklet touches, reads first, each with whether it is written."""
-    if isinstance(node, Copy):
-        yield node.src, False
-        yield node.dst, True
-    elif isinstance(node, Tasklet):
-        yield from ((node.inputs[name], False) for name in sorted(node.inputs))
-        yield from ((node.outputs[name], True) for name in sorted(node.outputs))
+    match node:
+        case Copy():
+            yield node.src, False
+            yield node.dst, True
+        case Tasklet():
+            yield from ((node.inputs[name], False) for name in sorted(node.inputs))
+            yield from ((node.outputs[name], True) for name in sorted(node.outputs))
+        case Map() | Region():
+            pass
+        case _:
+            assert_never(node)
 
 
 def body_accesses(body: Sequence[Node]) -> Iterator[tuple[Access, bool]]:
