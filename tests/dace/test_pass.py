@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 import copyplan
-from tests.helpers.paths import EXAMPLES
+from tests.helpers.paths import DATA, EXAMPLES, ROOT
 from tests.helpers.sdfg_files import PROGRAMS as CORPUS
 from tests.helpers.sdfg_files import analyze, corpus_file, is_illegal
 
@@ -34,6 +34,15 @@ def test_without_dace_2_the_import_says_what_to_install(absent, monkeypatch):
     monkeypatch.setitem(sys.modules, absent, None)
     with pytest.raises(ModuleNotFoundError, match=r"needs DaCe 2\.0 .* its `dace` extra"):
         importlib.import_module("copyplan.dace")
+
+
+@pytest.mark.parametrize("version", ["1.0.2", "2.0.0a4", "2.0.0b1"])
+def test_an_old_dace_is_told_the_least_version(version, monkeypatch):
+    monkeypatch.delitem(sys.modules, "copyplan.dace")
+    monkeypatch.setattr(dace, "__version__", version)
+    with pytest.raises(ImportError, match=f"at least 2.0.0b2; {version} is installed"):
+        importlib.import_module("copyplan.dace")
+    assert '"dace>=2.0.0b2' in (ROOT / "pyproject.toml").read_text()
 
 
 @pytest.fixture(autouse=True)
@@ -149,6 +158,59 @@ def test_a_host_write_in_the_next_state_is_safe(device_work_follows):
     h, d, e = counting(4), np.zeros(4, np.int32), np.zeros(4, np.int32)
     assert simulate(sdfg, h=h, d=d, e=e) == 0
     assert (d.tolist(), waits) == ([0, 1, 2, 3], device_work_follows)
+
+
+def host_assignment(state, source, read, written):
+    """A tasklet that stores the element `read` of an access node, or 9 after it."""
+    tasklet = state.add_tasklet("assign", ["x"] if read else [], ["y"], "y = x" if read else "y = 9")
+    state.add_edge(source, None, tasklet, "x" if read else None, dace.Memlet(read))
+    target = state.add_write(written.partition("[")[0])
+    state.add_edge(tasklet, "y", target, None, dace.Memlet(written))
+
+
+@pytest.mark.parametrize(("in_map", "streams"), [(True, 0), (False, 0), (False, -1)])
+def test_the_host_reads_a_heap_array_only_after_its_download(in_map, streams):
+    sdfg = program(d=([4, 4], GPU), h=([4, 4], HEAP), r=([1], HEAP))
+    state = sdfg.start_state
+    d, h = state.add_read("d"), state.add_access("h")
+    if in_map:
+        sdfg.add_transient("row", [4], dace.int32, GPU)
+        entry, exit = state.add_map("rows", {"i": "0:4"}, dace.ScheduleType.Sequential)
+        row = state.add_access("row")
+        state.add_memlet_path(d, entry, row, memlet=dace.Memlet("d[i, 0:4] -> [0:4]"))
+        state.add_memlet_path(row, exit, h, memlet=dace.Memlet("h[i, 0:4]", other_subset="0:4"))
+    else:
+        state.add_nedge(d, h, dace.Memlet("d"))
+    host_assignment(state, h, "h[3, 2]", "r[0]")
+    dace.Config.set("compiler", "cuda", "max_concurrent_streams", value=streams)
+    r = np.zeros(1, np.int32)
+    assert simulate(planned(sdfg, "rules"), d=counting(4, 4), h=np.zeros((4, 4), np.int32), r=r) == 0
+    assert r.tolist() == [14]
+
+
+def test_the_host_overwrites_a_heap_array_only_after_its_upload():
+    sdfg = program("h[0:4] -> d[0:4]", h=([4], HEAP), d=([4], GPU))
+    host_assignment(sdfg.start_state, sdfg.start_state.sink_nodes()[0], None, "h[1]")
+    h, d = counting(4), np.zeros(4, np.int32)
+    assert simulate(planned(sdfg, "rules"), h=h, d=d) == 0
+    assert (h.tolist(), d.tolist()) == ([0, 9, 2, 3], [0, 1, 2, 3])
+
+
+@pytest.mark.parametrize("setting", ["hip", "auto"])
+def test_hip_is_refused_unless_no_cuda_is_needed(setting, monkeypatch):
+    dace.Config.set("compiler", "cuda", "backend", value=setting)
+    monkeypatch.setitem(PlanCopies.apply_pass.__globals__, "get_gpu_backend", lambda: "hip")
+    sdfg = program("h[0:4] -> d[0:4]", h=([4], HEAP), d=([4], GPU))
+    before = saved(sdfg)
+    with pytest.raises(copyplan.CopyPlanError, match="back end is `hip`"):
+        PlanCopies().apply_pass(sdfg, {})
+    assert saved(sdfg) == before
+    assert PlanCopies().apply_pass(program("a[3:-1:-1] -> b[0:4]", a=([4], HEAP), b=([4], HEAP)), {})
+
+
+def test_the_pass_warns_of_a_conversion_that_it_cannot_repair():
+    with pytest.warns(UserWarning, match="dace-miscompile.*does not convert"):
+        PlanCopies().apply_pass(dace.SDFG.from_file(str(DATA / "dace" / "converting-upload.sdfgz")), {})
 
 
 def test_the_example_is_planned_whole():

@@ -10,8 +10,9 @@ import numpy as np
 import pytest
 import sympy
 
+import copyplan
 from copyplan.lints.dace_miscompile import chosen_by_dace, refused_by_dace
-from tests.helpers.sdfg_files import State, analyze, array, codes, fortran, in_kernel, one_copy, sdfg
+from tests.helpers.sdfg_files import CORPUS, State, analyze, array, codes, fortran, in_kernel, one_copy, sdfg
 
 GPU, SHARED = "GPU_Global", "GPU_Shared"
 
@@ -69,6 +70,27 @@ def test_a_partial_tile_in_one_memcpy():
 def test_a_plug_ins_implementation_is_not_judged():
     state = State().copy_node("A", "0:2;0:3", "B", "0:2;0:3", implementation="SomePlugIn")
     assert codes(analyze(sdfg({"A": array([2, 3]), "B": fortran([2, 3], GPU)}, state))) == []
+
+
+def test_a_converting_upload():
+    (finding,) = copyplan.SelectCopies().apply(copyplan.load(CORPUS / "converting-upload.sdfgz")).diagnostics
+    assert finding.code == "dace-miscompile" and "reads 4 bytes for each element of 1" in finding.message
+
+
+@pytest.mark.parametrize(
+    ("before", "after", "wrong"),
+    [
+        ("int32", "float32", True),
+        ("float64", "float32", True),
+        ("int32", "int64", True),
+        ("uint8", "bool", True),
+        ("bool", "uint8", False),
+        ("int32", "uint32", False),
+    ],
+)
+def test_only_conversions_that_change_bits_go_wrong(before, after, wrong):
+    document = one_copy(array([4], GPU, dtype=before), "0:4", array([4], dtype=after), "0:4")
+    assert codes(analyze(document)) == ["dace-miscompile"] * wrong
 
 
 def random_end(rng, extents):
@@ -163,3 +185,36 @@ def test_random_copies_against_the_expansions_of_dace():
         results = list(filter(None, (judged_copy(dace, rng) for _ in range(250))))
     assert [ends for warned, wrong, ends in results if warned != wrong] == []
     assert 20 < sum(wrong for _, wrong, _ in results) < len(results) / 2
+
+
+def judged_conversion(dace, rng):
+    """For one random converting edge: whether we warn, and whether DaCe's code has a memcpy for it."""
+    extents = [rng.choice([2, 3]) for _ in range(rng.randint(1, 3))]
+    ends = [random_end(rng, extents) for _ in "AB"]
+    if any(step < 0 for _, _, ranges in ends for _, _, step in ranges):
+        return None
+    program = dace.SDFG("probe")
+    for name, dtype, (shape, strides, _) in zip("AB", (dace.float32, dace.float64), ends, strict=True):
+        storage = getattr(dace.StorageType, rng.choice(["CPU_Pinned", GPU, GPU, GPU]))
+        program.add_array(name, shape, dtype, storage, strides=strides)
+    src, dst = (dace.subsets.Range(ranges) for _, _, ranges in ends)
+    state = program.add_state()
+    state.add_nedge(
+        state.add_read("A"), state.add_write("B"), dace.Memlet(data="A", subset=src, other_subset=dst)
+    )
+    warned = bool(codes(analyze(json.loads(dace.serialize.dumps(program.to_json())))))
+    try:
+        code = "".join(unit.clean_code for unit in program.generate_code())
+    except (NotImplementedError, RuntimeError, AssertionError):
+        return None
+    return warned, "cudaMemcpy" in code, ends
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_random_conversions_against_the_code_of_dace():
+    dace = pytest.importorskip("dace")
+    rng = random.Random(5)
+    with dace.config.set_temporary("compiler", "cuda", "backend", value="cuda"):
+        results = list(filter(None, (judged_conversion(dace, rng) for _ in range(40))))
+    assert [ends for warned, wrong, ends in results if warned != wrong] == []
+    assert 5 < sum(wrong for _, wrong, _ in results) < len(results)

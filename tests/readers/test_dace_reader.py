@@ -12,6 +12,7 @@ from copyplan.model.nodes import Map, Schedule
 from copyplan.model.scopes import walk
 from copyplan.readers.dace import read_sdfg
 from tests.helpers.sdfg_files import (
+    CORPUS,
     PROGRAMS,
     State,
     analyze,
@@ -203,7 +204,7 @@ def test_spellings_of_a_storage(storage):
 def test_copies_that_are_left_alone_say_why(src, dst, attributes, reason):
     plan = analyze(one_copy(src, "0:8", array([8], GPU), dst, **attributes))
     (choice,) = plan.copies
-    assert (choice.implementation, plan.diagnostics) == (None, ())
+    assert (choice.implementation, codes(plan)) == (None, ["dace-miscompile"] * ("converts" in reason))
     assert reason in choice.reason
 
 
@@ -551,3 +552,23 @@ def test_a_damaged_file_gives_findings_and_nothing_else(path):
         else:
             plan = copyplan.SelectCopies().analyze(graph)
             assert all(finding.message and finding.help for finding in plan.diagnostics)
+
+
+def test_branches_that_are_listed_as_nodes_too_are_read_once():
+    plan = copyplan.SelectCopies().analyze(copyplan.load(CORPUS / "branches-listed-twice.sdfgz"))
+    assert codes(plan) == []
+    assert (len(plan.copies), sum("/branches/" in choice.pointer for choice in plan.copies)) == (4, 1)
+
+
+@pytest.mark.parametrize("version", [None, "0.9.5"])
+@pytest.mark.parametrize("kind", ["Tasklet", "AccessNode"])
+def test_a_file_whose_connectors_are_lists_is_too_old(kind, version):
+    state = State()
+    state.edge(state.access("A"), state.node(kind, data="A", in_connectors=["x"]), "A", "0", into="x")
+    with pytest.raises(copyplan.CopyPlanError, match=r"too old: .* DaCe 1\.0 and later, and its connectors"):
+        analyze(sdfg({"A": array([4])}, state, version=version))
+
+
+def test_whatever_is_malformed_in_a_file_from_before_1_0_is_put_down_to_its_age():
+    with pytest.raises(copyplan.CopyPlanError, match=r"too old: .* `0\.10\.0`, `_arrays` must be"):
+        analyze(sdfg([], State(), version="0.10.0"))

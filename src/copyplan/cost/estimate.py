@@ -48,6 +48,14 @@ def microseconds(
     return time / (1000 * _FEMTOSECONDS_PER_NANOSECOND)
 
 
+def flat_microseconds(profile: DeviceProfile, route: Route, shape: Shape) -> float:
+    """The predicted time of one plain call that moves as many bytes between dense ends."""
+    flat = shape._replace(
+        rows=1, calls=1, deep=0, same_line_rows=0, partial_word_rows=0, src_gaps=0, dst_gaps=0
+    )
+    return microseconds(profile, route, "memcpy", flat)
+
+
 def formula(profile: DeviceProfile, route: Route, method: Method, layout: CopyLayout) -> Expr:
     """The weighted femtoseconds, in terms of the features that an `Estimate` step measures."""
     features: dict[str, ExprLike] = {name: local(f"shape.{name}") for name in Shape._fields}

@@ -117,7 +117,7 @@ class DeviceExpansion(_Expansion):
                 _state_true_storage(site, copy)
                 code = self._entry_call(exported[function.label], site, copy)
                 calls.append((copy, code, site.src.array.dtype))
-                if site.dst.memory is Memory.PINNED and (target := waits.target_beyond_map(copy)):
+                if site.dst.on_host and (target := waits.target_beyond_map(copy)):
                     unawaited[target] = copy.state
         for target, state in unawaited.items():
             waits.wait_after(state, target)
@@ -143,10 +143,10 @@ class DeviceExpansion(_Expansion):
             *(self.spellings[name] for name in function.entry.symbols),
             "__dace_current_stream",
         ]
-        if site.src.memory is Memory.PINNED and self.host_writes.may_overtake(copy):
+        if site.src.on_host and self.host_writes.may_overtake(copy):
             wait = "kAlways"
         else:
-            wait = "kOnDefaultStream" if Memory.PINNED in (site.src.memory, site.dst.memory) else "kNever"
+            wait = "kOnDefaultStream" if site.crossing else "kNever"
         status = f"{function.name}({', '.join(arguments)})"
         finish = f"{self.session}.finish({status}, __dace_current_stream, copyplan_dace::Wait::{wait})"
         return f"DACE_GPU_CHECK({finish});"

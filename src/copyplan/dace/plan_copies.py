@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import json
+import warnings
 from collections import defaultdict
 from dataclasses import replace
 from typing import Any
 
 import dace
 from dace import properties
+from dace.codegen.common import get_gpu_backend
 from dace.sdfg import infer_types
 from dace.transformation import transformation
 from dace.transformation.pass_pipeline import Modifies, Pass
@@ -18,8 +20,10 @@ from copyplan.cost.profile import DeviceProfile
 from copyplan.dace.expansions import DeviceExpansion, HostExpansion
 from copyplan.dace.lifting import lift
 from copyplan.dace.subgraph import subgraph
+from copyplan.diagnostics import CopyPlanError, quoted
 from copyplan.graph.graph import Graph
-from copyplan.lints.dace_miscompile import fault, refused_by_dace
+from copyplan.lints.dace_miscompile import fault, findings, refused_by_dace
+from copyplan.model.nodes import Origin
 from copyplan.passes.select import SelectCopies
 from copyplan.plan import CopyChoice
 from copyplan.readers.dace import read_for_rewriting, read_sdfg
@@ -65,7 +69,9 @@ class PlanCopies(Pass):  # type: ignore[misc]
     def apply_pass(self, sdfg: Any, pipeline_results: dict[str, Any]) -> int | None:
         """Rewrite `sdfg` in place, and return the number of changes; None if there were none.
 
-        Raises `CopyPlanError` with the linter's findings if one is an error. The SDFG is then unchanged.
+        Raises `CopyPlanError` with the linter's findings if one is an error, or if the SDFG would get
+        CUDA code and DaCe is set to another back end. The SDFG is then unchanged. Warns of the copies
+        that stay DaCe's although it gets them wrong.
         """
         if not isinstance(sdfg, dace.SDFG):
             raise TypeError(f"expected an SDFG, not {type(sdfg).__name__}: a dace.program has to_sdfg()")
@@ -73,12 +79,18 @@ class PlanCopies(Pass):  # type: ignore[misc]
             raise ValueError(f"{sdfg.name!r} is a nested SDFG: apply PlanCopies to the outermost one")
         selector = replace(self._selector, policy=self.policy, zero_copy=self.zero_copy)
         document = json.loads(dace.serialize.dumps(sdfg.to_json()))
-        selector.apply(read_sdfg(document))
+        checked = selector.apply(read_sdfg(document))
         graph, spellings = read_for_rewriting(document)
         groups: dict[type[HostExpansion | DeviceExpansion], set[str]] = defaultdict(set)
         for choice in selector.apply(graph).copies:
             if kind := _expansion_for(graph, choice):
                 groups[kind].add(choice.pointer)
+        if DeviceExpansion in groups:
+            _require_cuda(graph)
+        for finding in findings(
+            checked.graph, (each for each in checked.copies if each.site.node.left_alone)
+        ):
+            warnings.warn(f"{finding}\n  help: {finding.help}", stacklevel=2)
         used = set(map(str, sdfg.used_symbols(all_symbols=False)))
         arguments = frozenset(name for name in graph.symbols if name in used)
         expansions = [
@@ -93,6 +105,19 @@ class PlanCopies(Pass):  # type: ignore[misc]
             if any(choice.pointer in nodes for choice in expansion.plan.copies):
                 expansion.install(sdfg, nodes)
         return lifted + len(nodes) or None
+
+
+def _require_cuda(graph: Graph) -> None:
+    backend = dace.Config.get("compiler", "cuda", "backend")
+    if backend in ("", "auto", None):
+        try:
+            backend = get_gpu_backend()
+        except RuntimeError:  # This machine has neither kind, so the SDFG is for another one.
+            return
+    if backend != "cuda":
+        message = f"DaCe's GPU back end is {quoted(backend)}, but `PlanCopies` generates only CUDA"
+        help = "leave the pass out, or for an NVIDIA GPU set `DACE_compiler_cuda_backend=cuda`"
+        raise CopyPlanError([graph.diagnostic("wrong-architecture", Origin(), message, help)])
 
 
 def _expansion_for(graph: Graph, choice: CopyChoice) -> type[HostExpansion | DeviceExpansion] | None:

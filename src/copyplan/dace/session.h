@@ -1,6 +1,9 @@
 // Joins copyplan's entry points to a DaCe program: the handle's life, waits, and failures.
 #ifndef COPYPLAN_DACE_SESSION_H
 #define COPYPLAN_DACE_SESSION_H
+#ifdef WITH_HIP
+#error "copyplan's PlanCopies gave this SDFG CUDA calls, so DaCe's HIP back end cannot build it"
+#endif
 #include <cuda_runtime_api.h>
 #include <stdint.h>
 #include <stdio.h>

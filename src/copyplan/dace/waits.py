@@ -1,4 +1,8 @@
-"""The waits that DaCe omits around copies of pinned memory, which return before their bytes have moved."""
+"""The waits that DaCe omits around copies across the bus, which may return before their bytes have moved.
+
+That holds for any host array: CUDA does not promise to block on pageable memory, and a caller may
+pass pinned memory for a `CPU_Heap` array.
+"""
 
 from __future__ import annotations
 

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from copyplan.diagnostics import Diagnostic, quoted
 from copyplan.graph.graph import Graph
+from copyplan.model.dtypes import DType
 from copyplan.model.nodes import Copy, Map, Schedule
 from copyplan.model.scopes import Scope
 from copyplan.readers.dace import lowering
@@ -32,8 +33,12 @@ class Fault(NamedTuple):
 def findings(graph: Graph, choices: Iterable[CopyChoice]) -> Iterator[Diagnostic]:
     """A warning for each legal copy that DaCe would get wrong."""
     for choice in choices:
-        copy = choice.site.node
-        if choice.implementation not in (None, "NoOp") and (found := fault(graph, copy, choice.site.scope)):
+        copy, scope, found = choice.site.node, choice.site.scope, None
+        if choice.implementation not in (None, "NoOp"):
+            found = fault(graph, copy, scope)
+        elif Hint.CONVERTS in copy.hints and scope.kernel is None and not choice.site.empty:
+            found = _conversion_fault(*_ends(graph, copy))
+        if found:
             message = f"DaCe 2.0 would give wrong data for copy {quoted(copy.name)}: {found.effect}"
             yield graph.diagnostic("dace-miscompile", copy.origin, message, found.help)
 
@@ -105,6 +110,27 @@ def _misread(copy: Copy) -> Fault | None:
             f"state the source in the memlet: {quoted(str(copy.src))}",
         )
     return None
+
+
+def _conversion_fault(src: Footprint, dst: Footprint) -> Fault | None:
+    """On the host and in kernels, DaCe's code for such an edge does not compile, which is no fault."""
+    before, after = src.array.dtype, dst.array.dtype
+    if _keeps_bits(before, after) or not lowering.edge_is_memcpy(src, dst):
+        return None
+    effect = f"its memcpy does not convert {quoted(before.name)} to {quoted(after.name)}"
+    if after.itemsize != before.itemsize:
+        effect += f", and reads {after.itemsize} bytes for each element of {before.itemsize}"
+    return Fault(
+        effect, "copy between arrays of one type, and convert with a map on one side; the pass cannot do it"
+    )
+
+
+def _keeps_bits(before: DType, after: DType) -> bool:
+    """Whether a C++ cast leaves the bytes as they are."""
+    if before.name.endswith("*") and after.name.endswith("*"):
+        return True
+    kinds = before.name.removeprefix("u"), after.name.removeprefix("u")
+    return kinds == ("bool", "int8") or (kinds[0] == kinds[1] and kinds[0].startswith("int"))
 
 
 def _flat_fault(copy: Copy, src: Footprint, dst: Footprint) -> Fault | None:

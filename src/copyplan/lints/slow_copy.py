@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from copyplan.cost.estimate import route_of
+from copyplan.cost.estimate import flat_microseconds, route_of
+from copyplan.cost.shape import measure
 from copyplan.diagnostics import Diagnostic, duration, quoted
 from copyplan.graph.graph import Graph
 from copyplan.implementations import by_cost, predicted_us
@@ -12,13 +13,17 @@ from copyplan.plan import CopyChoice
 from copyplan.symbolic import Expr, Facts
 
 _SLOWDOWN = 5
+_OVER_FLAT = 2
+"""Staging beats even a flat call on pageable memory by about `_SLOWDOWN`, a little more or less with the
+size. So a copy must also be this much slower than that call, or its verdict would come and go."""
 
 
 def slow_copy(graph: Graph, choice: CopyChoice) -> Diagnostic | None:
     """Warn of a copy that `tuned` is predicted to do five times faster, or whose calls grow with symbols."""
     site, lowering, options = choice.site, choice.lowering, choice.options
     forced = site.node.implementation is not None
-    if lowering is None or site.empty or route_of(site) is None or (options.policy == "tuned" and not forced):
+    route = route_of(site)
+    if lowering is None or site.empty or route is None or (options.policy == "tuned" and not forced):
         return None
     subject = f"copy {quoted(choice.name)}"
     own = predicted_us(site, options, lowering)
@@ -27,6 +32,8 @@ def slow_copy(graph: Graph, choice: CopyChoice) -> Diagnostic | None:
         best = by_cost(site, tuned)
         fastest = predicted_us(site, tuned, best)
         if fastest is None or own < _SLOWDOWN * fastest:
+            return None
+        if own < _OVER_FLAT * flat_microseconds(options.profile, route, measure(site.layout)):
             return None
         calls = lowering.calls.constant
         message = (

@@ -67,8 +67,9 @@ def read_block(json: Json, depth: int) -> Block:
         block.blocks.append(read_block(Json.of(branch[1], f"{pointer}/1"), depth + 1))
         block.blocks[-1].kind = "branch"
         block.tested.update(_NAME.findall(Json({"condition": branch[0]}, pointer).code("condition")))
-    index = Index([(node, read_block(node, depth + 1)) for node in json.children("nodes")])
-    block.blocks += _connect(block, index)
+    if not block.blocks:  # Some versions of DaCe list the branches under `nodes` as well.
+        index = Index([(node, read_block(node, depth + 1)) for node in json.children("nodes")])
+        block.blocks = _connect(block, index)
     attributes = json.attributes
     if block.kind == "loop":
         statements = f"{attributes.code('init_statement')};{attributes.code('update_statement')}"

@@ -29,15 +29,19 @@ def read_copy(
     name: str, src: Stated, dst: Stated, node: Json | None, place: Place, version: int, origin: Origin
 ) -> Copy:
     """A copy, left alone if it is no plain move of bytes. `node` holds a copy node's attributes."""
-    reason = _obstacle(src, dst, is_edge=node is None)
+    reason, known = _obstacle(src, dst), frozenset[Hint]()
+    before, after = src.data.array.dtype, dst.data.array.dtype
+    if not reason and node is None and before != after:
+        reason = f"it converts {quoted(before.name)} to {quoted(after.name)}"
+        known = frozenset({Hint.CONVERTS})
     try:
         source, target, hints = _accesses(src, dst, place.symbols, version)
-        copy = Copy(name, source, target, left_alone=reason, hints=frozenset(hints), origin=origin)
+        copy = Copy(name, source, target, left_alone=reason, hints=known | hints, origin=origin)
         return copy if reason else _paired(_forced(copy, node), src, dst, place)
     except ExprError as error:
         source, target = (rough_access(end.data, end.subset, place.symbols) for end in (src, dst))
         reason = reason or f"a subset is not understood: {error}"
-        return Copy(name, source, target, left_alone=reason, origin=origin)
+        return Copy(name, source, target, left_alone=reason, hints=known, origin=origin)
 
 
 def rough_access(data: Data, subset: object, symbols: Symbols) -> Access:
@@ -54,16 +58,13 @@ def rough_access(data: Data, subset: object, symbols: Symbols) -> Access:
         return Access(data.array.name, (Range.at(symbols.lookup("unknown")),) * len(data.offset))
 
 
-def _obstacle(src: Stated, dst: Stated, is_edge: bool) -> str | None:
+def _obstacle(src: Stated, dst: Stated) -> str | None:
     if src.memlet.fields.get("wcr") or dst.memlet.fields.get("wcr"):
         return "it resolves write conflicts, so it combines values instead of replacing them"
     if reason := src.data.obstacle or dst.data.obstacle:
         return reason
     if src.data.array.name == dst.data.array.name and src.data.window != dst.data.window:
         return f"both ends are the View {quoted(src.data.array.name)}, bound to different data"
-    source, target = src.data.array.dtype, dst.data.array.dtype
-    if is_edge and source != target:
-        return f"it converts {quoted(source.name)} to {quoted(target.name)}"
     return None
 
 

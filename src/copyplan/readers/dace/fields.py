@@ -21,6 +21,12 @@ class Malformed(Exception):
         self.pointer, self.message, self.help = pointer, message, help
 
 
+def too_old(pointer: str, evidence: str) -> Malformed:
+    """The fault of a file in a form that DaCe had given up by 1.0."""
+    message = f"this file is too old: copyplan reads the files of DaCe 1.0 and later, and {evidence}"
+    return Malformed(pointer, message, "build the SDFG again from its source with DaCe 1.0 or later")
+
+
 def whole(value: object) -> int | None:
     """The integer that a JSON number is, also if a tool has rewritten it as `3.0`."""
     if isinstance(value, float) and value.is_integer():

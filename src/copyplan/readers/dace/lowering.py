@@ -47,6 +47,8 @@ class Hint(StrEnum):
     """The source is a partial tile, for which DaCe also holds the full tile's size."""
     WHOLE_SOURCE = "whole-source"
     """The source is omitted and the destination is a partial tile, so DaCe reads the whole array."""
+    CONVERTS = "converts"
+    """The edge is left alone only because its ends have different element types."""
 
 
 def flat_count(end: Footprint) -> Expr:
@@ -65,6 +67,20 @@ def pitched_axis(src: Footprint, dst: Footprint) -> int | None:
             return 1 - run
     merges = all(end.strides[0] == end.strides[1] * src.extents[1] for end in (src, dst))
     return 1 if merges else None
+
+
+def edge_is_memcpy(src: Footprint, dst: Footprint) -> bool:
+    """Whether DaCe issues CUDA memcpys for a host-level edge that it does not lift to a copy node.
+
+    Otherwise it refuses the edge, or within the device makes a map of it.
+    """
+    if Storage.GPU_Global not in (src.array.storage, dst.array.storage):
+        return False
+    if src.rank != dst.rank or src.rank < 2:
+        return True
+    if src.dense_order() is not None and src.dense_order() == dst.dense_order():
+        return True
+    return pitched_axis(src, dst) is not None or src.strides[-1] == dst.strides[-1] == ONE
 
 
 def expansion(

@@ -16,7 +16,7 @@ from copyplan.readers.dace.containers import Argument, Containers, Place
 from copyplan.readers.dace.control_flow import Block, check_depth, read_block
 from copyplan.readers.dace.copies import Stated, read_copy
 from copyplan.readers.dace.defaults import Defaults, known_schedule, schedules_wanted
-from copyplan.readers.dace.fields import Json, Malformed
+from copyplan.readers.dace.fields import RESAVE, Json, Malformed, too_old
 from copyplan.readers.dace.origins import Origins
 from copyplan.readers.dace.state import Edge, State, Vertex
 from copyplan.readers.dace.symbols import Names, Namespace, Symbols
@@ -52,7 +52,10 @@ class _Reader:
         blank = Graph("", (), {}, (), source=self.source)
         try:
             name, body = self.root.attributes.get("name", str) or "sdfg", self.outermost()
-        except Malformed as fault:
+        except Malformed as error:
+            fault, saved_by = error, str(self.root.fields.get("dace_version"))
+            if saved_by.startswith("0.") and fault.help == RESAVE:
+                fault = too_old(fault.pointer, f"in this one of {quoted(saved_by)}, {fault.message}")
             finding = blank.diagnostic("invalid-graph", Origin(fault.pointer), fault.message, fault.help)
             raise CopyPlanError([finding]) from None
         return Graph(

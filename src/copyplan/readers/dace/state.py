@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from typing import Generic, TypeVar
 
 from copyplan.diagnostics import quoted
-from copyplan.readers.dace.fields import Json, Malformed, whole
+from copyplan.readers.dace.fields import Json, Malformed, too_old, whole
 
 Item = TypeVar("Item")
 
@@ -140,6 +140,8 @@ class State:
     def __init__(self, json: Json) -> None:
         index = Index((node, Vertex(node, node.kind, node.attributes)) for node in json.children("nodes"))
         self.vertices = list(index.items.values())
+        for vertex in self.vertices:
+            _check_age(vertex.attributes)
         links = [_link(edge, *index.ends(edge)) for edge in json.children("edges")]
         _set_parents(json, index)
         self.children: dict[Vertex | None, list[Vertex]] = {None: []}
@@ -156,6 +158,12 @@ class State:
             inside = self.children.get(waiting.pop(), [])
             waiting += inside
             yield from inside
+
+
+def _check_age(node: Json) -> None:
+    for key in "in_connectors", "out_connectors":
+        if isinstance(node.fields.get(key), list):
+            raise too_old(node.pointer_to(key), "its connectors are lists")
 
 
 def _link(json: Json, src: Vertex, dst: Vertex) -> tuple[Vertex, Vertex]:
