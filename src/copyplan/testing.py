@@ -33,7 +33,8 @@ def assert_matches_reference(
 ) -> None:
     """Assert that a graph's generated code leaves the same bytes as NumPy, as `copyplan verify` does.
 
-    It warns if some bytes cannot be compared, as where a transient is read before it is written.
+    It warns if some bytes cannot be compared, as where a transient is read before it is written, and
+    if a copy moved nothing in any run, unless it is empty at all values and others did move something.
 
     Args:
         graph: The graph. Each copy of a DaCe graph runs by itself.
@@ -48,13 +49,14 @@ def assert_matches_reference(
 
     Raises:
         AssertionError: A byte differs, the simulator found a violation, or there was nothing to run.
+            Or no result was compared, and not because the graph is empty at the given values.
         CopyPlanError: The graph is refused at these values.
     """
     __tracebackhide__ = True
     report = verify(graph, symbols, policy=policy, target=target, reference=reference, **options)
     if not report.ok or not report.runs:
         raise AssertionError(str(report))
-    if report.uncompared:
+    if report.warns:
         warnings.warn(str(report), stacklevel=2)
 
 

@@ -9,6 +9,8 @@ import typer
 
 from copyplan.cli import common
 
+INCOMPLETE = 3
+
 
 class Target(StrEnum):
     """The values of `--target`."""
@@ -31,7 +33,8 @@ def command(
 ) -> None:
     """Run the generated code on random data and compare every byte with NumPy.
 
-    Values are picked for the symbols that -D leaves unbound.
+    Values are picked for the symbols that -D leaves unbound. Exits with 3 if nothing differed, but
+    results went unchecked or nothing moved.
     """
     from copyplan.verification import verify
 
@@ -52,5 +55,7 @@ def command(
     if target is None and report.target == Target.sim:
         common.echo("No GPU was found, so the code ran in the simulator.", err=True)
     common.echo(str(report))
-    if not report.ok:
+    if report.failed:
         raise typer.Exit(common.ERRORS_FOUND)
+    if not report.complete:
+        raise typer.Exit(INCOMPLETE)

@@ -88,9 +88,16 @@ class Contents:
     @property
     def uncompared(self) -> int:
         """The number of bytes in which `difference` accepts any value."""
+        return int(np.count_nonzero(self._unknown())) * self.itemsize
+
+    def has_known_change(self, before: NDArray) -> bool:
+        """Whether an element that `difference` compares is no longer as in `before`."""
+        changed = before[GUARD_BYTES:-GUARD_BYTES].reshape(-1, self.itemsize) != self.slots
+        return bool((changed.any(axis=1) & ~self._unknown()).any())
+
+    def _unknown(self) -> NDArray:
         has_tolerance = self.array.dtype.name in _MANTISSA_BITS
-        unknown = self.certainty >= (Certainty.UNDEFINED if has_tolerance else Certainty.APPROXIMATE)
-        return int(np.count_nonzero(unknown)) * self.itemsize
+        return self.certainty >= (Certainty.UNDEFINED if has_tolerance else Certainty.APPROXIMATE)
 
     def difference(self, actual: NDArray) -> str | None:
         """Say how `actual` differs from these bytes, as far as they are certain."""

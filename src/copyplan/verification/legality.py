@@ -51,12 +51,17 @@ def check_symbols(graph: Graph, values: Values) -> None:
 
 def check_body(graph: Graph, values: Values) -> int:
     """Raise `IllegalError` for the first fault, or return how many copies and tasklets do anything."""
+    return len(active_nodes(graph, values))
+
+
+def active_nodes(graph: Graph, values: Values) -> set[int]:
+    """Raise `IllegalError` for the first fault, or return the `id` of each node that does anything."""
     active: set[int] = set()
     try:
         _check_nodes(graph, graph.body, values, active)
     except ExprError as error:
         raise IllegalError("invalid-graph", str(error)) from None
-    return len(active)
+    return active
 
 
 def _check_nodes(graph: Graph, body: Sequence[Node], values: Values, active: set[int]) -> None:
@@ -91,7 +96,7 @@ def _check_copy(graph: Graph, copy: Copy, values: Values) -> bool:
     src, dst = (subset(graph.arrays[end.array], end, values) for end in (copy.src, copy.dst))
     if not src.size and not dst.size:
         return False
-    shapes = [_written_shape(end, values) for end in (copy.src, copy.dst)]
+    shapes = [written_shape(end, values) for end in (copy.src, copy.dst)]
     by_index = copy.reshape is None and len(shapes[0]) == len(shapes[1])
     if src.size != dst.size or (by_index and shapes[0] != shapes[1]):
         raise IllegalError("shape-mismatch", f"{quoted(copy.name)} copies {shapes[0]} into {shapes[1]}")
@@ -106,7 +111,7 @@ def _check_copy(graph: Graph, copy: Copy, values: Values) -> bool:
     return True
 
 
-def _written_shape(access: Access, values: Values) -> list[int]:
+def written_shape(access: Access, values: Values) -> list[int]:
     """The extents of the axes that are not 1 as written."""
     kept = (axis for axis in access.ranges if axis.extent * axis.tile != 1)
     return [len(steps(axis, values)) * axis.tile.evaluate(values) for axis in kept]

@@ -16,7 +16,7 @@ from copyplan.model.scopes import accesses, walk
 from copyplan.runtime.sim import SimulatorError
 from copyplan.verification.buffers import place
 from copyplan.verification.indexing import Values, whole
-from copyplan.verification.legality import IllegalError, check_body
+from copyplan.verification.legality import IllegalError, active_nodes
 from copyplan.verification.reference import random_arguments, run_reference
 
 _SHIFTS = (1, 2, 3, 4, 8, 12, 16, 24)
@@ -41,6 +41,8 @@ class Trial:
         arguments: What to call the entry point with.
         expected: Each array after the call. An illegal call changes nothing.
         illegal: Why the call must be refused, if it must.
+        active: The `id` of each copy and tasklet of `reference` that does anything.
+        blind: Whether the call has results, but none that can be compared.
     """
 
     def __init__(
@@ -71,12 +73,16 @@ class Trial:
         self.arguments: dict[str, Any] = {name: buffer.argument for name, buffer in self._buffers.items()}
         self.arguments.update({name: values[name] for name in entry.symbols})
         self.illegal: IllegalError | None = None
+        self.active: set[int] = set()
         try:
-            check_body(reference, values)
+            self.active = active_nodes(reference, values)
         except IllegalError as error:
             self.illegal = error
         else:
             run_reference(reference, values, self.expected)
+        self.blind = any(contents.uncompared for contents in self.expected.values()) and not any(
+            self.expected[name].has_known_change(buffer.read()) for name, buffer in self._buffers.items()
+        )
 
     def differences(self) -> list[str]:
         """How the arguments, with their padding and guards, now differ from what is expected."""

@@ -3,40 +3,108 @@
 from __future__ import annotations
 
 import random
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import suppress
 
+from copyplan.analysis.site import BoundGraph
 from copyplan.graph.graph import Graph
-from copyplan.model.nodes import Copy, Tasklet
-from copyplan.model.scopes import walk
-from copyplan.symbolic import ExprError, Range
+from copyplan.model.nodes import Copy, Node, Tasklet
+from copyplan.model.scopes import Scope, walk
+from copyplan.symbolic import ExprError
+from copyplan.symbolic.ranges import Loops
 from copyplan.verification.indexing import Values, steps, whole
-from copyplan.verification.legality import IllegalError, check_body, check_symbols
+from copyplan.verification.legality import IllegalError, active_nodes, check_symbols
+from copyplan.verification.search import descend, node_symbols
 
 # Each round draws sizes from one of these. The first is large enough to tell axes apart.
 _SIZES = (range(5, 14), range(14, 48), range(1, 6), range(48, 200), range(200, 1100))
 _DRAWS = 300
 _MOST_BYTES = 1 << 28
 _ENOUGH_LEGAL_DRAWS = 30
+_DESCENTS = 4
+_MOST_MISSES = 4
+_MOST_ITERATIONS = 1 << 18
 
 
-def pick_values(
-    graph: Graph, given: Values, loops: Sequence[tuple[str, Range]] = ()
-) -> dict[str, int] | None:
-    """`given`, with a value for every other symbol; None if no legal ones are found.
+def pick_values(graph: Graph, given: Values, loops: Loops = ()) -> dict[str, int] | None:
+    """The first of `covering_values`; None if there are none."""
+    return next(iter(covering_values(graph, given, loops)), None)
+
+
+def covering_values(graph: Graph, given: Values, loops: Loops = ()) -> list[dict[str, int]]:
+    """Legal completions of `given`, so that each copy and tasklet does something in one, if it can be found.
 
     The symbols that `loops` names stay inside their ranges. The same graph gets the same values.
     """
-    working = sum(isinstance(node, Copy | Tasklet) for node, _ in walk(graph.body))
-    legal: list[tuple[int, dict[str, int]]] = []
+    working = [(node, scope) for node, scope in walk(graph.body) if isinstance(node, Copy | Tasklet)]
+    found: list[tuple[dict[str, int], set[int]]] = []
     for values in _draws(graph, given, loops):
-        with suppress(IllegalError):
-            check_symbols(graph, values)
-            if _fits(graph, given, values):
-                legal.append((check_body(graph, values), values))
-                if legal[-1][0] == working or len(legal) == _ENOUGH_LEGAL_DRAWS:
-                    break
-    return max(legal, key=lambda found: found[0])[1] if legal else None
+        if (active := _active_if_legal(graph, given, values)) is not None:
+            found.append((values, active))
+            if len(active) == len(working) or len(found) == _ENOUGH_LEGAL_DRAWS:
+                break
+    misses = 0
+    for node, scope in working:
+        if misses == _MOST_MISSES or any(id(node) in active for _, active in found):
+            continue
+        if not must_idle(graph, node, scope, given, seen_idle=bool(found)):
+            if result := next(_searched(graph, given, loops, node), None):
+                found.append(result)
+            else:
+                misses += 1
+    chosen: list[dict[str, int]] = []
+    covered: set[int] = set()
+    while found:
+        values, active = max(found, key=lambda each: len(each[1] - covered))
+        chosen.append(values)
+        covered |= active
+        found = [each for each in found if each[1] - covered]
+    return chosen
+
+
+def must_idle(graph: Graph, node: Node, scope: Scope, given: Values, *, seen_idle: bool) -> bool:
+    """Whether no values of the other symbols can give a node work. With `seen_idle`, some gave it none."""
+    if seen_idle and node_symbols(graph, node, scope.loops) <= given.keys():
+        return True
+    bound = BoundGraph(graph, given)
+    try:
+        return bound.site(node, scope).empty if isinstance(node, Copy) else not bound.runs(node, scope)
+    except ExprError:
+        return False
+
+
+def _searched(
+    graph: Graph, given: Values, loops: Loops, node: Node
+) -> Iterator[tuple[dict[str, int], set[int]]]:
+    draw = random.Random(0)
+    for scale in _SIZES[:1] * _DESCENTS + _SIZES[1:3]:
+        start = {name: draw.choice(scale) for name in sorted(graph.symbols)} | dict(given)
+        values = descend(graph, loops, node, start, given)
+        if values is not None and _is_quick(graph, values):
+            active = _active_if_legal(graph, given, values)
+            if active and id(node) in active:
+                yield values, active
+
+
+def _is_quick(graph: Graph, values: Values) -> bool:
+    """Whether the reference can go through the maps in reasonable time, to judge by their last iterations."""
+    for node, scope in walk(graph.body):
+        count, inside = 1, dict(values)
+        with suppress(ExprError, IndexError):  # Nothing runs inside an empty range.
+            for name, axis in scope.loops:
+                taken = steps(axis, inside)
+                count, inside[name] = count * len(taken), taken[-1]
+        if count > _MOST_ITERATIONS and isinstance(node, Copy | Tasklet):
+            return False
+    return True
+
+
+def _active_if_legal(graph: Graph, given: Values, values: Values) -> set[int] | None:
+    try:
+        check_symbols(graph, values)
+        return active_nodes(graph, values) if _fits(graph, given, values) else None
+    except IllegalError:
+        return None
 
 
 def _fits(graph: Graph, given: Values, values: Values) -> bool:
@@ -49,7 +117,7 @@ def _fits(graph: Graph, given: Values, values: Values) -> bool:
     return True
 
 
-def _draws(graph: Graph, given: Values, loops: Sequence[tuple[str, Range]]) -> Iterator[dict[str, int]]:
+def _draws(graph: Graph, given: Values, loops: Loops) -> Iterator[dict[str, int]]:
     free = sorted(set(graph.symbols) - given.keys() - {name for name, _ in loops})
     arrays = graph.arrays.values()
     sizes = {name for array in arrays for extent in array.shape for name in extent.symbols}
