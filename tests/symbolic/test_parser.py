@@ -89,7 +89,13 @@ def test_native_faults_name_their_cause(text, cause):
         ("1+" * MAX_LENGTH + "1", "longer than"),
         ("9" * 5000, "digits"),
         ("((9**64)**64)**64", "bits"),
+        ("N" + "*2**63" * 70, "bits"),
+        ("(N" + "*2**63" * 300 + ")//M", "bits"),
         ("(N**64)**64", "degree"),
+        ("*".join(f"(a{i}**32+1)" for i in range(12)), "degree"),
+        ("(a+b+c+d)**64", "terms"),
+        ("(a+b+c)**44", "terms"),
+        ("min(1, ((a+b+c+d)**8)**8)", "terms"),
         ("+".join(f"a{i}" for i in range(1100)), "terms"),
     ],
     ids=lambda value: value[:12],
@@ -97,6 +103,14 @@ def test_native_faults_name_their_cause(text, cause):
 def test_limits(parse, text, cause):
     with pytest.raises(ExprError, match=cause):
         parse(text)
+
+
+@pytest.mark.parametrize("parse", [parse_expr, parse_dace_expr])
+def test_a_power_within_the_limit_and_the_volume_of_many_padded_axes_are_read(parse):
+    assert parse("(a+b+c)**43").evaluate(dict.fromkeys("abc", 1)) == 3**43
+    volume = parse("*".join(f"(N{axis}+2)" for axis in range(32)))
+    assert volume.evaluate({f"N{axis}": 1 for axis in range(32)}) == 3**32
+    assert parse(str(volume)).evaluate({f"N{axis}": 2 for axis in range(32)}) == 4**32
 
 
 def test_the_deepest_expression_and_a_long_run_of_signs_are_read():

@@ -241,11 +241,16 @@ def monomial_quotient(monomial: Monomial, divisor: Monomial) -> Monomial | None:
     return tuple(left)
 
 
-@lru_cache(maxsize=_CACHE_SIZE)
-def _integer(value: int) -> Expr:
+def bounded(value: int) -> int:
+    """`value`, unless it is too large to compute with."""
     if value.bit_length() > MAX_BITS:
         raise ExprError(f"a number has more than {MAX_BITS} bits")
-    return Expr({(): value})
+    return value
+
+
+@lru_cache(maxsize=_CACHE_SIZE)
+def _integer(value: int) -> Expr:
+    return Expr({(): bounded(value)})
 
 
 def as_expr(value: ExprLike) -> Expr:
@@ -293,7 +298,7 @@ def _multiply(left: Expr, other: ExprLike) -> Expr:
     if left.value is not None:
         left, right = right, left
     if right.value is not None and right.value.bit_length() <= 64 and left.value is None:
-        return Expr({monomial: coefficient * right.value for monomial, coefficient in left.terms})
+        return Expr({monomial: bounded(coefficient * right.value) for monomial, coefficient in left.terms})
     if len(left.terms) * len(right.terms) > MAX_EXPANDED_TERMS or _holds_sum(left) or _holds_sum(right):
         left, right = _kept(left, right), _kept(right, left)
     total: dict[Monomial, int] = {}

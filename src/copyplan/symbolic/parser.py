@@ -15,11 +15,14 @@ from typing import Generic, NamedTuple, TypeVar
 
 from copyplan.diagnostics import quoted
 from copyplan.symbolic.expr import (
+    MAX_DEGREE,
     ONE,
+    Call,
     Expr,
     ExprError,
     Monomial,
     as_expr,
+    bounded,
     ceil_div,
     maximum,
     minimum,
@@ -70,14 +73,56 @@ def _depth(expr: Expr) -> int:
     return max((1 + _depth(arg) for call in expr.calls() for arg in call.args), default=0)
 
 
+def _kept_sum(factor: str) -> Expr | None:
+    return factor.args[0] if isinstance(factor, Call) and factor.op == "()" else None
+
+
+@lru_cache(maxsize=_CACHE_SIZE)
+def _degree(expr: Expr) -> int:
+    """The degree with the sums that were kept as factors multiplied out."""
+    degrees = (sum(_degree(kept) if (kept := _kept_sum(f)) else 1 for f in term) for term, _ in expr.terms)
+    return max(degrees, default=0)
+
+
+def _monomials(expr: Expr) -> set[Monomial]:
+    """The monomials that arise in multiplying out. Raises `ExprError` as soon as they are too many."""
+    total: set[Monomial] = set()
+    for term, _ in expr.terms:
+        partial: set[Monomial] = {()}
+        for factor in term:
+            earlier, partial = partial, set()
+            for part in _monomials(kept) if (kept := _kept_sum(factor)) else [(factor,)]:
+                partial.update(tuple(sorted(monomial + part)) for monomial in earlier)
+                _limit_terms(len(partial))
+        total |= partial
+        _limit_terms(len(total))
+    return total
+
+
+def _limit_terms(count: int) -> None:
+    if count > MAX_TERMS:
+        raise ExprError(f"the expression has more than {MAX_TERMS} terms")
+
+
+def _raised(base: Expr, exponent: int) -> Expr:
+    """A literal power. Unlike a product, it can stand for far more terms than its text has characters."""
+    power = _shallow(base**exponent)
+    if exponent > 1 and any(map(_kept_sum, power.calls())):
+        _monomials(power)
+    return power
+
+
 def _too_deep() -> ExprError:
     return ExprError(f"the expression is nested more than {MAX_DEPTH} levels deep")
 
 
 def _shallow(expr: Expr) -> Expr:
-    """Limit the nesting of the value: `a // b // c` nests without a parenthesis."""
-    if expr.value is None and _depth(expr) > MAX_DEPTH:
-        raise _too_deep()
+    """Limit the nesting and degree of the value: `a // b // c` nests without a parenthesis."""
+    if expr.value is None and (depth := _depth(expr)):
+        if depth > MAX_DEPTH:
+            raise _too_deep()
+        if _degree(expr) > MAX_DEGREE:
+            raise ExprError(f"a product has a degree above {MAX_DEGREE}")
     return expr
 
 
@@ -85,14 +130,13 @@ def _sum(terms: Sequence[Expr]) -> Expr:
     total: dict[Monomial, int] = {}
     for term in terms:
         for monomial, coefficient in term.terms:
-            total[monomial] = total.get(monomial, 0) + coefficient
-        if len(total) > MAX_TERMS:
-            raise ExprError(f"the expression has more than {MAX_TERMS} terms")
+            total[monomial] = bounded(total.get(monomial, 0) + coefficient)
+        _limit_terms(len(total))
     return Expr(total)
 
 
 def _number(digits: str) -> Expr:
-    if len(digits) > MAX_DIGITS:
+    if len(digits.replace("_", "")) > MAX_DIGITS:
         raise ExprError(f"a number has more than {MAX_DIGITS} digits")
     return as_expr(int(digits))
 
@@ -216,7 +260,7 @@ class _NativeParser(_Parser[Expr]):
             return _shallow(left // right if operator == "//" else left % right)
         if right.value is None:
             raise ExprError("the exponent of `**` must be a literal")
-        return _shallow(left**right)
+        return _raised(left, right.value)
 
 
 class _Ratio(NamedTuple):
@@ -260,7 +304,7 @@ def _common_bottom(values: Sequence[_Ratio]) -> tuple[list[Expr], Expr] | None:
 def _power(base: _Ratio, exponent: Expr) -> _Ratio:
     if exponent.value is None:
         return _Ratio(_shallow(base.integer() ** exponent))
-    top, bottom = (part ** abs(exponent.value) for part in base)
+    top, bottom = (_raised(part, abs(exponent.value)) for part in base)
     return _Ratio.of(top, bottom) if exponent.value >= 0 else _Ratio.of(bottom, top)
 
 
