@@ -3,6 +3,7 @@
 import itertools
 import operator
 import pickle
+from contextlib import suppress
 
 import pytest
 from hypothesis import given, settings
@@ -124,3 +125,30 @@ def test_undefined_and_huge_expressions_are_errors():
 def test_expressions_survive_pickling():
     expr = minimum(N // 2, M) % 3 + N
     assert pickle.loads(pickle.dumps(expr)).evaluate({"N": 9, "M": 7}) == 10
+
+
+rows = st.tuples(st.integers(-4, 4), st.integers(-3, 3), st.integers(-3, 3), st.integers(-1, 1))
+
+
+@settings(max_examples=200)
+@given(st.lists(rows, min_size=1, max_size=4), trees, st.booleans())
+def test_facts_that_conflict_have_no_solution(lines, tree, layered):
+    try:
+        known = [*(a + b * N + c * M + d * N * i for a, b, c, d in lines), build(tree)]
+    except ExprError:
+        return
+    facts = Facts(frozenset("i"))
+    for part in [[fact] for fact in known] if layered else [known]:
+        facts = facts.assuming(part)
+    for n, m, at in itertools.product(range(6), range(6), range(-4, 5)) if facts.conflict else ():
+        with suppress(ExprError):
+            assert min(fact.evaluate({"N": n, "M": m, "i": at}) for fact in known) < 0
+
+
+def test_facts_of_a_deep_nest_are_all_kept():
+    facts = Facts().assuming([N - M])
+    for depth in range(1200):
+        facts = facts.inside(f"i{depth}", Range.of(1, M))
+    assert facts.proves(N - 1 - symbol("i0"))
+    assert facts.proves(symbol("i1199") - 1)
+    assert not facts.proves(symbol("i1199") - 2)

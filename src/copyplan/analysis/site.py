@@ -74,10 +74,18 @@ class CopySite:
         """The extents of both ends."""
         return self.src.view.extents + self.dst.view.extents
 
+    @property
+    def symbols(self) -> frozenset[str]:
+        """The symbols of both subsets, and of their arrays' shapes and strides."""
+        sizes = (e.symbols for end in (self.src, self.dst) for e in (*end.array.shape, *end.array.strides))
+        return self.src.access.symbols.union(self.dst.access.symbols, *sizes)
+
     @cached_property
     def empty(self) -> bool:
         """Whether provably no element moves."""
-        return self.place.dead or any(self.place.facts.proves(-extent) for extent in self.extents)
+        if self.place.dead or any(self.place.facts.proves(-extent) for extent in self.extents):
+            return True
+        return bool(self.facts.conflict)
 
     @cached_property
     def facts(self) -> Facts:
@@ -159,11 +167,17 @@ class BoundGraph:
         return not self.place(scope.enter(node) if isinstance(node, Map) else scope).dead
 
     def detached(self, site: CopySite) -> CopySite:
-        """`site` compiled by itself: the parameters of its maps may then have any value."""
-        if not site.place.loops or site.place.dead:
+        """`site` compiled by itself: the parameters of its maps may then have any value.
+
+        An entry point can check only assumptions about the symbols that it takes, so no others count.
+        """
+        assumed = self.place(Scope()).facts.known
+        if site.place.dead or not (site.place.loops or assumed):
             return site
-        facts = Facts(site.place.facts.signed, self.place(Scope()).facts.known)
-        return replace(site, place=Place(site.scope, (), facts))
+        if site.scope.kernel is None:
+            taken = site.symbols
+            assumed = tuple(fact for fact in assumed if fact.symbols <= taken)
+        return replace(site, place=Place(site.scope, (), Facts(site.place.facts.signed, assumed)))
 
     def ranges(self, node: Map) -> tuple[tuple[str, Range], ...]:
         """A map's parameters with their ranges bound."""
@@ -185,5 +199,6 @@ class BoundGraph:
 def inside(place: Place, name: str, values: Range) -> Place:
     """`place` within one more loop."""
     # A zero step is an error, not an empty range.
-    dead = place.dead or (values.step != 0 and place.facts.proves(-values.extent))
-    return Place(place.scope, (*place.loops, (name, values)), place.facts.inside(name, values), dead)
+    facts = place.facts.inside(name, values)
+    dead = place.dead or (values.step != 0 and (place.facts.proves(-values.extent) or bool(facts.conflict)))
+    return Place(place.scope, (*place.loops, (name, values)), facts, dead)

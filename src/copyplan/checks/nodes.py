@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence, Set
 
 from copyplan.analysis.site import BoundGraph, CopySite, Place, inside
 from copyplan.checks.kernels import MAX_BLOCK_THREADS, carries_registers, literal_span
@@ -14,9 +14,11 @@ from copyplan.model.nodes import Copy, Map, Schedule, Tasklet
 from copyplan.model.scopes import accesses
 from copyplan.readers.dace.lowering import Hint
 from copyplan.suggest import did_you_mean
-from copyplan.symbolic import Facts, maximum, product
+from copyplan.symbolic import Expr, Facts, maximum, product
 from copyplan.symbolic.conditions import all_of, at_least
 from copyplan.symbolic.ranges import Loops, iterations
+
+_MOST_LISTED = 6
 
 
 def binding_requirements(bound: BoundGraph) -> Iterator[Requirement]:
@@ -34,16 +36,33 @@ def binding_requirements(bound: BoundGraph) -> Iterator[Requirement]:
             yield Requirement("invalid-graph", False, (message,), "bind it to a value from 0 to 2**63 - 1")
 
 
-def assumption_requirements(bound: BoundGraph) -> Iterator[Requirement]:
-    """The graph's `assume` list holds."""
+def assumption_requirements(bound: BoundGraph, among: Set[str] | None = None) -> Iterator[Requirement]:
+    """The graph's `assume` list holds, and can hold. With `among`, only the comparisons of those symbols."""
     facts = Facts(bound.graph.signed)
+    open_ones: list[tuple[str, list[Expr]]] = []
     for assumption in bound.graph.assumptions:
         subject = f"the assumption {quoted(assumption.text)}"
         exprs = [expr.subs(bound.symbols) for expr in assumption.nonnegative]
+        exprs = [expr for expr in exprs if among is None or expr.symbols <= among]
         yield from defined(subject, exprs, facts)
         test = all_of(at_least(expr, 0, facts) for expr in exprs)
         help = "pass symbol values that satisfy it, or remove the assumption"
         yield Requirement("invalid-graph", test, (f"{subject} does not hold",), help)
+        if test is not False:
+            open_ones.append((assumption.text, exprs))
+    if conflict := set(facts.assuming(expr for _, exprs in open_ones for expr in exprs).conflict):
+        texts = [quoted(text) for text, exprs in open_ones if not conflict.isdisjoint(exprs)]
+        yield _contradiction(texts, bool(bound.symbols))
+
+
+def _contradiction(texts: Sequence[str], with_bindings: bool) -> Requirement:
+    listed = ", ".join(texts[:_MOST_LISTED])
+    if len(texts) > _MOST_LISTED:
+        listed += f" and {len(texts) - _MOST_LISTED} more"
+    subject = f"the assumptions {listed} cannot all" if len(texts) > 1 else f"the assumption {listed} cannot"
+    message = f"{subject} hold" + " with the values bound to the symbols" * with_bindings
+    help = "no call could succeed: correct or remove an assumption" + ", or bind other values" * with_bindings
+    return Requirement("invalid-graph", False, (message,), help)
 
 
 def array_requirements(bound: BoundGraph, name: str) -> Iterator[Requirement]:

@@ -144,9 +144,9 @@ def _segment_count(knot: Knot) -> Expr:
 
 def _chunk_calls(layout: CopyLayout, facts: Facts) -> Expr:
     if layout.knot:
-        line = _chunk_calls(_segment(layout, facts), facts).linear_in(str(_LENGTH))
-        assert line is not None
-        return line[0] * layout.knot.positions + line[1] * _segment_count(layout.knot)
+        calls = _chunk_calls(_segment(layout, facts), facts)
+        fixed, for_one = (calls.subs({str(_LENGTH): length}) for length in (0, 1))
+        return (for_one - fixed) * layout.knot.positions + fixed * _segment_count(layout.knot)
     others = list(layout.axes)
     if layout.run == layout.itemsize and (found := _element_axis(layout, facts)):
         others.remove(found[0])

@@ -6,10 +6,11 @@ bounded, not complete, so `Truth.DEPENDS` also stands for "could not tell".
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from enum import Enum
 from functools import cached_property, lru_cache
 
+from copyplan.symbolic.elimination import conflict
 from copyplan.symbolic.expr import ONE, ZERO, Call, Expr, ExprError, atom, monomial_quotient
 from copyplan.symbolic.ranges import Range
 
@@ -18,6 +19,8 @@ _DEEPEST_PROOF = 24
 _LARGEST_SAMPLE = 1 << 64
 _FACTS_PER_PROOF = 3
 _SAMPLE_REPAIRS = 8
+_NEIGHBOURS = 32
+_MOST_LAYERS = 8
 
 
 class Truth(Enum):
@@ -62,16 +65,55 @@ class Facts:
         signed: frozenset[str] = frozenset(),
         known: tuple[Expr, ...] = (),
         loops: tuple[tuple[str, Range], ...] = (),
+        outer: Facts | None = None,
     ) -> None:
         self.signed = signed
-        self.known = known
         self.loops = loops
+        # Facts are layered, so that adding a few costs nothing for those that were there.
+        self._added, self._outer = known, outer
+        self._layers: int = outer._layers + 1 if outer else 1
         self._proved: dict[Expr, bool] = {}
 
+    @property
+    def known(self) -> tuple[Expr, ...]:
+        """The expressions that are given to be at least 0."""
+        return (*self._outer.known, *self._added) if self._outer else self._added
+
+    def about(self, names: Collection[str]) -> list[Expr]:
+        """The known expressions that hold one of the symbols, in their order."""
+        found = self._outer.about(names) if self._outer else []
+        positions = self._positions
+        return found + [self._added[at] for at in sorted({at for n in names for at in positions.get(n, ())})]
+
+    @cached_property
+    def _positions(self) -> dict[str, list[int]]:
+        positions: dict[str, list[int]] = {}
+        for at, fact in enumerate(self._added):
+            for name in fact.symbols:
+                positions.setdefault(name, []).append(at)
+        return positions
+
+    @cached_property
+    def _members(self) -> frozenset[Expr]:
+        return frozenset(self._added)
+
+    def _knows(self, expr: Expr) -> bool:
+        return expr in self._members or (self._outer is not None and self._outer._knows(expr))
+
+    def _unknown(self, nonnegative: Iterable[Expr]) -> tuple[Expr, ...]:
+        return tuple([e for e in dict.fromkeys(nonnegative) if e.value is None and not self._knows(e)])
+
     def assuming(self, nonnegative: Iterable[Expr]) -> Facts:
-        """Add that each expression is at least 0."""
-        new = [expr for expr in dict.fromkeys(nonnegative) if expr.value is None and expr not in self.known]
-        return Facts(self.signed, (*self.known, *new), self.loops) if new else self
+        """Add that each expression is at least 0. Numbers are ignored, negative ones too."""
+        new = self._unknown(nonnegative)
+        return Facts(self.signed, new, self.loops, self._as_outer) if new else self
+
+    @property
+    def _as_outer(self) -> Facts | None:
+        outer = self._outer
+        if outer and self._layers >= _MOST_LAYERS:
+            return Facts(self.signed, (*outer._added, *self._added), self.loops, outer._outer)
+        return self if self._added else outer
 
     def inside(self, name: str, values: Range) -> Facts:
         """Add a loop variable. Inside the loop its range is not empty."""
@@ -80,7 +122,9 @@ class Facts:
             known += [atom(name) - values.start, values.stop - 1 - atom(name)]
         elif self.proves(-values.step):
             known += [values.start - atom(name), atom(name) - values.stop - 1]
-        return Facts(self.signed | {name}, self.known, (*self.loops, (name, values))).assuming(known)
+        return Facts(
+            self.signed | {name}, self._unknown(known), (*self.loops, (name, values)), self._as_outer
+        )
 
     def proves(self, expr: Expr) -> bool:
         """Whether `expr >= 0` is certain."""
@@ -111,10 +155,47 @@ class Facts:
         return Truth.DEPENDS
 
     @cached_property
-    def lower_bounds(self) -> dict[str, int]:
-        """The least value of each factor that a fact bounds by a number."""
+    def conflict(self) -> tuple[Expr, ...]:
+        """Known expressions that cannot all be at least 0; none if no contradiction was found.
+
+        Facts that conflict prove anything: the point that they describe is never reached.
+        Of the facts that were there before the last were added, only the nearest are looked at.
+        """
+        if not self._added or self.sample is not None:
+            return ()
+        near = self._neighbourhood()
+        monomials = dict.fromkeys(monomial for fact in near for monomial, _ in fact.terms if monomial)
+        plain = Facts(self.signed)
+        natural = filter(plain.proves, (Expr({monomial: 1}) for monomial in monomials))
+        if positions := conflict([*near, *natural]):
+            return tuple(near[at] for at in positions if at < len(near))
+        for fact in near:
+            linear = not fact.calls() and all(len(monomial) < 2 for monomial, _ in fact.terms)
+            if not linear and self.proves(-1 - fact):
+                return tuple(self.about(fact.symbols))
+        return ()
+
+    def _neighbourhood(self) -> list[Expr]:
+        """The facts added last, and earlier ones that share symbols with them, directly or not."""
+        near, seen, most = list(self._added), set(self._added), len(self._added) + _NEIGHBOURS
+        for fact in near:
+            if self._outer is None or len(near) >= most:
+                break
+            new = [other for other in self._outer.about(fact.symbols) if other not in seen]
+            near += new[: most - len(near)]
+            seen.update(new)
+        return near
+
+    def lower_bound(self, factor: str) -> int | None:
+        """The least value of a factor, if a fact bounds it by a number."""
+        own = self._lower_bounds.get(factor)
+        earlier = self._outer.lower_bound(factor) if self._outer else None
+        return own if earlier is None else earlier if own is None else max(own, earlier)
+
+    @cached_property
+    def _lower_bounds(self) -> dict[str, int]:
         bounds: dict[str, int] = {}
-        for fact in self.known:
+        for fact in self._added:
             monomial, coefficient = fact.terms[-1]
             if len(fact.terms) - bool(fact.constant) == 1 and len(monomial) == 1 and coefficient > 0:
                 least = -(fact.constant // coefficient)
@@ -125,12 +206,18 @@ class Facts:
     @cached_property
     def sample(self) -> _Sample | None:
         """Symbol values that satisfy the facts. A claim that fails on them needs no search."""
+        earlier = self._outer.sample if self._outer else _Sample(61)
+        if earlier is None:
+            return None
         values = _Sample(61)
+        values.update(earlier)
         try:
             for _ in range(_SAMPLE_REPAIRS):
                 for name, span in self.loops:
                     values[name] = span.start.evaluate(values)
-                broken = next((fact for fact in self.known if fact.evaluate(values) < 0), None)
+                moved = [name for name, value in values.items() if value != earlier[name]]
+                doubtful = (*self._outer.about(moved), *self._added) if self._outer else self._added
+                broken = next((fact for fact in doubtful if fact.evaluate(values) < 0), None)
                 if broken is None:
                     return values
                 shortfall = -broken.evaluate(values)
@@ -185,11 +272,11 @@ class _Search:
 
     def _evident(self, expr: Expr) -> bool:
         """Whether no coefficient is negative once each factor is counted from its least value."""
-        bounds = self.facts.lower_bounds
         factors = dict.fromkeys(factor for monomial, _ in expr.terms for factor in monomial)
-        if not all(factor in bounds or self._natural(factor) for factor in factors):
+        bounds = {factor: self.facts.lower_bound(factor) for factor in factors}
+        if not all(least is not None or self._natural(factor) for factor, least in bounds.items()):
             return False
-        shifts = tuple((factor, bounds[factor]) for factor in factors if bounds.get(factor))
+        shifts = tuple((factor, least) for factor, least in bounds.items() if least)
         if all(least > 0 for _, least in shifts) and all(coefficient > 0 for _, coefficient in expr.terms):
             return True
         self.terms_left -= len(expr.terms) * len(shifts)
@@ -259,9 +346,9 @@ class _Search:
 
     def _less_a_fact(self, expr: Expr) -> Iterator[Expr]:
         """`expr` minus non-negative multiples of a fact, chosen to cancel a term."""
-        for fact in self.facts.known:
-            if fact.symbols.isdisjoint(expr.symbols):
-                continue
+        for fact in self.facts.about(expr.symbols):
+            if self.terms_left < 0:
+                return
             multiples: dict[tuple[tuple[str, ...], int, int], None] = {}
             for monomial, coefficient in expr.terms:
                 for part, weight in fact.terms:
