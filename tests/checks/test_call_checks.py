@@ -59,6 +59,15 @@ CHECKS = {
         "overlap",
         [kernel(copy("m[i, A:A+2]", "m[i, (B*i+C) % 7:(B*i+C) % 7+2]"), i="0:D")],
     ),
+    "lattices": ("overlap", [loop(copy("m[i+A, 2*j]", "m[j+B, 7-C-i]"), i="0:2", j="min(D, 1):-1:-1")]),
+    "triangles": ("overlap", [loop(copy("d[2*i+j+A]", "d[23-3*j-B-C]"), i="0:D+1", j="0:i+1")]),
+    "clipped_tiles": (
+        "overlap",
+        [
+            loop(copy("d[t:min(t+2, A+3)]", "d[A+2*B+4-min(t+2, A+3):A+2*B+4-t]"), t="C:A+3:2"),
+            loop(copy("d[i*i % 7]", "d[i+B+2]"), i="0:D"),
+        ],
+    ),
     "repeated_targets": ("overlap", [copy("n[0:4, 0:3]", "folded")]),
     "repeated_targets_3d": ("overlap", [copy("h[0:12]", "stacked[:, :, 0:2]")]),
     "zero_step": ("invalid-graph", [copy("h[10:10+2*(A-B):A-B]", "d[0:2]")]),
@@ -122,6 +131,40 @@ def test_arguments_that_share_a_byte_are_refused(rows, columns, source, destinat
         call()
         expected[written] = expected[read]
     np.testing.assert_array_equal(memory, expected)
+
+
+@cache
+def interleaving_program():
+    arrays = {name: array(HEAP, 1, 2, dtype="int8", strides=[0, "S"]) for name in "ab"}
+    body = loop(copy("a[0, i % 2]", "b[0, j % 2]"), i="0:N", j="0:N")
+    return copyplan.compile(graph(arrays, body, copy("a[0, 0]", "b[0, 5*L]"), symbols="L N S"), target="sim")
+
+
+def test_iterations_are_not_walked_where_all_of_them_together_share_no_byte():
+    memory = np.zeros((1, 4), np.int8)
+    # A walk would take years to reach the fault of the next copy.
+    with pytest.raises(copyplan.CopyPlanError, match="out-of-bounds"):
+        interleaving_program()(a=memory[:, ::2], b=memory[:, 1::2], N=2**30, L=1)
+    with pytest.raises(copyplan.CopyPlanError, match="overlap"):
+        interleaving_program()(a=memory[:, 1:3], b=memory[:, 0:2], N=2, L=0)
+
+
+@pytest.mark.parametrize(
+    "values",
+    [
+        {"K": 2**62, "A": 2, "C": 0, "N": 0},
+        {"K": 0, "A": 0, "C": 0, "N": 2**63 - 1},
+    ],
+)
+def test_an_index_that_would_wrap_is_refused(values):
+    body = (
+        copy("h[min(max(K*(A % B) - K*(C % B), 0), 3)]", "g[0]"),
+        loop(copy("h[min(max(i - 5, 0), 3)]", "g[1]"), i="-N:1-N"),
+    )
+    arrays = {name: array(HEAP, 4) for name in "hg"}
+    program = copyplan.compile(graph(arrays, *body, symbols="A B C K N"), target="sim")
+    with pytest.raises(copyplan.CopyPlanError, match="overflows"):
+        program(h=np.arange(4, dtype=np.int32), g=np.zeros(4, np.int32), B=3, **values)
 
 
 SIZES = graph(

@@ -19,10 +19,14 @@ INT64_MAX = 2**63 - 1
 
 @dataclass(frozen=True)
 class Disjoint:
-    """Two views, of the named arrays, share no byte."""
+    """Two views, of the named arrays, share no byte.
+
+    `hulls` hold the two views of every iteration: if those share no byte, no iteration needs a test.
+    """
 
     first: tuple[str, View]
     second: tuple[str, View]
+    hulls: Disjoint | None = None
 
 
 @dataclass(frozen=True)
@@ -88,15 +92,20 @@ def shape_text(extents: Sequence[Expr]) -> Message:
 @lru_cache(maxsize=1 << 14)
 def _hazards(expr: Expr) -> tuple[bool, tuple[Expr, ...]]:
     """Whether a literal in `expr` is beyond 64 bits, and its symbolic divisors."""
-    too_large = any(abs(coefficient) > INT64_MAX for _, coefficient in expr.terms)
+    beyond = any(abs(coefficient) > INT64_MAX for _, coefficient in expr.terms)
     divisors: list[Expr] = []
     for call in expr.calls():
         for large, inner in map(_hazards, call.args):
-            too_large |= large
+            beyond |= large
             divisors += inner
         if call.op in ("//", "%", "cmod") and call.args[1].value is None:
             divisors.append(call.args[1])
-    return too_large, tuple(divisors)
+    return beyond, tuple(divisors)
+
+
+def too_large(expr: Expr) -> bool:
+    """Whether a literal in `expr` is beyond 64 bits."""
+    return _hazards(expr)[0]
 
 
 def overflow(subject: str, test: Test) -> Requirement:
@@ -112,7 +121,7 @@ def overflow(subject: str, test: Test) -> Requirement:
 def defined(subject: str, exprs: Iterable[Expr], facts: Facts) -> Iterator[Requirement]:
     """No literal beyond 64 bits, and no zero divisor."""
     hazards = [found for found in map(_hazards, exprs) if found != (False, ())]
-    if any(too_large for too_large, _ in hazards):
+    if any(beyond for beyond, _ in hazards):
         yield overflow(subject, False)
     for divisor in dict.fromkeys(divisor for _, divisors in hazards for divisor in divisors):
         message = (f"{subject} divides by zero: {divisor} is 0",)

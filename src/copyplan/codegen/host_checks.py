@@ -67,6 +67,9 @@ class _CheckWriter:
                 blocks.enter_context(
                     lines.block(f"if (meet({', '.join(map(_span_variable, check.if_sharing))}))")
                 )
+            # Requirements with hulls have a check to themselves.
+            if isinstance(first := check.requirements[0].test, Disjoint) and first.hulls:
+                blocks.enter_context(lines.block(f"if (may_meet({self._views(first.hulls)}))"))
             for name, values, which in check.visits:
                 if which == "none":
                     head = f"if ({cpp.expr(values.extent)} >= 1)"
@@ -84,16 +87,18 @@ class _CheckWriter:
     def _require(self, test: str, status: str, pointer: str, report: list[str]) -> None:
         self.lines.add(f"CP_REQUIRE(({test}), {status}, {names.c_string(pointer)}, {', '.join(report)});")
 
+    def _views(self, test: Disjoint) -> str:
+        self.lines.support.add("handle/overlap.h")
+        # Two views of one transient need no address.
+        return ", ".join(
+            cpp.view_arguments(cpp.variable(a) if a in self.arguments else "nullptr", v)
+            for a, v in (test.first, test.second)
+        )
+
     def _test(self, requirement: Requirement) -> str:
         match test := requirement.test:
             case Disjoint():
-                self.lines.support.add("handle/overlap.h")
-                # Two views of one transient need no address.
-                views = (
-                    cpp.view_arguments(cpp.variable(a) if a in self.arguments else "nullptr", v)
-                    for a, v in (test.first, test.second)
-                )
-                return f"disjoint({', '.join(views)})"
+                return f"disjoint({self._views(test)})"
             case Distinct(view):
                 self.lines.support.add("handle/overlap.h")
                 return f"distinct({cpp.dims(view.dims)})"

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
 from itertools import groupby
 
 from copyplan.analysis.placement import Memory
-from copyplan.analysis.site import BoundGraph, Place, inside
+from copyplan.analysis.site import BoundGraph, CopySite, Place, inside
 from copyplan.checks import nodes
 from copyplan.checks.kernels import whole_view
 from copyplan.checks.requirements import (
@@ -22,8 +23,9 @@ from copyplan.model.nodes import Copy, Map, Node, Tasklet
 from copyplan.model.scopes import Scope, starts_kernel
 from copyplan.passes.lower.exactness import exact
 from copyplan.passes.lower.functions import Functions
+from copyplan.passes.lower.hulls import hull
 from copyplan.passes.lower.nests import body_ends, ends
-from copyplan.passes.lower.visits import used_symbols, visits
+from copyplan.passes.lower.visits import visits
 from copyplan.symbolic import ZERO, Facts, symbol
 from copyplan.symbolic.conditions import Compare
 
@@ -43,10 +45,7 @@ def symbol_checks(bound: BoundGraph, entry: EntryPoint, arrays: Iterable[str]) -
         if n in graph.symbols and n not in graph.signed
     )
     yield from _checks("", anywhere, natural)
-    known = set(entry.symbols)
-    yield from _checks(
-        "/assume", anywhere, (r for r in nodes.assumption_requirements(bound) if used_symbols(r) <= known)
-    )
+    yield from _checks("/assume", anywhere, nodes.assumption_requirements(bound, set(entry.symbols)))
     for name in arrays:
         yield from _checks(graph.arrays[name].origin.pointer, anywhere, nodes.array_requirements(bound, name))
 
@@ -75,7 +74,9 @@ def body_checks(functions: Functions, body: Iterable[tuple[Node, Scope]]) -> Ite
         if isinstance(node, Map):
             within = place
             for name, values in bound.ranges(node):
-                yield from _checks(pointer, within, exact(node, (values.start, values.stop, values.extent)))
+                yield from _checks(
+                    pointer, within, exact(node, within.facts, (values.start, values.stop, values.extent))
+                )
                 within = inside(within, name, values)
             for within, found in groupby(
                 nodes.map_requirements(bound, node, place), key=lambda pair: pair[0]
@@ -89,11 +90,13 @@ def body_checks(functions: Functions, body: Iterable[tuple[Node, Scope]]) -> Ite
             site = functions.copy(node, scope).choice.site
             place = site.place
             offsets = [expr for end in (site.src, site.dst) for expr in end.view.expressions()]
-            yield from _checks(pointer, place, exact(node, site.extents, offsets))
-            yield from _checks(pointer, place, nodes.site_requirements(bound, site))
+            yield from _checks(pointer, place, exact(node, place.facts, site.extents, offsets))
+            yield from _checks(
+                pointer, place, (_with_hulls(r, site) for r in nodes.site_requirements(bound, site))
+            )
         elif isinstance(node, Tasklet):
             offsets = [end.view.offset for end, _ in ends(functions, node, scope)]
-            yield from _checks(pointer, place, exact(node, (), offsets))
+            yield from _checks(pointer, place, exact(node, place.facts, (), offsets))
             yield from _checks(pointer, place, nodes.tasklet_requirements(bound, node, place))
         if scope.kernel:
             yield from _checks(pointer, place, _mapped(functions, node, scope, scope.kernel))
@@ -119,6 +122,24 @@ def _mapped(functions: Functions, node: Node, scope: Scope, kernel: Map) -> Iter
             yield Requirement("wrong-side-access", Mapped(end.array.name), (message,), "")
 
 
+def _with_hulls(requirement: Requirement, site: CopySite) -> Requirement:
+    """Spare a test of overlap its walk over every iteration, where the ends never come near each other."""
+    test, place = requirement.test, site.place
+    if not isinstance(test, Disjoint) or not place.loops:
+        return requirement
+    if all(visit.which != "all" for visit in visits(place, requirement.when, [requirement])):
+        return requirement
+    src, dst = hull(site.src, place), hull(site.dst, place)
+    if src is None or dst is None:
+        return requirement
+    hulls = Disjoint((site.src.array.name, src), (site.dst.array.name, dst))
+    return requirement._replace(test=replace(test, hulls=hulls))
+
+
+def _hulls(requirement: Requirement) -> Disjoint | None:
+    return requirement.test.hulls if isinstance(requirement.test, Disjoint) else None
+
+
 def _sharing(requirement: Requirement) -> tuple[str, str] | None:
     test = requirement.test
     return (
@@ -130,6 +151,6 @@ def _sharing(requirement: Requirement) -> tuple[str, str] | None:
 
 def _checks(pointer: str, place: Place, requirements: Iterable[Requirement]) -> Iterator[Check]:
     open_ones = dict.fromkeys(r for r in requirements if r.test is not True and r.when is not False)
-    for (when, sharing), group in groupby(open_ones, key=lambda r: (r.when, _sharing(r))):
+    for (when, sharing, _), group in groupby(open_ones, key=lambda r: (r.when, _sharing(r), _hulls(r))):
         tests = tuple(group)
         yield Check(pointer, visits(place, when, tests), when, tests, sharing)

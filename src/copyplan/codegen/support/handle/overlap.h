@@ -8,7 +8,8 @@ namespace {
 
 class Equation {
  public:
-  explicit Equation(Int target) : target_(target) {}
+  // After `steps` steps the search gives up, and the equation counts as solvable.
+  Equation(Int target, int64_t steps = INT64_MAX) : target_(target), steps_(steps) {}
 
   // Adds `coefficient * x` for an unknown x from `low` to `high`.
   void add(Int coefficient, Int low, Int high) {
@@ -44,31 +45,41 @@ class Equation {
     int64_t size, most, reach, divisor;
   };
 
-  bool reaches(int terms, int64_t rest) const {
+  bool reaches(int terms, int64_t rest) {
     if (rest == 0 || terms == 0) return rest == 0;
     const Term& top = terms_[terms - 1];
     if (rest < 0 || rest > top.reach || rest % top.divisor != 0) return false;
     const int64_t below = terms > 1 ? terms_[terms - 2].reach : 0;
     for (int64_t x = min(top.most, rest / top.size); x >= 0 && rest - x * top.size <= below; --x) {
-      if (reaches(terms - 1, rest - x * top.size)) return true;
+      if (--steps_ < 0 || reaches(terms - 1, rest - x * top.size)) return true;
     }
     return false;
   }
 
   Int target_;
+  int64_t steps_;
   Term terms_[2 * 64 + 1];
   int count_ = 0;
 };
 
 // Whether two non-empty views share no byte.
 CP_NOINLINE bool disjoint(const void* a, Int a_offset, int64_t a_itemsize, Dims a_dims,
-                     const void* b, Int b_offset, int64_t b_itemsize, Dims b_dims) {
+                     const void* b, Int b_offset, int64_t b_itemsize, Dims b_dims, int64_t steps = INT64_MAX) {
   if (!meet(span(a, a_offset, a_itemsize, a_dims), span(b, b_offset, b_itemsize, b_dims))) return true;
-  Equation equation(Int(int64_t(b)) - int64_t(a) + b_offset - a_offset);
+  Equation equation(Int(int64_t(b)) - int64_t(a) + b_offset - a_offset, steps);
   for (const Dim& dim : a_dims) equation.add(dim.stride, 0, dim.extent - 1);
   for (const Dim& dim : b_dims) equation.add(-dim.stride, 0, dim.extent - 1);
   equation.add(1, 1 - b_itemsize, a_itemsize - 1);
   return !equation.solvable();
+}
+
+// False only if two views certainly share no byte. They are estimates, so their overflow is no error.
+CP_NOINLINE bool may_meet(const void* a, Int a_offset, int64_t a_itemsize, Dims a_dims,
+                     const void* b, Int b_offset, int64_t b_itemsize, Dims b_dims) {
+  const bool apart = disjoint(a, a_offset, a_itemsize, a_dims, b, b_offset, b_itemsize, b_dims, 1 << 22);
+  const bool certain = !overflowed();
+  overflowed() = false;
+  return !(apart && certain);
 }
 
 // Whether the elements of a non-empty view all have different addresses.
