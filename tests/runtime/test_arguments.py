@@ -1,5 +1,6 @@
 """What a call accepts and refuses. Nothing here is compiled."""
 
+import sys
 from functools import partial
 from types import SimpleNamespace
 
@@ -195,3 +196,38 @@ def test_streams_as_libraries_spell_them():
     for wrong in ("default", True, -1, 2**64):
         with pytest.raises(TypeError):
             stream_handle(wrong)
+
+
+def test_pytorchs_stream_for_any_accelerator(monkeypatch):
+    class Stream:
+        stream_id, device_index, device_type = 35, 0, 1
+
+        def __init__(self, kind):
+            self.device = SimpleNamespace(type=kind)
+
+    cuda = SimpleNamespace(Stream=lambda stream_id, **_: SimpleNamespace(cuda_stream=2 * stream_id))
+    monkeypatch.setitem(sys.modules, "torch", SimpleNamespace(Stream=Stream, cuda=cuda))
+    assert stream_handle(Stream("cuda")) == 70
+    with pytest.raises(TypeError):
+        stream_handle(Stream("cpu"))
+
+
+def test_a_capsule_without_a_version_is_no_destination(download):
+    values = zeros(3, 4)
+    old = SimpleNamespace(__dlpack__=lambda stream: values.__dlpack__(), __dlpack_device__=lambda: (1, 0))
+    finding = refusal(download, d=device((3, 4)), host=old)
+    assert finding.code == "invalid-argument" and "version 1.0" in finding.help
+    assert checker({"a": array([3, 4])})(a=old) == {}
+
+
+def test_elements_at_a_null_pointer_are_refused(download):
+    finding = refusal(download, d=device((3, 4), data=(0, False)), host=zeros(3, 4))
+    assert (finding.code, finding.pointer) == ("invalid-argument", "/arrays/d")
+
+
+@pytest.mark.parametrize(("start", "kept"), [(0, 0), (2000, 0), (0, 8), (2000, 8008)])
+def test_a_tensor_whose_storage_was_freed_or_shrunk_is_refused(start, kept):
+    whole = pytest.importorskip("torch").zeros(3000)
+    part = whole[start : start + 3]
+    whole.untyped_storage().resize_(kept)
+    assert refusal(checker({"a": array([3])}), a=part).code == "invalid-argument"

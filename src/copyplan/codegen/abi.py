@@ -16,7 +16,9 @@ if TYPE_CHECKING:
     from copyplan.ir.signature import ArrayParameter, EntryPoint
     from copyplan.plan import Plan
 
-Role: TypeAlias = Literal["create", "destroy", "configure", "wait", "error_message", "error_pointer", "entry"]
+Role: TypeAlias = Literal[
+    "create", "destroy", "configure", "wait", "error_message", "error_pointer", "entry", "packed"
+]
 
 
 class Status(NamedTuple):
@@ -131,6 +133,7 @@ INT32 = Type("int32_t", "c_int32", "i32")
 INT64 = Type("int64_t", "c_int64", "i64")
 POINTER = Type("void*", "c_void_p", "*mut c_void")
 CONST_POINTER = Type("const void*", "c_void_p", "*const c_void")
+WORDS = Type("const int64_t*", "c_void_p", "*const i64")
 TEXT = Type("const char*", "c_char_p", "*const c_char")
 
 
@@ -144,7 +147,7 @@ class Parameter(NamedTuple):
 
 @dataclass(frozen=True)
 class Function:
-    """An exported function."""
+    """An exported function. `entry` is what it runs, or `packs` if it takes the arguments in one array."""
 
     role: Role
     name: str
@@ -152,6 +155,7 @@ class Function:
     parameters: tuple[Parameter, ...]
     doc: tuple[str, ...]
     entry: EntryPoint | None = None
+    packs: EntryPoint | None = None
 
     def prototype(self) -> str:
         """The C declaration, with no linkage and no semicolon."""
@@ -194,17 +198,23 @@ def functions(plan: Plan) -> tuple[Function, ...]:
     def fixed(role: Role, returns: Type, parameters: tuple[Parameter, ...], doc: str) -> Function:
         return Function(role, f"{prefix}_{role}", returns, parameters, (doc,))
 
-    def entry_function(entry: EntryPoint) -> Function:
-        name, what = "run", "the graph"
+    def entry_functions(entry: EntryPoint) -> tuple[Function, Function]:
+        name, packed, what = "run", "run_packed", "the graph"
         if plan.graph.separate_copies:
             name, what = f"copy_{names.stem(entry.name)}", f"the copy `{entry.name}`"
+            packed += f"_{names.stem(entry.name)}"
         doc = (
             f"Queues {what}. The results are complete once the stream is synchronised.",
             "An array is the address of its element at index 0. Strides count elements.",
         )
         symbols = (Parameter(names.variable(name), INT64, f"the symbol `{name}`") for name in entry.symbols)
         parameters = (handle, *map(_array_parameter, entry.arrays), *symbols, stream)
-        return Function("entry", f"{prefix}_{name}", INT32, parameters, doc, entry)
+        words = Parameter("words", WORDS, "the arrays' addresses, then the symbols, in the same order")
+        same = (f"As {prefix}_{name}, with the arguments in one array.",)
+        return (
+            Function("entry", f"{prefix}_{name}", INT32, parameters, doc, entry),
+            Function("packed", f"{prefix}_{packed}", INT32, (handle, words, stream), same, packs=entry),
+        )
 
     setting = (handle, Parameter("option", INT32), Parameter("value", INT64))
     return (
@@ -216,7 +226,7 @@ def functions(plan: Plan) -> tuple[Function, ...]:
         fixed("wait", INT32, (handle, stream), "Synchronises the stream."),
         fixed("error_message", TEXT, (), "Describes this thread's last failure."),
         fixed("error_pointer", TEXT, (), "The JSON pointer of the node of this thread's last failure."),
-        *map(entry_function, plan.entries),
+        *(function for entry in plan.entries for function in entry_functions(entry)),
     )
 
 

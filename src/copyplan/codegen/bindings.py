@@ -23,6 +23,21 @@ class Error(Exception):
         return self.code + ": " + self.message
 
 
+def _through(packed, argtypes):
+    """An entry point with more arguments than ctypes can pass, by way of its packed form."""
+
+    def word(kind, value):
+        return getattr(value, "value", value) if kind is ctypes.c_int64 else ctypes.cast(value, kind).value or 0
+
+    def entry(*arguments):
+        if len(arguments) != len(argtypes):
+            raise TypeError("this function takes %d arguments (%d given)" % (len(argtypes), len(arguments)))
+        words = (ctypes.c_int64 * (len(argtypes) - 2))(*map(word, argtypes[1:-1], arguments[1:-1]))
+        return packed(arguments[0], words, arguments[-1])
+
+    return entry
+
+
 def load(path):
     """Open the shared library built from the host code. Its functions raise `Error` on failure."""
     library = ctypes.CDLL(os.fspath(path))
@@ -33,6 +48,9 @@ def load(path):
             raise Error(status, *(text.decode(errors="replace") for text in texts))
 
     for name, (restype, argtypes) in FUNCTIONS.items():
+        if len(argtypes) > 1024:
+            setattr(library, name, _through(getattr(library, PACKED[name]), argtypes))
+            continue
         function = getattr(library, name)
         function.restype, function.argtypes = restype, argtypes
         if restype is ctypes.c_int32:
@@ -49,10 +67,14 @@ def python_text(plan: Plan) -> str:
     lines += [f"{name} = {value}  # {doc}" for name, value, doc in _constants()]
     lines += ["", "CODES = {", *(f'    {each.value}: "{each.code}",' for each in abi.STATUSES), "}"]
     lines += ["", "FUNCTIONS = {"]
-    for function in abi.functions(plan):
+    functions = abi.functions(plan)
+    for function in functions:
         parameters = ", ".join(_ctypes(parameter.type) for parameter in function.parameters)
         lines += [f"    # {line}" for line in (function.prototype(), *function.comment_lines())]
         lines += [f'    "{function.name}": ({_ctypes(function.returns)}, [{parameters}]),']
+    packed = {each.packs.name: each.name for each in functions if each.packs}
+    lines += ["}", "", "PACKED = {"]
+    lines += [f'    "{each.name}": "{packed[each.entry.name]}",' for each in functions if each.entry]
     return "\n".join([*lines, "}", _PYTHON_LOADER.format(prefix=names.prefix(plan.graph.name))])
 
 

@@ -11,6 +11,8 @@ from copyplan.codegen.host_checks import write_checks
 from copyplan.codegen.host_steps import HostWriter
 from copyplan.codegen.kernel_table import KernelTable
 from copyplan.ir.module import EntryFunction, Module
+from copyplan.ir.signature import EntryPoint
+from copyplan.model.nodes import Side
 from copyplan.plan import Plan
 
 _MEMORY = {
@@ -84,17 +86,35 @@ def _write_exports(lines: Lines, plan: Plan, program: Module, prefix: str) -> No
         "error_pointer": "return last_failure().pointer;",
     }
     for function in abi.functions(plan):
+        if function.entry:
+            _write_call(lines, function.entry)
         with lines.block(f'extern "C" {function.prototype()}'):
-            if function.entry is None:
-                lines.add(fixed[function.role])
+            if function.entry:
+                words = ", ".join(f"int64_t({each.name})" for each in function.parameters[1:-1])
+                lines.add(f"const int64_t words[] = {{{words or 0}}};")
+            if entry := function.entry or function.packs:
+                lines.add(f"return call_of_{names.stem(entry.name)}(handle, words, stream);")
             else:
-                name = names.stem(function.entry.name)
-                arguments = [
-                    f"(char*){cpp.variable(parameter.array.name)}" for parameter in function.entry.arrays
-                ]
-                arguments += map(cpp.variable, function.entry.symbols)
-                lines.add(f"const auto check = [&] {{ return check_for_{name}({', '.join(arguments)}); }};")
-                steps = f"steps_of_{name}({', '.join(['cx', *arguments])})"
-                lines.add(f"const auto steps = [&](Context& cx) {{ return {steps}; }};")
-                lines.add("return call(handle, stream, check, steps);")
+                lines.add(fixed[function.role])
         lines.add()
+
+
+def _write_call(lines: Lines, entry: EntryPoint) -> None:
+    """What both exported forms of an entry point call."""
+    name, count = names.stem(entry.name), len(entry.arrays)
+    arguments = [f"(char*)words[{at}]" for at in range(count)]
+    arguments += (f"words[{count + at}]" for at in range(len(entry.symbols)))
+    on_device = (
+        f"{{{at}, {names.c_string(each.array.name)}, {names.c_string(each.array.origin.pointer)}}}"
+        for at, each in enumerate(entry.arrays)
+        if each.memory.side is Side.DEVICE
+    )
+    with lines.block(f"static int32_t call_of_{name}(void* handle, const int64_t* words, void* stream)"):
+        if arguments:
+            lines.add('if (!words) return fail(kInvalidArgument, "", "the array of arguments is null");')
+        lines.add(f"static const DeviceArray on_device[] = {{{', '.join([*on_device, '{}'])}}};")
+        lines.add(f"const auto check = [&] {{ return check_for_{name}({', '.join(arguments)}); }};")
+        steps = f"steps_of_{name}({', '.join(['cx', *arguments])})"
+        lines.add(f"const auto steps = [&](Context& cx) {{ return {steps}; }};")
+        lines.add("return call(handle, stream, words, on_device, check, steps);")
+    lines.add()

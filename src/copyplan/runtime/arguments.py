@@ -155,9 +155,16 @@ class Signature:
             yield self._about(
                 parameter, "shape-mismatch", message, f"pass an array of rank {len(array.shape)}"
             )
+        if view.address == 0 and 0 not in view.shape:
+            message = "has elements, but no memory that holds them"
+            yield self._about(
+                parameter, "invalid-argument", message, "pass an array whose storage is allocated"
+            )
         if parameter.written and not view.writable:
-            message = "is read-only, but the program writes it"
-            yield self._about(parameter, "invalid-argument", message, "pass a writable array")
+            message, help = "is read-only, but the program writes it", "pass a writable array"
+            if view.lease is not None:
+                help += "; DLPack can say that an array is writable only from version 1.0 on"
+            yield self._about(parameter, "invalid-argument", message, help)
 
     def _layout_finding(self, argument: Argument, values: Mapping[str, int]) -> Diagnostic | None:
         parameter, view = argument

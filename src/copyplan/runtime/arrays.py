@@ -19,8 +19,8 @@ class NotAnArrayError(Exception):
 class ArrayView(NamedTuple):
     """An array's memory.
 
-    `address` is that of the element at index 0, and `strides` count bytes. The memory lives as long
-    as `owner`, which is the caller's object, and `lease`.
+    `address` is that of the element at index 0, or 0 if there is no memory. `strides` count bytes. The
+    memory lives as long as `owner`, which is the caller's object, and `lease`.
     """
 
     owner: Any
@@ -105,7 +105,8 @@ def _cuda_view(value: Any, interface: dict[str, Any]) -> ArrayView:
     )
     if _is_instance(value, "cupy", "ndarray"):
         return view._replace(
-            device=value.data.device_id if value.size else None, producer=streams.cupy_producer()
+            device=value.data.device_id if value.size else None,
+            producer=streams.cupy_producer(value.data.device_id if value.size else -1),
         )
     return view._replace(producer=lambda: value.__cuda_array_interface__.get("stream") or streams.DEFAULT)
 
@@ -114,7 +115,11 @@ def _torch_view(tensor: Any) -> ArrayView:
     if tensor.is_neg():
         raise NotAnArrayError("is a lazily negated view: call resolve_neg()")
     kind, device = tensor.__dlpack_device__()
-    view = _exported_view(tensor, kind, device, dlpack.NO_SYNCHRONISATION)
+    view = _exported_view(tensor, kind, device, dlpack.NO_SYNCHRONISATION, known_writable=True)
+    # A storage can be freed or shrunk under its tensors, and a view's offset then hides the null pointer.
+    storage, (lowest, size) = tensor.untyped_storage(), view.span
+    if size and lowest + size > storage.data_ptr() + storage.nbytes():
+        view = view._replace(address=0)
     if kind == dlpack.CUDA_HOST:  # A non-blocking transfer may still be using it.
         device = sys.modules["torch"].cuda.current_device()
     return view if kind == dlpack.CPU else view._replace(producer=streams.torch_producer(device))
@@ -131,11 +136,13 @@ def _dlpack_view(value: Any, stream: int | None) -> ArrayView:
     return view._replace(producer=order_pending_work) if view.side is Side.DEVICE else view
 
 
-def _exported_view(value: Any, kind: int, device: int, stream: int) -> ArrayView:
+def _exported_view(
+    value: Any, kind: int, device: int, stream: int, known_writable: bool = False
+) -> ArrayView:
     on_host = kind in (dlpack.CPU, dlpack.CUDA_HOST)
     if not on_host and kind not in (dlpack.CUDA, dlpack.CUDA_MANAGED):
         raise NotAnArrayError(f"is on DLPack device type {int(kind)}, neither the host nor a CUDA device")
-    tensor = dlpack.export(value, None if on_host else stream)
+    tensor = dlpack.export(value, None if on_host else stream, known_writable)
     if tensor.strides is None:
         strides = _row_major(tensor.shape, tensor.itemsize)
     else:

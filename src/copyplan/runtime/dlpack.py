@@ -57,15 +57,19 @@ class Export(NamedTuple):
     writable: bool
 
 
-def export(value: Any, stream: int | None) -> Export:
-    """Ask for `value`'s memory, ordered before later work on `stream`; None for a host tensor."""
+def export(value: Any, stream: int | None, known_writable: bool) -> Export:
+    """Ask for `value`'s memory, ordered before later work on `stream`; None for a host tensor.
+
+    A capsule without a version cannot say that it is read-only, so it counts as such unless `known_writable`.
+    """
     try:
         capsule = value.__dlpack__(stream=stream, max_version=(1, 0))
     except TypeError:  # A producer from before DLPack 1.0.
         capsule = value.__dlpack__(stream=stream)
     name = _capsule_name(capsule)
     if name == b"dltensor":
-        tensor, flags = _Tensor.from_address(_capsule_pointer(capsule, name)), 0
+        tensor = _Tensor.from_address(_capsule_pointer(capsule, name))
+        flags = 0 if known_writable else _READ_ONLY
     else:
         versioned = _Versioned.from_address(_capsule_pointer(capsule, b"dltensor_versioned"))
         if versioned.major != 1:
@@ -77,7 +81,7 @@ def export(value: Any, stream: int | None) -> Export:
     dtype = "bool" if tensor.code == _BOOL else f"{kind}{tensor.bits}"
     return Export(
         capsule=capsule,
-        address=tensor.data + tensor.byte_offset,
+        address=tensor.data and tensor.data + tensor.byte_offset,
         dtype=dtype if tensor.lanes == 1 else f"{dtype}x{tensor.lanes}",
         itemsize=tensor.bits * tensor.lanes // 8,
         shape=tuple(tensor.shape[: tensor.ndim]),

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ctypes
 from collections.abc import Callable, Mapping, Sequence
 from functools import lru_cache, partial
 from typing import Any, Protocol
@@ -12,8 +13,6 @@ from copyplan.runtime import streams
 from copyplan.runtime.arguments import Checked, Signature
 from copyplan.runtime.handle import Session
 
-# An empty device array has no address, and the host code refuses a null array.
-_EMPTY_ADDRESS = 4096
 _REMEMBERED_STREAMS = 8
 
 
@@ -28,9 +27,9 @@ class Entry:
     """An entry point: a whole native graph, or one host-level copy of a DaCe graph."""
 
     def __init__(self, session: Session, function: abi.Function) -> None:
-        assert function.entry is not None
+        assert function.packs is not None
         self._session, self._function = session, function
-        self._signature = Signature(session.plan, function.entry, session.backend.host_stands_in)
+        self._signature = Signature(session.plan, function.packs, session.backend.host_stands_in)
 
     def __call__(
         self, arguments: Mapping[str, Any] | None = None, /, *, stream: Any = None, **named: Any
@@ -73,11 +72,12 @@ def _bound_call(session: Session, function: abi.Function, checked: Checked, boun
     """Convert everything now, so that a call is little more than its one or two C functions."""
     address = session.open().address
     entry, wait = session.export(function), session.role("wait")
-    values = (address, *(view.address or _EMPTY_ADDRESS for _, view in checked.arrays), *checked.symbols)
+    values = (*(view.address for _, view in checked.arrays), *checked.symbols)
+    words = (ctypes.c_int64 * len(values))(*values)
 
     @lru_cache(_REMEMBERED_STREAMS)
     def calls_on(stream: int) -> tuple[Callable[[], int], Callable[[], int]]:
-        run = partial(entry.call, *entry.converted(*values, stream))
+        run = partial(entry.call, *entry.converted(address, words, stream))
         return session.backend.prepare(run, checked.arrays), partial(
             wait.call, *wait.converted(address, stream)
         )

@@ -47,7 +47,7 @@ class Program:
         self._arch = arch
         self._session = Session(plan, self.backend, options)
         self.entries: Mapping[str, Entry] = MappingProxyType(
-            {each.entry.name: Entry(self._session, each) for each in self._session.functions if each.entry}
+            {each.packs.name: Entry(self._session, each) for each in self._session.functions if each.packs}
         )
 
     @cached_property

@@ -24,6 +24,10 @@ def stream_handle(stream: Any) -> int:
         stream = stream.cuda_stream
     elif hasattr(stream, "__cuda_stream__"):
         stream = stream.__cuda_stream__()[1]
+    elif isinstance(stream, getattr(sys.modules.get("torch"), "Stream", ())) and stream.device.type == "cuda":
+        # That of `torch.accelerator`, which is for any kind of device.
+        same = {name: getattr(stream, name) for name in ("stream_id", "device_index", "device_type")}
+        stream = sys.modules["torch"].cuda.Stream(**same).cuda_stream
     handle = operator.index(stream)
     if isinstance(stream, bool) or not 0 <= handle < 2**64:
         raise TypeError(f"{stream!r} is not an address")
@@ -31,10 +35,10 @@ def stream_handle(stream: Any) -> int:
 
 
 @cache
-def cupy_producer() -> Producer:
-    """CuPy's current stream."""
+def cupy_producer(device: int) -> Producer:
+    """CuPy's current stream on `device`; with -1, on the current one."""
     current = sys.modules["cupy"].cuda.get_current_stream
-    return lambda: current().ptr
+    return lambda: current(device).ptr
 
 
 @cache

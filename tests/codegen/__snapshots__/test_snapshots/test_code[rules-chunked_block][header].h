@@ -63,6 +63,11 @@ const char* cp_chunked_block_error_pointer(void);
  *   stream: a cudaStream_t; NULL is the default stream */
 int32_t cp_chunked_block_run(cp_chunked_block_handle* handle, void* block_, const void* volume_, int64_t N_, void* stream);
 
+/* As cp_chunked_block_run, with the arguments in one array.
+ *   words: the arrays' addresses, then the symbols, in the same order
+ *   stream: a cudaStream_t; NULL is the default stream */
+int32_t cp_chunked_block_run_packed(cp_chunked_block_handle* handle, const int64_t* words, void* stream);
+
 #ifdef __cplusplus
 }
 #endif

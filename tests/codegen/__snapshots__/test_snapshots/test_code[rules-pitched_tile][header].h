@@ -66,6 +66,11 @@ const char* cp_pitched_tile_error_pointer(void);
  *   stream: a cudaStream_t; NULL is the default stream */
 int32_t cp_pitched_tile_run(cp_pitched_tile_handle* handle, const void* image_, void* result_, void* tile_, int64_t H_, int64_t P_, int64_t W_, void* stream);
 
+/* As cp_pitched_tile_run, with the arguments in one array.
+ *   words: the arrays' addresses, then the symbols, in the same order
+ *   stream: a cudaStream_t; NULL is the default stream */
+int32_t cp_pitched_tile_run_packed(cp_pitched_tile_handle* handle, const int64_t* words, void* stream);
+
 #ifdef __cplusplus
 }
 #endif

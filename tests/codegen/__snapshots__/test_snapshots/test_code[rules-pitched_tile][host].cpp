@@ -108,12 +108,25 @@ extern "C" const char* cp_pitched_tile_error_pointer(void) {
   return last_failure().pointer;
 }
 
+static int32_t call_of_run(void* handle, const int64_t* words, void* stream) {
+  if (!words) return fail(kInvalidArgument, "", "the array of arguments is null");
+  static const DeviceArray on_device[] = {{2, "tile", "/arrays/tile"}, {}};
+  const auto check = [&] { return check_for_run((char*)words[0], (char*)words[1], (char*)words[2], words[3],
+      words[4], words[5]); };
+  const auto steps = [&](Context& cx) { return steps_of_run(cx, (char*)words[0], (char*)words[1], (char*)words[2],
+      words[3], words[4], words[5]); };
+  return call(handle, stream, words, on_device, check, steps);
+}
+
 extern "C" int32_t cp_pitched_tile_run(cp_pitched_tile_handle* handle, const void* image_, void* result_,
     void* tile_, int64_t H_, int64_t P_, int64_t W_, void* stream) {
-  const auto check = [&] { return check_for_run((char*)image_, (char*)result_, (char*)tile_, H_, P_, W_); };
-  const auto steps = [&](Context& cx) { return steps_of_run(cx, (char*)image_, (char*)result_, (char*)tile_, H_, P_,
-      W_); };
-  return call(handle, stream, check, steps);
+  const int64_t words[] = {int64_t(image_), int64_t(result_), int64_t(tile_), int64_t(H_), int64_t(P_),
+      int64_t(W_)};
+  return call_of_run(handle, words, stream);
+}
+
+extern "C" int32_t cp_pitched_tile_run_packed(cp_pitched_tile_handle* handle, const int64_t* words, void* stream) {
+  return call_of_run(handle, words, stream);
 }
 
 }  // namespace cp::cp_pitched_tile

@@ -64,6 +64,11 @@ const char* cp_shared_tile_error_pointer(void);
  *   stream: a cudaStream_t; NULL is the default stream */
 int32_t cp_shared_tile_run(cp_shared_tile_handle* handle, const void* a_, void* b_, int64_t M_, int64_t N_, void* stream);
 
+/* As cp_shared_tile_run, with the arguments in one array.
+ *   words: the arrays' addresses, then the symbols, in the same order
+ *   stream: a cudaStream_t; NULL is the default stream */
+int32_t cp_shared_tile_run_packed(cp_shared_tile_handle* handle, const int64_t* words, void* stream);
+
 #ifdef __cplusplus
 }
 #endif

@@ -63,6 +63,11 @@ const char* cp_smooth_error_pointer(void);
  *   stream: a cudaStream_t; NULL is the default stream */
 int32_t cp_smooth_run(cp_smooth_handle* handle, void* d_, const void* h_, int64_t N_, void* stream);
 
+/* As cp_smooth_run, with the arguments in one array.
+ *   words: the arrays' addresses, then the symbols, in the same order
+ *   stream: a cudaStream_t; NULL is the default stream */
+int32_t cp_smooth_run_packed(cp_smooth_handle* handle, const int64_t* words, void* stream);
+
 #ifdef __cplusplus
 }
 #endif

@@ -65,6 +65,11 @@ const char* cp_c_to_fortran_error_pointer(void);
  *   stream: a cudaStream_t; NULL is the default stream */
 int32_t cp_c_to_fortran_run(cp_c_to_fortran_handle* handle, void* device_c_, void* device_f_, const void* host_c_, int64_t M_, int64_t N_, void* stream);
 
+/* As cp_c_to_fortran_run, with the arguments in one array.
+ *   words: the arrays' addresses, then the symbols, in the same order
+ *   stream: a cudaStream_t; NULL is the default stream */
+int32_t cp_c_to_fortran_run_packed(cp_c_to_fortran_handle* handle, const int64_t* words, void* stream);
+
 #ifdef __cplusplus
 }
 #endif

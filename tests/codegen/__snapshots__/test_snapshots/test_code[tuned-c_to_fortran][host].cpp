@@ -180,12 +180,25 @@ extern "C" const char* cp_c_to_fortran_error_pointer(void) {
   return last_failure().pointer;
 }
 
+static int32_t call_of_run(void* handle, const int64_t* words, void* stream) {
+  if (!words) return fail(kInvalidArgument, "", "the array of arguments is null");
+  static const DeviceArray on_device[] = {{0, "device_c", "/arrays/device_c"}, {1, "device_f", "/arrays/device_f"},
+      {}};
+  const auto check = [&] { return check_for_run((char*)words[0], (char*)words[1], (char*)words[2], words[3],
+      words[4]); };
+  const auto steps = [&](Context& cx) { return steps_of_run(cx, (char*)words[0], (char*)words[1], (char*)words[2],
+      words[3], words[4]); };
+  return call(handle, stream, words, on_device, check, steps);
+}
+
 extern "C" int32_t cp_c_to_fortran_run(cp_c_to_fortran_handle* handle, void* device_c_, void* device_f_,
     const void* host_c_, int64_t M_, int64_t N_, void* stream) {
-  const auto check = [&] { return check_for_run((char*)device_c_, (char*)device_f_, (char*)host_c_, M_, N_); };
-  const auto steps = [&](Context& cx) { return steps_of_run(cx, (char*)device_c_, (char*)device_f_, (char*)host_c_,
-      M_, N_); };
-  return call(handle, stream, check, steps);
+  const int64_t words[] = {int64_t(device_c_), int64_t(device_f_), int64_t(host_c_), int64_t(M_), int64_t(N_)};
+  return call_of_run(handle, words, stream);
+}
+
+extern "C" int32_t cp_c_to_fortran_run_packed(cp_c_to_fortran_handle* handle, const int64_t* words, void* stream) {
+  return call_of_run(handle, words, stream);
 }
 
 }  // namespace cp::cp_c_to_fortran

@@ -124,11 +124,23 @@ extern "C" const char* cp_chunked_block_error_pointer(void) {
   return last_failure().pointer;
 }
 
+static int32_t call_of_run(void* handle, const int64_t* words, void* stream) {
+  if (!words) return fail(kInvalidArgument, "", "the array of arguments is null");
+  static const DeviceArray on_device[] = {{0, "block", "/arrays/block"}, {}};
+  const auto check = [&] { return check_for_run((char*)words[0], (char*)words[1], words[2]); };
+  const auto steps = [&](Context& cx) { return steps_of_run(cx, (char*)words[0], (char*)words[1], words[2]); };
+  return call(handle, stream, words, on_device, check, steps);
+}
+
 extern "C" int32_t cp_chunked_block_run(cp_chunked_block_handle* handle, void* block_, const void* volume_,
     int64_t N_, void* stream) {
-  const auto check = [&] { return check_for_run((char*)block_, (char*)volume_, N_); };
-  const auto steps = [&](Context& cx) { return steps_of_run(cx, (char*)block_, (char*)volume_, N_); };
-  return call(handle, stream, check, steps);
+  const int64_t words[] = {int64_t(block_), int64_t(volume_), int64_t(N_)};
+  return call_of_run(handle, words, stream);
+}
+
+extern "C" int32_t cp_chunked_block_run_packed(cp_chunked_block_handle* handle, const int64_t* words,
+    void* stream) {
+  return call_of_run(handle, words, stream);
 }
 
 }  // namespace cp::cp_chunked_block

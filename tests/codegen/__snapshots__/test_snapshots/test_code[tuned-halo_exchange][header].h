@@ -68,6 +68,11 @@ const char* cp_halo_exchange_error_pointer(void);
  *   stream: a cudaStream_t; NULL is the default stream */
 int32_t cp_halo_exchange_run(cp_halo_exchange_handle* handle, void* field_, const void* recv_x_, const void* recv_y_, const void* recv_z_, void* send_x_, void* send_y_, void* send_z_, int64_t N_, void* stream);
 
+/* As cp_halo_exchange_run, with the arguments in one array.
+ *   words: the arrays' addresses, then the symbols, in the same order
+ *   stream: a cudaStream_t; NULL is the default stream */
+int32_t cp_halo_exchange_run_packed(cp_halo_exchange_handle* handle, const int64_t* words, void* stream);
+
 #ifdef __cplusplus
 }
 #endif

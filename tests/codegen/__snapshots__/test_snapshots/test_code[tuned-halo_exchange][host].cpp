@@ -497,14 +497,27 @@ extern "C" const char* cp_halo_exchange_error_pointer(void) {
   return last_failure().pointer;
 }
 
+static int32_t call_of_run(void* handle, const int64_t* words, void* stream) {
+  if (!words) return fail(kInvalidArgument, "", "the array of arguments is null");
+  static const DeviceArray on_device[] = {{0, "field", "/arrays/field"}, {}};
+  const auto check = [&] { return check_for_run((char*)words[0], (char*)words[1], (char*)words[2], (char*)words[3],
+      (char*)words[4], (char*)words[5], (char*)words[6], words[7]); };
+  const auto steps = [&](Context& cx) { return steps_of_run(cx, (char*)words[0], (char*)words[1], (char*)words[2],
+      (char*)words[3], (char*)words[4], (char*)words[5], (char*)words[6], words[7]); };
+  return call(handle, stream, words, on_device, check, steps);
+}
+
 extern "C" int32_t cp_halo_exchange_run(cp_halo_exchange_handle* handle, void* field_, const void* recv_x_,
     const void* recv_y_, const void* recv_z_, void* send_x_, void* send_y_, void* send_z_, int64_t N_,
     void* stream) {
-  const auto check = [&] { return check_for_run((char*)field_, (char*)recv_x_, (char*)recv_y_, (char*)recv_z_,
-      (char*)send_x_, (char*)send_y_, (char*)send_z_, N_); };
-  const auto steps = [&](Context& cx) { return steps_of_run(cx, (char*)field_, (char*)recv_x_, (char*)recv_y_,
-      (char*)recv_z_, (char*)send_x_, (char*)send_y_, (char*)send_z_, N_); };
-  return call(handle, stream, check, steps);
+  const int64_t words[] = {int64_t(field_), int64_t(recv_x_), int64_t(recv_y_), int64_t(recv_z_), int64_t(send_x_),
+      int64_t(send_y_), int64_t(send_z_), int64_t(N_)};
+  return call_of_run(handle, words, stream);
+}
+
+extern "C" int32_t cp_halo_exchange_run_packed(cp_halo_exchange_handle* handle, const int64_t* words,
+    void* stream) {
+  return call_of_run(handle, words, stream);
 }
 
 }  // namespace cp::cp_halo_exchange

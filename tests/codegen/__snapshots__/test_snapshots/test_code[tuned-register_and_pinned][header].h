@@ -64,6 +64,11 @@ const char* cp_register_and_pinned_error_pointer(void);
  *   stream: a cudaStream_t; NULL is the default stream */
 int32_t cp_register_and_pinned_run(cp_register_and_pinned_handle* handle, void* result_, void* span_, void* values_, int64_t N_, void* stream);
 
+/* As cp_register_and_pinned_run, with the arguments in one array.
+ *   words: the arrays' addresses, then the symbols, in the same order
+ *   stream: a cudaStream_t; NULL is the default stream */
+int32_t cp_register_and_pinned_run_packed(cp_register_and_pinned_handle* handle, const int64_t* words, void* stream);
+
 #ifdef __cplusplus
 }
 #endif

@@ -168,12 +168,24 @@ extern "C" const char* cp_register_and_pinned_error_pointer(void) {
   return last_failure().pointer;
 }
 
+static int32_t call_of_run(void* handle, const int64_t* words, void* stream) {
+  if (!words) return fail(kInvalidArgument, "", "the array of arguments is null");
+  static const DeviceArray on_device[] = {{2, "values", "/arrays/values"}, {}};
+  const auto check = [&] { return check_for_run((char*)words[0], (char*)words[1], (char*)words[2], words[3]); };
+  const auto steps = [&](Context& cx) { return steps_of_run(cx, (char*)words[0], (char*)words[1], (char*)words[2],
+      words[3]); };
+  return call(handle, stream, words, on_device, check, steps);
+}
+
 extern "C" int32_t cp_register_and_pinned_run(cp_register_and_pinned_handle* handle, void* result_, void* span_,
     void* values_, int64_t N_, void* stream) {
-  const auto check = [&] { return check_for_run((char*)result_, (char*)span_, (char*)values_, N_); };
-  const auto steps = [&](Context& cx) { return steps_of_run(cx, (char*)result_, (char*)span_, (char*)values_, N_);
-      };
-  return call(handle, stream, check, steps);
+  const int64_t words[] = {int64_t(result_), int64_t(span_), int64_t(values_), int64_t(N_)};
+  return call_of_run(handle, words, stream);
+}
+
+extern "C" int32_t cp_register_and_pinned_run_packed(cp_register_and_pinned_handle* handle, const int64_t* words,
+    void* stream) {
+  return call_of_run(handle, words, stream);
 }
 
 }  // namespace cp::cp_register_and_pinned

@@ -69,11 +69,23 @@ extern "C" const char* cp_shared_tile_error_pointer(void) {
   return last_failure().pointer;
 }
 
+static int32_t call_of_run(void* handle, const int64_t* words, void* stream) {
+  if (!words) return fail(kInvalidArgument, "", "the array of arguments is null");
+  static const DeviceArray on_device[] = {{0, "a", "/arrays/a"}, {1, "b", "/arrays/b"}, {}};
+  const auto check = [&] { return check_for_run((char*)words[0], (char*)words[1], words[2], words[3]); };
+  const auto steps = [&](Context& cx) { return steps_of_run(cx, (char*)words[0], (char*)words[1], words[2],
+      words[3]); };
+  return call(handle, stream, words, on_device, check, steps);
+}
+
 extern "C" int32_t cp_shared_tile_run(cp_shared_tile_handle* handle, const void* a_, void* b_, int64_t M_,
     int64_t N_, void* stream) {
-  const auto check = [&] { return check_for_run((char*)a_, (char*)b_, M_, N_); };
-  const auto steps = [&](Context& cx) { return steps_of_run(cx, (char*)a_, (char*)b_, M_, N_); };
-  return call(handle, stream, check, steps);
+  const int64_t words[] = {int64_t(a_), int64_t(b_), int64_t(M_), int64_t(N_)};
+  return call_of_run(handle, words, stream);
+}
+
+extern "C" int32_t cp_shared_tile_run_packed(cp_shared_tile_handle* handle, const int64_t* words, void* stream) {
+  return call_of_run(handle, words, stream);
 }
 
 }  // namespace cp::cp_shared_tile

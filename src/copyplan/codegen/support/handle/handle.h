@@ -84,8 +84,14 @@ int32_t run_in_order(Context& cx, Body body) {
   return kOk;
 }
 
+// An argument in device memory. A list of them ends with one that has no name.
+struct DeviceArray {
+  int word;
+  const char *name, *pointer;
+};
+
 template <class Check, class Body>
-int32_t call(void* handle, void* stream, Check check, Body body) {
+int32_t call(void* handle, void* stream, const int64_t*, const DeviceArray*, Check check, Body body) {
   if (!handle) return fail(kInvalidArgument, "", "the handle is null");
   overflowed() = false;
   CP_TRY(check());
