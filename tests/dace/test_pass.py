@@ -174,11 +174,10 @@ def test_the_host_reads_a_heap_array_only_after_its_download(in_map, streams):
     state = sdfg.start_state
     d, h = state.add_read("d"), state.add_access("h")
     if in_map:
-        sdfg.add_transient("row", [4], dace.int32, GPU)
         entry, exit = state.add_map("rows", {"i": "0:4"}, dace.ScheduleType.Sequential)
-        row = state.add_access("row")
-        state.add_memlet_path(d, entry, row, memlet=dace.Memlet("d[i, 0:4] -> [0:4]"))
-        state.add_memlet_path(row, exit, h, memlet=dace.Memlet("h[i, 0:4]", other_subset="0:4"))
+        row = CopyLibraryNode("row")
+        state.add_memlet_path(d, entry, row, dst_conn="_cpy_in", memlet=dace.Memlet("d[i, 0:4]"))
+        state.add_memlet_path(row, exit, h, src_conn="_cpy_out", memlet=dace.Memlet("h[i, 0:4]"))
     else:
         state.add_nedge(d, h, dace.Memlet("d"))
     host_assignment(state, h, "h[3, 2]", "r[0]")
