@@ -136,7 +136,7 @@ class Report:
         if not self._checked:
             return f"INCOMPLETE: {total} compared no result"
         if self._missed:
-            return f"INCOMPLETE: {total} matched in what was compared"
+            return f"INCOMPLETE: {total} matched, with gaps,"
         empty = sum(run.empty for run in self.runs)
         return (
             f"{len(self.runs) - empty} of {total} passed and {empty} moved nothing"
