@@ -166,6 +166,10 @@ def test_a_profile_round_trips(tmp_path):
         (lambda text: text.replace('"copyplan_profile": 2', '"copyplan_profile": 1'), "with the keys"),
         (lambda text: text.replace('"uneven_row"', '"row"', 1), "with the keys"),
         (lambda text: text.replace('"latency": ', '"latency": -', 1), "/memcpy/latency must be a number"),
+        (lambda text: text.replace('"latency": ', '"latency": NaN, "x": ', 1), "not `nan`"),
+        (lambda text: text.replace('"latency": ', '"latency": true, "x": ', 1), "not `True`"),
+        (lambda text: text.replace('"latency": ', '"x": 1, "latency": ', 1), "`x` is unknown"),
+        (lambda text: text.replace('"nanoseconds"', '"ns"'), "/nanoseconds must be an object"),
         (lambda text: text.replace('"latency"', '"delay"', 1), "must be an object with the keys"),
     ],
 )

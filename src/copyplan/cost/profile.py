@@ -8,14 +8,12 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
-from typing import Any
 
 from copyplan.files import write_atomic
 
 FORMAT_VERSION = 2
 _ADDED_IN_2 = {"memcpy": ("crowded_row", "uneven_row")}
 """Coefficients by method. A version 1 profile gets them at 0, which leaves their terms out."""
-_LONGEST_NANOSECONDS = 1e9
 _H100 = Path(__file__).with_name("h100.json")
 
 Coefficients = Mapping[str, Mapping[str, Mapping[str, float]]]
@@ -44,18 +42,11 @@ class DeviceProfile:
     @classmethod
     def load(cls, path: str | os.PathLike[str]) -> DeviceProfile:
         """Read a profile. Raises `ValueError` with the cause if the file is none."""
+        from copyplan.cost.profile_schema import check_profile  # Imports pydantic.
+
         try:
             document = json.loads(Path(path).read_bytes())
-            version = document.get("copyplan_profile") if isinstance(document, dict) else None
-            if isinstance(version, int) and version > FORMAT_VERSION:
-                raise ValueError(
-                    f"its format version is {version}, newer than {FORMAT_VERSION}: upgrade copyplan"
-                )
-            if version not in (1, FORMAT_VERSION) or not isinstance(document.get("device"), str):
-                raise ValueError(
-                    'it lacks "copyplan_profile" or "device"; `copyplan calibrate` writes a profile'
-                )
-            _check_like(document.get("nanoseconds"), _keys_of(version), "/nanoseconds")
+            check_profile(document, {version: _keys_of(version) for version in (1, FORMAT_VERSION)})
         except (ValueError, RecursionError) as error:
             raise ValueError(f"{os.fspath(path)} is not a usable device profile: {error}") from None
         return cls(document["device"], document["nanoseconds"])
@@ -95,18 +86,3 @@ def _keys_of(version: int) -> Coefficients:
         }
         for route, methods in _shipped().nanoseconds.items()
     }
-
-
-def _check_like(found: Any, model: Any, pointer: str) -> None:
-    if not isinstance(model, Mapping):
-        if (
-            isinstance(found, bool)
-            or not isinstance(found, int | float)
-            or not 0 <= found <= _LONGEST_NANOSECONDS
-        ):
-            raise ValueError(f"{pointer} must be a number from 0 to {_LONGEST_NANOSECONDS:.0e}")
-    elif not isinstance(found, dict) or found.keys() != model.keys():
-        raise ValueError(f"{pointer} must be an object with the keys {', '.join(model)}")
-    else:
-        for key, part in model.items():
-            _check_like(found[key], part, f"{pointer}/{key}")
