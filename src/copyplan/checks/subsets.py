@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import json
+from collections import Counter
 from collections.abc import Iterator, Sequence
 
 from copyplan.analysis.site import CopySite, End, Place
@@ -18,7 +20,7 @@ from copyplan.diagnostics import quoted
 from copyplan.layout import View
 from copyplan.layout.overlap import ranges_meet, repeats_address, views_overlap
 from copyplan.model.data import GraphData
-from copyplan.model.nodes import packed_strides
+from copyplan.model.nodes import Access, packed_strides
 from copyplan.symbolic import ZERO, Expr, Facts, Range, Truth, maximum, product
 from copyplan.symbolic.conditions import Condition, all_of, any_of, at_least, equal, nonempty, nonzero
 
@@ -69,11 +71,52 @@ def _same_shape(subject: str, site: CopySite, graph: GraphData) -> Requirement:
     if not by_index:
         help = "give both subsets the same number of elements"
     elif product(src) == product(dst):
-        way = _how_to_reshape(graph)
-        help = f"give both subsets the same extents; to pair elements by position instead, {way}"
+        help = (
+            f"give both subsets the same extents; {_how_to_permute(site, graph)}"
+            f"to keep the elements in memory order, which transposes nothing, {_how_to_reshape(graph)}"
+        )
     else:
         help = "give both subsets the same extents"
     return Requirement("shape-mismatch", test, message, help, any_of(filled))
+
+
+def permutation(src: Sequence[Expr], dst: Sequence[Expr]) -> tuple[int, ...] | None:
+    """The axes for which `numpy.transpose` turns the extents `src` into `dst`. Equal ones keep their order.
+
+    None if there are none, or if they move only axes of extent 1, which reorders no element.
+    """
+    if Counter(src) != Counter(dst):
+        return None
+    unused = {extent: iter([axis for axis, other in enumerate(src) if other == extent]) for extent in src}
+    axes = tuple(next(unused[extent]) for extent in dst)
+    moved = [axis for axis in axes if src[axis] != 1]
+    return None if moved == sorted(moved) else axes
+
+
+def _how_to_permute(site: CopySite, graph: GraphData) -> str:
+    """A clause of a `help`, or nothing if the ends' extents are no permutation of each other."""
+    access = site.node.src
+    array = graph.arrays[access.array]
+    moved = permutation(site.src.view.extents, site.dst.view.extents)
+    # A view lacks the axes of extent 1, which stay where they are.
+    kept = [axis for axis, values in enumerate(access.ranges) if values.extent != 1]
+    if moved is None or len(moved) != len(kept) or any(values.tile != 1 for values in access.ranges):
+        return ""
+    sources = {axis: kept[source] for axis, source in zip(kept, moved, strict=True)}
+    axes = tuple(sources.get(axis, axis) for axis in range(len(array.shape)))
+    shape, strides = (
+        json.dumps([str(part[axis]) if part[axis].value is None else part[axis].value for axis in axes])
+        for part in (array.shape, array.strides)
+    )
+    if graph.from_dace:
+        way = f"copy from a View of {quoted(array.name)} with the shape {shape} and the strides {strides}"
+    else:
+        way = f'declare {quoted(array.name)} with "shape": {shape}, "strides": {strides}'
+    if access != Access.whole(array):
+        way += f", read {quoted(str(Access(array.name, tuple(access.ranges[axis] for axis in axes))))}"
+    if not (graph.from_dace or array.transient):
+        way += " and pass that view of the array"
+    return f"to permute the source's axes as transpose{axes} does, {way}; "
 
 
 def _how_to_reshape(graph: GraphData) -> str:

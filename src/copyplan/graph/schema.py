@@ -6,9 +6,10 @@ docstrings and descriptions are what editors show.
 
 from __future__ import annotations
 
+import difflib
 import json
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from typing import Annotated, Any, NamedTuple, TypeVar
 
 from pydantic import (
@@ -29,6 +30,7 @@ from copyplan.suggest import did_you_mean, excerpt, nearest
 
 FORMAT_VERSION = 1
 _PREFIX = re.compile(r"(?:(?:dace|dtypes|numpy|np|torch|storagetype|storage|scheduletype|schedule)\.)*")
+_MANAGED = re.compile("managed|unified|uvm")
 
 
 def describe(value: object) -> str:
@@ -57,13 +59,26 @@ def _one_of(what: str, options: Iterable[str]) -> AfterValidator:
     def canonical(text: str) -> str:
         name = _PREFIX.sub("", text.strip().lower(), count=1)
         if name not in folded:
-            hint = did_you_mean(name, folded.values())
+            hint = _hint(name, folded.values())
             raise NotationError(
                 f"unknown {what} {excerpt(text)}", f"{hint}use one of {', '.join(folded.values())}"
             )
         return folded[name]
 
     return AfterValidator(canonical)
+
+
+def _hint(name: str, options: Collection[str]) -> str:
+    """A suggestion that does not rest on a shared prefix such as `GPU_`: another memory is no respelling."""
+    if Storage.GPU_Global in options and _MANAGED.search(name):
+        return "copyplan allocates no managed memory; declare a managed argument as GPU_Global, or "
+    word = name.partition("_")[2][:100]
+
+    def is_near(option: str) -> bool:
+        other = option.lower().partition("_")[2]
+        return not (word and other) or difflib.SequenceMatcher(None, word, other).ratio() >= 0.75
+
+    return did_you_mean(name, filter(is_near, options))
 
 
 def _listed(options: Iterable[str]) -> WithJsonSchema:
