@@ -23,7 +23,18 @@ def install(root, version=None, crt=False, library=None):
 @pytest.fixture
 def packages(tmp_path, monkeypatch):
     """An empty site-packages, and an empty toolkit in CUDA_HOME."""
-    monkeypatch.setattr(sys, "path", [str(tmp_path)])
+    pathfinder = pytest.importorskip("cuda.pathfinder")
+    folders = {"cudart": ("cu13", "cuda_runtime"), "nvcc": ("cuda_nvcc",)}
+
+    def find(name):
+        places = (tmp_path / "nvidia" / folder / "include" for folder in folders[name])
+        return next((str(place) for place in places if place.exists()), None)
+
+    def load(name):
+        raise pathfinder.DynamicLibNotFoundError(name)
+
+    monkeypatch.setattr(pathfinder, "find_nvidia_header_directory", find)
+    monkeypatch.setattr(pathfinder, "load_nvidia_dynamic_lib", load)
     monkeypatch.setenv("CUDA_HOME", str(tmp_path / "toolkit"))
     return tmp_path / "nvidia"
 
@@ -34,6 +45,14 @@ def test_packages_come_before_a_toolkit_once_they_are_complete(packages, tmp_pat
     assert find_cuda_runtime(13).version == 13000
     install(packages / "cu13", crt=True)
     assert find_cuda_runtime(13).version == 13010
+
+
+def test_packages_of_another_version_give_way_to_a_toolkit(packages, tmp_path):
+    install(packages / "cu13", 13010, crt=True, library="lib/libcudart.so.13")
+    install(tmp_path / "toolkit", 12090, crt=True, library="lib64/libcudart.so.12")
+    install(tmp_path / "toolkit", library="lib64/libnvfatbin.so.12")
+    assert find_cuda_runtime(12).version == 12090
+    assert toolchain.find_nvfatbin(12) == tmp_path / "toolkit/lib64/libnvfatbin.so.12"
 
 
 def test_cuda_12_is_two_packages(packages):
@@ -47,7 +66,7 @@ def test_cuda_12_is_two_packages(packages):
 
 def test_a_runtime_that_is_too_old(tmp_path, monkeypatch):
     install(tmp_path, 12060, crt=True, library="lib64/libcudart.so.12")
-    monkeypatch.setattr(toolchain, "_installations", lambda *_: [(tmp_path,)])
+    monkeypatch.setattr(toolchain, "_installations", lambda *_: [(tmp_path / "include",)])
     with pytest.raises(ToolchainError, match=r"has 12\.6.*12\.8.*cuda13"):
         find_cuda_runtime(12)
 

@@ -8,6 +8,7 @@ from typing import Annotated
 import typer
 
 from copyplan.cli import common
+from copyplan.cli.signals import uninterrupted
 from copyplan.diagnostics import quoted
 from copyplan.reports.words import printable, suggestion
 
@@ -38,7 +39,7 @@ def command(
     """Write NAME.cu, NAME.cpp, NAME.h and NAME.cubin. Needs no GPU."""
     from copyplan.codegen.bindings import LANGUAGES
     from copyplan.codegen.emit import emit
-    from copyplan.files import write_atomic
+    from copyplan.files import write_together
     from copyplan.runtime.cuda import CudaBackend
 
     languages = [name.strip().lower() for item in bindings or () for name in item.split(",")]
@@ -62,8 +63,8 @@ def command(
     }
     output.mkdir(parents=True, exist_ok=True)
     written = {output / f"{code.name}{ending}": data for ending, data in products.items() if data is not None}
-    for path, data in written.items():
-        write_atomic(path, data)
+    with uninterrupted():
+        write_together(written)
     common.echo("\n".join(printable(str(path)) for path in written))
     optional = (".cubin", ".fatbin", *(f"_bindings{suffix}" for suffix, _ in LANGUAGES.values()))
     for stale in (output / f"{code.name}{ending}" for ending in optional):

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from copyplan.checks.kernels import LOCAL_ALIGNMENT
 from copyplan.codegen import cpp, names
 from copyplan.codegen.cpp import Lines
+from copyplan.codegen.tasklet_text import macro_guards
 from copyplan.ir.module import Address, CopyFunction, Local, RunTasklet, Scoped, TaskletFunction
 from copyplan.ir.steps import Branch, Fits, Loop, Probe, Step
 from copyplan.model.dtypes import DType
@@ -24,7 +25,6 @@ _FLOATS = {
     "complex64": "Complex<float>",
     "complex128": "Complex<double>",
 }
-_LOWERCASE_MACROS = ("errno", "i386", "linux", "math_errhandling", "sched_priority", "unix")
 
 
 def _format(dtype: DType) -> tuple[str, str]:
@@ -57,19 +57,18 @@ def define_tasklet(lines: Lines, function: TaskletFunction) -> None:
     parameters += [f"const int64_t {name}" for name, _ in function.symbols]
     qualifier = "CP_DEVICE" if function.on_device else "static inline"
     own = [name for name, _ in (*function.inputs, *function.outputs, *function.symbols)]
-    hidden = [name for name in own if name in _LOWERCASE_MACROS or (len(name) > 1 and name != name.lower())]
-    for name in hidden:
-        lines.add(f'#pragma push_macro("{name}")')
-        lines.add(f"#undef {name}")
+    before, after = macro_guards(own)
+    for line in before:
+        lines.add(line)
     with lines.block(f"{qualifier} void {_tasklet_name(function)}({', '.join(parameters)})"):
         if function.symbols:
             # The code may declare a variable of its own under a symbol's name.
             with lines.block():
-                lines.verbatim(function.node.code or "")
+                lines.tasklet(function.node)
         else:
-            lines.verbatim(function.node.code or "")
-    for name in hidden:
-        lines.add(f'#pragma pop_macro("{name}")')
+            lines.tasklet(function.node)
+    for line in after:
+        lines.add(line)
     lines.add()
 
 

@@ -5,10 +5,12 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import reduce
+from itertools import accumulate
 
 from copyplan.codegen import names
 from copyplan.ir.steps import LOCAL_MARK
 from copyplan.layout import Dim, View
+from copyplan.model.nodes import Tasklet
 from copyplan.symbolic import Call, Expr
 from copyplan.symbolic.conditions import Compare, Condition, Junction
 
@@ -98,6 +100,7 @@ class Lines:
     def __init__(self) -> None:
         self._lines: list[str] = []
         self._depth = 0
+        self._tasklets: list[tuple[Tasklet, int]] = []
         self.support: set[str] = set()
 
     def add(self, text: str = "") -> None:
@@ -115,9 +118,10 @@ class Lines:
         """Add a comment, which may hold users' text."""
         self._lines.append(f"{'  ' * self._depth}// {names.comment(text)}")
 
-    def verbatim(self, text: str) -> None:
+    def tasklet(self, node: Tasklet) -> None:
         """Add a tasklet's code as it was written."""
-        first, *rest = text.split("\n")
+        self._tasklets.append((node, len(self._lines)))
+        first, *rest = (node.code or "").split("\n")
         self._lines += ["  " * self._depth + first, *rest]
 
     @contextmanager
@@ -130,6 +134,11 @@ class Lines:
         yield
         self._depth -= 1
         self.add("}" + tail)
+
+    def tasklet_starts(self) -> list[tuple[Tasklet, int]]:
+        """Each tasklet, with the number of lines of `text` before its code."""
+        starts = list(accumulate((1 + line.count("\n") for line in self._lines), initial=0))
+        return [(node, starts[index]) for node, index in self._tasklets]
 
     def text(self) -> str:
         """All lines."""

@@ -11,6 +11,7 @@ from copyplan.codegen.header import header_text
 from copyplan.codegen.host import write_host
 from copyplan.codegen.kernel_table import KernelSignature, KernelTable
 from copyplan.codegen.support_files import pasted
+from copyplan.codegen.tasklet_text import TaskletSpan
 from copyplan.passes.lower.plan import lower
 from copyplan.plan import Plan
 
@@ -33,6 +34,7 @@ class Code:
     host: str = field(repr=False)
     header: str = field(repr=False)
     kernels: tuple[KernelSignature, ...] = field(repr=False)
+    tasklets: tuple[TaskletSpan, ...] = field(default=(), repr=False, compare=False)
 
 
 def _unit(plan: Plan, side: str, lines: Lines, declarations: str = "") -> str:
@@ -45,6 +47,13 @@ def _unit(plan: Plan, side: str, lines: Lines, declarations: str = "") -> str:
     )
 
 
+def _spans(plan: Plan, file: str, unit: str, lines: Lines) -> list[TaskletSpan]:
+    if not (starts := lines.tasklet_starts()):
+        return []
+    first = 1 + unit.count("\n", 0, unit.rindex(lines.text().rstrip()))
+    return [TaskletSpan(plan.graph, node, file, first + start) for node, start in starts]
+
+
 def emit(plan: Plan) -> Code:
     """Generate the device code, the host code and the header of a plan. Needs no GPU and no compiler."""
     if not isinstance(plan, Plan):
@@ -54,10 +63,8 @@ def emit(plan: Plan) -> Code:
     device, host = Lines(), Lines()
     write_device(device, program, table, prefix)
     write_host(host, plan, program, table, prefix)
-    return Code(
-        names.stem(plan.graph.name),
-        _unit(plan, "Device", device),
-        _unit(plan, "Host", host, f"struct {abi.handle_type(plan)};\n\n"),
-        header_text(plan),
-        table.signatures,
-    )
+    name = names.stem(plan.graph.name)
+    device_text = _unit(plan, "Device", device)
+    host_text = _unit(plan, "Host", host, f"struct {abi.handle_type(plan)};\n\n")
+    spans = (*_spans(plan, f"{name}.cu", device_text, device), *_spans(plan, f"{name}.cpp", host_text, host))
+    return Code(name, device_text, host_text, header_text(plan), table.signatures, spans)

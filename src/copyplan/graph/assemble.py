@@ -213,6 +213,7 @@ class _Assembler:
         before = len(self.problems)
         entry, _ = read_entry(TaskletEntry, raw, place, self.problems)
         self.rules.connectors(entry.inputs, entry.outputs, place)
+        self.rules.code(entry.code, context.parameters, place)
         inputs = self.elements(entry.inputs, context, place / "inputs")
         outputs = self.elements(entry.outputs, context, place / "outputs")
         if len(self.problems) > before or len(inputs) + len(outputs) < len(entry.inputs) + len(entry.outputs):

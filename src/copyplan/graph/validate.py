@@ -12,6 +12,7 @@ from typing import assert_never
 
 from copyplan.diagnostics import Diagnostic
 from copyplan.graph.problems import Place, Problem
+from copyplan.model.cpp_words import KEYWORD, NO_CONNECTOR, words
 from copyplan.model.data import GraphData
 from copyplan.model.dtypes import DTYPES
 from copyplan.model.nodes import Access, Array, Copy, Map, Node, Region, Tasklet
@@ -27,15 +28,6 @@ _INT64_MAX = 2**63 - 1
 # Each suggestion compares a name with every candidate, so a large broken file gets only the first ones.
 _NAME_COMPARISONS = 50_000
 _CPP_IDENTIFIER = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
-_CPP_RESERVED = re.compile(
-    "alignas|alignof|and|and_eq|asm|auto|bitand|bitor|bool|break|case|catch|char|char(8|16|32)_t|class|co_await|"
-    "co_return|co_yield|compl|concept|const|const_cast|consteval|constexpr|constinit|continue|decltype|default|"
-    "delete|do|double|dynamic_cast|else|enum|explicit|export|extern|false|float|for|friend|goto|if|inline|int|"
-    "long|mutable|namespace|new|noexcept|not|not_eq|nullptr|operator|or|or_eq|private|protected|public|register|"
-    "reinterpret_cast|requires|return|short|signed|sizeof|static|static_assert|static_cast|struct|switch|"
-    "template|this|thread_local|throw|true|try|typedef|typeid|typename|union|unsigned|using|virtual|void|"
-    "volatile|wchar_t|while|xor|xor_eq|u?int(8|16|32|64)_t|size_t|threadIdx|blockIdx|blockDim|gridDim|NULL"
-)
 _NAME_HELP = "use letters, digits and underscores, and do not start with a digit"
 
 
@@ -164,12 +156,20 @@ class Rules:
                 at = (place / key).key(name)
                 if not _CPP_IDENTIFIER.fullmatch(name):
                     self.report(at, f"the connector {excerpt(name)} is no ASCII C++ identifier", _NAME_HELP)
-                elif _CPP_RESERVED.fullmatch(name):
-                    help = f"rename it, here and in the code, for example to `{name}_value`"
+                elif NO_CONNECTOR.fullmatch(name):
+                    help = f"rename it, here and in the code, for example to `{name.strip('_')}_value`"
                     self.report(at, f"the connector `{name}` is a reserved word of CUDA C++", help)
                 elif key == "outputs" and name in inputs:
                     help = "give the output its own name; both may refer to the same element"
                     self.report(at, f"the connector {excerpt(name)} is both an input and an output", help)
+
+    def code(self, code: str | None, parameters: Collection[str], place: Place) -> None:
+        """The symbols and map parameters that a tasklet's code names can be C++ variables."""
+        for name in sorted(words(code)):
+            if (name in self.symbols or name in parameters) and KEYWORD.fullmatch(name):
+                what = "symbol" if name in self.symbols else "map parameter"
+                message = f"the code names the {what} `{name}`, which is a reserved word of CUDA C++"
+                self.report(place / "code", message, f"rename it, for example to `{name.strip('_')}_value`")
 
     def parameters(self, names: Collection[str], parameters: Collection[str], place: Place) -> bool:
         """A map's parameters are new names. Returns whether their number allows its body to be checked."""
@@ -272,6 +272,7 @@ def _validate_body(
                     rules.report(place, "a native graph leaves no copy alone", "remove the copy instead")
             case Tasklet():
                 rules.connectors(node.inputs, node.outputs, place)
+                rules.code(node.code, parameters, place)
                 if node.code is None:
                     rules.report(place / "code", "the tasklet has no code", "give it C++ statements")
                 for key, connectors in (("inputs", node.inputs), ("outputs", node.outputs)):

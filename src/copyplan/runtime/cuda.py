@@ -10,6 +10,7 @@ from copyplan.diagnostics import CopyPlanError, Diagnostic, quoted
 from copyplan.runtime.backend import Argument, Loaded
 from copyplan.runtime.build import nvrtc
 from copyplan.runtime.build.cxx import build_library, load_library
+from copyplan.runtime.build.tasklet_errors import placed_at_tasklets
 from copyplan.runtime.build.toolchain import (
     device_architecture,
     file_identity,
@@ -26,7 +27,8 @@ def build_host(code: Code) -> Path:
     """Build the host code as a shared library, against the CUDA runtime that goes with NVRTC."""
     runtime = find_cuda_runtime(nvrtc.version()[0])
     key = [str(runtime.version), file_identity(runtime.library)]
-    return build_library({f"{code.name}.cpp": code.host}, runtime.compile_flags, runtime.link_flags, key)
+    with placed_at_tasklets(code.tasklets):
+        return build_library({f"{code.name}.cpp": code.host}, runtime.compile_flags, runtime.link_flags, key)
 
 
 class CudaBackend:

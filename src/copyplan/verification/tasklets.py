@@ -9,15 +9,18 @@ from pathlib import Path
 
 import numpy as np
 
+from copyplan.codegen.tasklet_text import TaskletSpan, macro_guards
 from copyplan.graph.graph import Graph
+from copyplan.model.cpp_words import words
 from copyplan.model.nodes import Tasklet
 from copyplan.model.scopes import accesses, walk
 from copyplan.runtime.build.cxx import build_library, load_library
+from copyplan.runtime.build.tasklet_errors import placed_at_tasklets
 from copyplan.verification.contents import Certainty, Contents
 from copyplan.verification.indexing import Batch, element_offsets
 
 _HEADER = Path(__file__).with_name("tasklet_runner.h")
-_IDENTIFIER = re.compile(r"\b[A-Za-z_]\w*", re.ASCII)
+_FIRST_LINE = 1000  # Of a tasklet's code, however many lines declare its variables.
 # IEEE 754 leaves the rounding of these open, and a GPU's differs from the C library's.
 _INEXACT_CALL = re.compile(
     r"\b(a?(sin|cos|tan)h?|atan2|sincos|exp(2|10|m1)?|log(2|10|1p)?|pow|cbrt|hypot|erfc?|[lt]gamma|[jy][01n])f?\s*\("
@@ -33,16 +36,19 @@ class Tasklets:
         for node, scope in walk(graph.body):
             if isinstance(node, Tasklet):
                 visible = {*graph.symbols, *dict(scope.loops)} - node.inputs.keys() - node.outputs.keys()
-                self._variables[id(node)] = sorted(visible.intersection(_IDENTIFIER.findall(node.code or "")))
+                self._variables[id(node)] = sorted(visible.intersection(words(node.code)))
                 sources[id(node)] = _body(graph, node, self._variables[id(node)])
         names = {body: f"reference_{index}" for index, body in enumerate(dict.fromkeys(sources.values()))}
         self._names = {key: names[body] for key, body in sources.items()}
         if names:
-            functions = (
-                f'extern "C" void {name}(reference::Step& _Step) {body}' for body, name in names.items()
-            )
-            source = "\n".join([_HEADER.read_text(encoding="utf-8"), *functions])
-            self._library = load_library(build_library({"reference.cpp": source}, ("-O0", "-w")))
+            source, spans = _HEADER.read_text(encoding="utf-8"), []
+            nodes = {sources[id(n)]: n for n, _ in reversed(list(walk(graph.body))) if isinstance(n, Tasklet)}
+            for body, name in names.items():
+                # In the compiler's messages, each function is a file of its own.
+                spans.append(TaskletSpan(graph, nodes[body], f"{name}.cpp", _FIRST_LINE))
+                source += f'\n#line 1 "{name}.cpp"\nextern "C" void {name}{body}'
+            with placed_at_tasklets(spans):
+                self._library = load_library(build_library({"reference.cpp": source}, ("-O0", "-w")))
 
     def run(self, tasklet: Tasklet, arrays: Mapping[str, Contents], batch: Batch, count: int) -> None:
         """Run the `count` iterations of a batch, one after the other."""
@@ -64,15 +70,23 @@ class Tasklets:
 
 
 def _body(graph: Graph, tasklet: Tasklet, variables: list[str]) -> str:
-    """The function's body. `_Step` is a name that C++ reserves, so it hides none of the tasklet's."""
+    """The function's parameter and body."""
     before, after = [], []
     connectors = [*sorted(tasklet.inputs), *sorted(tasklet.outputs)]
+    step = "_Step"
+    while step in (*connectors, *variables):
+        step += "_"
     for port, (name, (access, written)) in enumerate(zip(connectors, accesses(tasklet), strict=True)):
         kind = f"::reference::{graph.arrays[access.array].dtype.name}_format"
-        before.append(f"{kind}::Value {name} = {'{}' if written else f'_Step.read<{kind}>({port})'};")
+        before.append(f"{kind}::Value {name} = {'{}' if written else f'{step}.read<{kind}>({port})'};")
         if written:
-            after.append(f"_Step.write<{kind}>({port}, {name});")
+            after.append(f"{step}.write<{kind}>({port}, {name});")
     for port, name in enumerate(variables, len(connectors)):
-        before.append(f"const ::int64_t {name} = _Step.variable({port});")
-    code = ["if (_Step.certainty != ::reference::undefined) [&] {", tasklet.code or "", "}();"]
-    return "\n".join(["{", *before, *code, *after, "}"])
+        before.append(f"const ::int64_t {name} = {step}.variable({port});")
+    code = [
+        f"if ({step}.certainty != ::reference::undefined) [&] {{",
+        f"#line {_FIRST_LINE}",
+        tasklet.code or "",
+    ]
+    hide, restore = macro_guards([*connectors, *variables])
+    return "\n".join([f"(reference::Step& {step}) {{", *hide, *before, *code, "}();", *after, *restore, "}"])

@@ -2,20 +2,18 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Mapping, Sequence
 
 from copyplan.ir.module import CopyFunction, TaskletFunction
 from copyplan.ir.signature import unique_labels
 from copyplan.ir.steps import Barrier, Steps, branch
+from copyplan.model.cpp_words import words
 from copyplan.model.dtypes import DType
 from copyplan.model.nodes import Access, Node, Tasklet
 from copyplan.model.scopes import Scope, starts_kernel, walk
 from copyplan.plan import CopyChoice, Plan
 from copyplan.symbolic import symbol
 from copyplan.symbolic.conditions import nonempty
-
-_WORD = re.compile(r"(?<![\w.])[A-Za-z_]\w*", re.ASCII)
 
 
 def _key(node: Node, scope: Scope) -> tuple[int, ...]:
@@ -75,7 +73,7 @@ class Functions:
             return tuple((name, graph.arrays[connectors[name].array].dtype) for name in sorted(connectors))
 
         visible = {*graph.symbols, *(name for name, _ in scope.loops)} - {*node.inputs, *node.outputs}
-        named = sorted(visible.intersection(_WORD.findall(node.code or "")))
+        named = sorted(visible.intersection(words(node.code)))
         symbols = tuple((name, symbol(name).subs(self.bound.symbols)) for name in named)
         return TaskletFunction(
             label, node, scope.kernel is not None, typed(node.inputs), typed(node.outputs), symbols

@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from copyplan.runtime.build import fatbin
 from copyplan.runtime.build.cache import cached
 from copyplan.runtime.build.kernels import Kernel, read_kernels
+from copyplan.runtime.build.tasklet_errors import placed_at_tasklets
 from copyplan.runtime.build.toolchain import (
     INSTALL_EXTRA,
     ToolchainError,
@@ -69,7 +70,8 @@ def architectures(arch: str | Sequence[str] | None) -> tuple[str, ...]:
 
 def build_device(code: Code, arch: str | Sequence[str] | None = None) -> DeviceBuild:
     """Compile `code.device`, and check its kernels against what the host code passes."""
-    builds = {name: compile_source(code.device, f"{code.name}.cu", name) for name in architectures(arch)}
+    with placed_at_tasklets(code.tasklets):
+        builds = {name: compile_source(code.device, f"{code.name}.cu", name) for name in architectures(arch)}
     kernels = [read_kernels(build.ptx.decode(errors="replace"), code.kernels) for build in builds.values()]
     cubins = {name: build.cubin for name, build in builds.items() if build.cubin}
     ptx = {name: build.ptx for name, build in builds.items() if not build.cubin}

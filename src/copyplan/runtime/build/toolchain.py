@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import contextlib
 import ctypes
+import importlib
 import os
 import re
 import shlex
@@ -15,6 +17,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 OLDEST_CUDA = 12080
+_C_DRIVER = re.compile(r"(?:\w[\w.-]*-)?(?:gcc|cc|clang)(?:-[\d.]+)?")
 INSTALL_EXTRA = (
     "install copyplan with its `cuda13` extra, or `cuda12` for a CUDA 12 driver: "
     'in a checkout, pip install ".[cuda13]"'
@@ -33,6 +36,12 @@ class Compiler(NamedTuple):
 
     command: tuple[str, ...]
     identity: str
+
+    @property
+    def libraries(self) -> tuple[str, ...]:
+        """What a C++ driver links by itself, if this is a C driver such as `gcc`."""
+        is_c = any(_C_DRIVER.fullmatch(os.path.basename(word)) for word in self.command)
+        return ("-lstdc++", "-lm") if is_c else ()
 
 
 class CudaRuntime(NamedTuple):
@@ -94,15 +103,16 @@ def import_cupy() -> Any:
 def find_cuda_runtime(major: int) -> CudaRuntime:
     """The runtime of CUDA `major`: from NVIDIA's Python packages, else from a toolkit."""
     too_old = ""
-    for roots in _installations(major, "cuda_runtime", "cuda_nvcc"):
-        include = tuple(root / "include" for root in roots)
-        library = _library_in(roots[0], f"libcudart.so.{major}")
+    for include in _installations(major):
+        library = _library_in(include[0].parent, f"libcudart.so.{major}")
         version = _header_version(include[0] / "cuda_runtime_api.h")
         whole = any((folder / "crt" / "host_defines.h").is_file() for folder in include)
         if library and whole and version // 1000 == major:
             if version >= OLDEST_CUDA:
                 return CudaRuntime(include, library, version)
-            too_old = f" ({roots[0]} has {major}.{version % 1000 // 10}, and the oldest supported is 12.8)"
+            too_old = (
+                f" ({include[0].parent} has {major}.{version % 1000 // 10}, and the oldest supported is 12.8)"
+            )
     raise ToolchainError(
         f"CUDA {major}'s runtime headers and library were not found{too_old}: "
         f"{INSTALL_EXTRA}; or set CUDA_HOME to a toolkit"
@@ -111,28 +121,48 @@ def find_cuda_runtime(major: int) -> CudaRuntime:
 
 def find_nvfatbin(major: int) -> Path:
     """The library that packs several architectures into one image."""
-    for (root,) in _installations(major, "nvfatbin"):
-        if library := _library_in(root, f"libnvfatbin.so.{major}"):
+    name = f"libnvfatbin.so.{major}"
+    with contextlib.suppress(RuntimeError):
+        found = _pathfinder().load_nvidia_dynamic_lib("nvfatbin").abs_path
+        if found and Path(found).name.startswith(name):
+            return Path(found)
+    for include, *_ in _installations(major):
+        if library := _library_in(include.parent, name):
             return library
     raise ToolchainError(f"several architectures, or PTX, need libnvfatbin: {INSTALL_EXTRA}")
+
+
+def _pathfinder() -> Any:
+    try:
+        return importlib.import_module("cuda.pathfinder")
+    except ImportError:
+        raise ToolchainError(f"finding CUDA needs cuda-pathfinder: {INSTALL_EXTRA}") from None
 
 
 def _library_in(root: Path, name: str) -> Path | None:
     return next((path for folder in ("lib", "lib64") if (path := root / folder / name).is_file()), None)
 
 
-def _installations(major: int, *packages: str) -> Iterator[tuple[Path, ...]]:
-    """The folders of each place to look. Only CUDA 12's `packages` have a folder each."""
-    for site in sys.path:
-        folders = packages if major == 12 else (f"cu{major}",)
-        yield tuple(Path(site, "nvidia", folder).absolute() for folder in folders)
+def _installations(major: int) -> Iterator[tuple[Path, ...]]:
+    """The header folders of each place to look.
+
+    cuda-pathfinder gives only its first find, which may be of another version, or partial as PyTorch's
+    packages are. The usual toolkits follow it.
+    """
+    find = _pathfinder().find_nvidia_header_directory
+    if runtime := find("cudart"):
+        yield (Path(runtime),)
+        if compiler := find("nvcc"):
+            # CUDA 12's packages have a folder each, side by side.
+            beside = Path(compiler).parent == Path(runtime).parent.with_name("cuda_nvcc")
+            yield (Path(runtime), Path(compiler)) if beside else (Path(compiler),)
     toolkits = [os.environ.get("CUDA_HOME"), os.environ.get("CUDA_PATH")]
     if nvcc := shutil.which("nvcc"):
         toolkits.append(str(Path(nvcc).resolve().parent.parent))
     toolkits += [f"{sys.prefix}/targets/{os.uname().machine}-linux", "/usr/local/cuda"]
     toolkits += sorted(map(str, Path("/usr/local").glob(f"cuda-{major}*")), reverse=True)
     for toolkit in filter(None, toolkits):
-        yield (Path(toolkit).absolute(),)
+        yield (Path(toolkit, "include").absolute(),)
 
 
 def _header_version(header: Path) -> int:

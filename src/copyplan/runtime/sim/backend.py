@@ -12,6 +12,7 @@ from copyplan.analysis.placement import Memory
 from copyplan.diagnostics import quoted
 from copyplan.runtime.backend import Argument, Loaded
 from copyplan.runtime.build.cxx import load_library
+from copyplan.runtime.build.tasklet_errors import placed_at_tasklets
 from copyplan.runtime.sim import control
 from copyplan.runtime.sim.build import build_program
 
@@ -50,7 +51,8 @@ class SimBackend:
     def __init__(self, code: Code) -> None:
         self._device = code.device
         self._source = f'#line 1 "{code.name}.cu"\n{code.device}\n#line 1 "{code.name}.cpp"\n{code.host}'
-        build_program(self._source)
+        with placed_at_tasklets(code.tasklets):
+            build_program(self._source)
         self.unpinned: set[str] = set()
         self.devices: dict[str, int] = {}
 
