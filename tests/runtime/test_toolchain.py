@@ -108,9 +108,10 @@ def test_a_missing_extra_is_named_and_nothing_is_written(tmp_path, monkeypatch):
 
 def test_planning_linting_and_emitting_import_no_cuda_package():
     source = """
-import sys, copyplan, cli_helpers
+import sys, copyplan
+from tests.helpers import cli
 for command in ("plan", "lint"):
-    assert cli_helpers.run(command, sys.argv[1], "--policy", "tuned").exit_code == 0
+    assert cli.run(command, sys.argv[1], "--policy", "tuned").exit_code == 0
 assert copyplan.emit(copyplan.SelectCopies("tuned").apply(copyplan.load(sys.argv[1]))).device
 print(*{name.partition(".")[0] for name in sys.modules if not name.startswith("_")} - set(sys.argv[2:]))
 """
