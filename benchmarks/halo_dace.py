@@ -8,10 +8,8 @@ from __future__ import annotations
 import argparse
 import json
 import multiprocessing
-import statistics
 import sys
 import tempfile
-import time
 import warnings
 from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
@@ -24,6 +22,7 @@ import numpy as np
 from dace.codegen.compiler import load_precompiled_sdfg
 
 from benchmarks.dace_programs import GPU, PINNED, PROGRAMS, random_arguments
+from benchmarks.turns import median_us
 from copyplan.dace import PlanCopies
 from copyplan.files import write_atomic
 from copyplan.runtime.build import toolchain
@@ -37,6 +36,11 @@ def build(name: str, policy: str | None, arch: str, folder: Path) -> Path:
     program = PROGRAMS[name]
     sdfg = program.build()
     sdfg.name = f"{name.replace('-', '_')}_{policy or 'alone'}"
+    return build_sdfg(sdfg, policy, arch, folder, program.streams)
+
+
+def build_sdfg(sdfg: Any, policy: str | None, arch: str, folder: Path, streams: int = 0) -> Path:
+    """The same for any SDFG. `streams` is DaCe's setting `max_concurrent_streams`."""
     sdfg.build_folder = str(folder / sdfg.name)
     if policy:
         PlanCopies(policy).apply_pass(sdfg, {})
@@ -45,7 +49,7 @@ def build(name: str, policy: str | None, arch: str, folder: Path) -> Path:
         dace.Config.set("compiler", "cuda", "backend", value="cuda")
         dace.Config.set("compiler", "cuda", "cuda_arch", value=arch.removeprefix("sm_"))
         dace.Config.set("compiler", "cuda", "default_block_size", value="128,1,1")
-        dace.Config.set("compiler", "cuda", "max_concurrent_streams", value=program.streams)
+        dace.Config.set("compiler", "cuda", "max_concurrent_streams", value=streams)
         sdfg.compile(return_program_handle=False)
     return Path(sdfg.build_folder)
 
@@ -88,23 +92,13 @@ def check(name: str, folder: Path, symbols: dict[str, int]) -> tuple[bool, Calla
     return all(np.array_equal(actual[key].base, expected[key].base) for key in actual), call
 
 
-def median_us(calls: dict[str, Callable[[], None]]) -> dict[str, float]:
-    """Time the calls in turns, so that a drift of the machine falls on all alike."""
-    samples: dict[str, list[float]] = {key: [] for key in calls}
-    for _ in range(3):
-        for key, call in calls.items():
-            deadline = time.perf_counter() + SECONDS_PER_TIMING / 3
-            while (start := time.perf_counter()) < deadline:
-                call()
-                samples[key].append(time.perf_counter() - start)
-    return {key: 1e6 * statistics.median(times) for key, times in samples.items()}
-
-
 def measure(name: str, folders: dict[str, Path]) -> dict[str, Any]:
     """One row of results. A variant is timed only if its result is right."""
     program = PROGRAMS[name]
     checked = {variant: check(name, folder, program.size) for variant, folder in folders.items()}
-    times = median_us({variant: call for variant, (right, call) in checked.items() if right})
+    times = median_us(
+        {variant: call for variant, (right, call) in checked.items() if right}, SECONDS_PER_TIMING
+    )
     alone = program.alone if "alone" not in checked else "right" if "alone" in times else "wrong"
     copies = program.copies(program.size["T"])
     row = {"program": name, **program.size, "copies": copies, "dace_alone": alone}
