@@ -130,3 +130,13 @@ def test_the_driver_picks_from_several_architectures(cupy, only_ptx_fits):
         pytest.skip("the driver is older than NVRTC")
     arch = [foreign_architecture(), "sm_75" if only_ptx_fits else toolchain.device_architecture()]
     check_smooth(copyplan.compile(copyplan.load(SMOOTH), arch=arch), "cuda")
+
+
+def test_a_stream_of_pytorchs_accelerator_module():
+    torch = pytest.importorskip("torch")
+    h, program = torch.zeros(2, 64).pin_memory(), download()
+    with torch.cuda.stream(torch.cuda.Stream()):
+        d, stream = torch.arange(64.0, device="cuda"), torch.accelerator.current_stream()
+    program(a=d, b=d, h=h, stream=stream)
+    stream.synchronize()
+    assert h.tolist() == [list(range(64))] * 2

@@ -63,8 +63,9 @@ STATUSES = (
     Status(
         4,
         "wrong-side-access",
-        "a kernel would address host memory that is not pinned",
-        "allocate the array pinned, with cupyx.empty_pinned, Tensor.pin_memory or cudaHostAlloc",
+        "an array or stream is on another GPU, or a kernel would address host memory that is not pinned",
+        "pin all of a host array, with cupyx.empty_pinned, Tensor.pin_memory or cudaHostAlloc; "
+        "for another GPU, compile a program of its own and make that GPU current for the first call",
     ),
     Status(
         5,

@@ -27,7 +27,9 @@ def _through(packed, argtypes):
     """An entry point with more arguments than ctypes can pass, by way of its packed form."""
 
     def word(kind, value):
-        return getattr(value, "value", value) if kind is ctypes.c_int64 else ctypes.cast(value, kind).value or 0
+        if kind is ctypes.c_int64:
+            return getattr(value, "value", value)
+        return ctypes.cast(value, kind).value or 0
 
     def entry(*arguments):
         if len(arguments) != len(argtypes):

@@ -31,7 +31,6 @@ class ArrayView(NamedTuple):
     strides: tuple[int, ...]
     writable: bool
     side: Side
-    device: int | None = None
     producer: streams.Producer | None = None
     lease: object = None
 
@@ -104,10 +103,7 @@ def _cuda_view(value: Any, interface: dict[str, Any]) -> ArrayView:
         value, address or 0, _dtype_name(dtype), dtype.itemsize, shape, strides, not read_only, Side.DEVICE
     )
     if _is_instance(value, "cupy", "ndarray"):
-        return view._replace(
-            device=value.data.device_id if value.size else None,
-            producer=streams.cupy_producer(value.data.device_id if value.size else -1),
-        )
+        return view._replace(producer=streams.cupy_producer(value.data.device_id if value.size else -1))
     return view._replace(producer=lambda: value.__cuda_array_interface__.get("stream") or streams.DEFAULT)
 
 
@@ -115,7 +111,7 @@ def _torch_view(tensor: Any) -> ArrayView:
     if tensor.is_neg():
         raise NotAnArrayError("is a lazily negated view: call resolve_neg()")
     kind, device = tensor.__dlpack_device__()
-    view = _exported_view(tensor, kind, device, dlpack.NO_SYNCHRONISATION, known_writable=True)
+    view = _exported_view(tensor, kind, dlpack.NO_SYNCHRONISATION, known_writable=True)
     # A storage can be freed or shrunk under its tensors, and a view's offset then hides the null pointer.
     storage, (lowest, size) = tensor.untyped_storage(), view.span
     if size and lowest + size > storage.data_ptr() + storage.nbytes():
@@ -126,8 +122,8 @@ def _torch_view(tensor: Any) -> ArrayView:
 
 
 def _dlpack_view(value: Any, stream: int | None) -> ArrayView:
-    kind, device = value.__dlpack_device__()
-    view = _exported_view(value, kind, device, stream or streams.LEGACY)
+    kind, _ = value.__dlpack_device__()
+    view = _exported_view(value, kind, stream or streams.LEGACY)
 
     def order_pending_work() -> int:
         value.__dlpack__(stream=streams.LEGACY)
@@ -136,9 +132,7 @@ def _dlpack_view(value: Any, stream: int | None) -> ArrayView:
     return view._replace(producer=order_pending_work) if view.side is Side.DEVICE else view
 
 
-def _exported_view(
-    value: Any, kind: int, device: int, stream: int, known_writable: bool = False
-) -> ArrayView:
+def _exported_view(value: Any, kind: int, stream: int, known_writable: bool = False) -> ArrayView:
     on_host = kind in (dlpack.CPU, dlpack.CUDA_HOST)
     if not on_host and kind not in (dlpack.CUDA, dlpack.CUDA_MANAGED):
         raise NotAnArrayError(f"is on DLPack device type {int(kind)}, neither the host nor a CUDA device")
@@ -156,6 +150,5 @@ def _exported_view(
         strides=strides,
         writable=tensor.writable,
         side=Side.HOST if on_host else Side.DEVICE,
-        device=device if kind == dlpack.CUDA else None,
         lease=tensor.capsule,
     )

@@ -6,7 +6,6 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from copyplan.diagnostics import CopyPlanError, Diagnostic, quoted
 from copyplan.runtime.backend import Argument, Loaded
 from copyplan.runtime.build import nvrtc
 from copyplan.runtime.build.cxx import build_library, load_library
@@ -32,33 +31,22 @@ def build_host(code: Code) -> Path:
 
 
 class CudaBackend:
-    """A program built by NVRTC and the C++ compiler. It belongs to the device current when it loads."""
+    """A program built by NVRTC and the C++ compiler."""
 
     host_stands_in = False
 
     def __init__(self, code: Code, arch: str | Sequence[str] | None) -> None:
         self._code = code
-        self._device: int | None = None
         self.build = nvrtc.build_device(code, arch)
         build_host(code)
 
     def load(self) -> Loaded:
         """Load the library, which is built again if the cache has lost it meanwhile."""
         require_gpu()
-        self._device = import_cupy().cuda.runtime.getDevice()
         return Loaded(load_library(build_host(self._code)), self.build.image)
 
     def prepare(self, call: Callable[[], int], arguments: Sequence[Argument]) -> Callable[[], int]:
-        """Refuse another device's memory, and otherwise add nothing to a call."""
-        places = {"the current device is": import_cupy().cuda.runtime.getDevice()}
-        for parameter, view in arguments:
-            if view.device is not None:
-                places[f"the argument {quoted(parameter.array.name)} is on"] = view.device
-        for subject, device in places.items():
-            if device != self._device:
-                message = f"{subject} GPU {device}, but the program was first called on GPU {self._device}"
-                help = "compile a program for each device, and make that device current for its calls"
-                raise CopyPlanError([Diagnostic("wrong-side-access", message, help)])
+        """Add nothing to a call."""
         return call
 
     def architecture_help(self) -> str:

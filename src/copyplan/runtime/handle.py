@@ -57,6 +57,17 @@ def _destroy(destroy: Export, address: int, _image_kept_alive: bytes | None, pro
         destroy(address)
 
 
+_sessions: weakref.WeakSet[Session] = weakref.WeakSet()
+
+
+def _after_fork() -> None:
+    for session in _sessions:
+        session.leave_to_parent()
+
+
+os.register_at_fork(after_in_child=_after_fork)
+
+
 class Session:
     """A program's life in this process: not yet loaded, open, then closed."""
 
@@ -68,8 +79,9 @@ class Session:
         self._library: ctypes.CDLL | None = None
         self._image: bytes | None = None
         self._exports: dict[str, Export] = {}
-        self._closed = False
+        self._closed = self._inherited = False
         self._lock = threading.Lock()
+        _sessions.add(self)
 
     def open(self) -> Handle:
         """The handle, made on first use."""
@@ -85,6 +97,12 @@ class Session:
         with self._lock:
             self._closed, self.handle = True, None
 
+    def leave_to_parent(self) -> None:
+        """In a forked child, which has neither the context nor the threads: refuse calls if it was open."""
+        if self.handle is not None or self._lock.locked():
+            self._closed = self._inherited = True
+            self.handle, self._lock = None, threading.Lock()
+
     def export(self, function: abi.Function) -> Export:
         """A function of the loaded library."""
         assert self._library is not None
@@ -97,7 +115,12 @@ class Session:
         return self.export(self._roles[role])
 
     def closed_error(self) -> CopyPlanError:
-        """The refusal of a call after `close`."""
+        """The refusal of a call after `close` or a fork."""
+        if self._inherited:
+            return self.refusal(
+                "the program was first called before a fork, and belongs to the parent process",
+                "start processes with multiprocessing's `spawn`, or fork before anything uses CUDA",
+            )
         return self.refusal("the program is closed", "compile it again")
 
     def refusal(self, message: str, help: str) -> CopyPlanError:

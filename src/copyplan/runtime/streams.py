@@ -24,7 +24,7 @@ def stream_handle(stream: Any) -> int:
         stream = stream.cuda_stream
     elif hasattr(stream, "__cuda_stream__"):
         stream = stream.__cuda_stream__()[1]
-    elif isinstance(stream, getattr(sys.modules.get("torch"), "Stream", ())) and stream.device.type == "cuda":
+    elif hasattr(stream, "stream_id") and "torch" in sys.modules and stream.device.type == "cuda":
         # That of `torch.accelerator`, which is for any kind of device.
         same = {name: getattr(stream, name) for name in ("stream_id", "device_index", "device_type")}
         stream = sys.modules["torch"].cuda.Stream(**same).cuda_stream

@@ -1,7 +1,7 @@
 // What a handle owns: kernels, transients and scratch, and what it knows of queued work.
 #ifndef COPYPLAN_CONTEXT_H
 #define COPYPLAN_CONTEXT_H
-#include "handle/checked.h"
+#include "handle/memcpy.h"
 
 #include <pthread.h>
 #include <stdlib.h>
@@ -68,6 +68,8 @@ struct Attachment {
 // Starts as all zeros.
 struct Context {
   pthread_mutex_t lock;
+  int generation;               // Of the process that first used it.
+  int devices, device_plus_one;  // How many there are, and its own. 0 until that is known.
   cudaLibrary_t library;
   const void** kernels;
   Buffer* transients;
@@ -156,23 +158,11 @@ struct Context {
   }
 };
 
-// The address at which kernels reach `array`, or null unless all of `span` is pinned.
-inline char* device_address(const void* array, Span span) {
-  void *first = nullptr, *last = nullptr;
-  if (span.empty() || !succeeded(cudaHostGetDevicePointer(&first, reinterpret_cast<void*>(span.low), 0)) ||
-      !succeeded(cudaHostGetDevicePointer(&last, reinterpret_cast<void*>(span.high - 1), 0)) ||
-      int64_t(last) - int64_t(first) != span.high - 1 - span.low) {
-    return nullptr;
-  }
-  return static_cast<char*>(first) + (int64_t(array) - span.low);
-}
-
-// The same for a map's kernel. The checks found the array pinned, unless no iteration touches it.
+// The address at which a map's kernel reaches `array`. The checks found it pinned, unless no iteration touches it.
 inline int32_t map_array(const void* array, Span span, char** mapped) {
-  void* first = nullptr;
-  const cudaError_t error = span.empty() ? cudaSuccess : cudaHostGetDevicePointer(&first, reinterpret_cast<void*>(span.low), 0);
-  *mapped = succeeded(error) && first ? static_cast<char*>(first) + (int64_t(array) - span.low) : nullptr;
-  return error == cudaErrorInvalidValue ? kOk : cuda_status(error, "cudaHostGetDevicePointer");
+  const Pinned first = span.empty() ? Pinned{} : pinned_from(span.low);
+  *mapped = first.size ? first.on_device + (int64_t(array) - span.low) : nullptr;
+  return cuda_status(first.error, "cudaHostGetDevicePointer");
 }
 
 inline void move_bytes(char* dst, const char* src, int64_t size) {

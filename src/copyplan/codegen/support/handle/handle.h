@@ -1,16 +1,34 @@
 // The life of a handle, and what surrounds every call.
 #ifndef COPYPLAN_HANDLE_H
 #define COPYPLAN_HANDLE_H
-#include "handle/context.h"
+#include "handle/devices.h"
 
 namespace cp {
 namespace {
 
 constexpr int64_t kDefaultScratch = 64 << 20;
 
+// One more in the child of each fork. Asking for the process's id would cost every call a system call.
+int generation = 1;
+[[maybe_unused]] const int counts_forks = pthread_atfork(nullptr, nullptr, [] { ++generation; });
+
+// A forked child has neither the CUDA context nor the threads, and one of those may have held the lock.
+inline bool inherited(const Context& cx) {
+  const int first = __atomic_load_n(&cx.generation, __ATOMIC_RELAXED);
+  return first && first != generation;
+}
+
+inline int32_t start_using(void* handle) {
+  if (!handle) return fail(kInvalidArgument, "", "the handle is null");
+  Context& cx = *static_cast<Context*>(handle);
+  if (inherited(cx)) return fail(kInvalidArgument, "", "the handle was used before a fork, and belongs to the parent process");
+  __atomic_store_n(&cx.generation, generation, __ATOMIC_RELAXED);
+  return kOk;
+}
+
 inline void destroy(void* handle) {
   Context* const cx = static_cast<Context*>(handle);
-  if (!cx) return;
+  if (!cx || inherited(*cx)) return;
   cx->release_scratch();
   for (int slot = 0; slot < cx->transient_count; ++slot) cx->transients[slot].release();
   if (cx->last_use) succeeded(cudaEventDestroy(cx->last_use));
@@ -54,7 +72,7 @@ int32_t create(Handle** handle, const void* image, const char* const* names, con
 }
 
 inline int32_t configure(void* handle, int32_t option, int64_t value) {
-  if (!handle) return fail(kInvalidArgument, "", "the handle is null");
+  CP_TRY(start_using(handle));
   if (option < 0 || option >= kOptionCount) return fail(kInvalidArgument, "", "there is no option %d", int(option));
   if (value < 0) return fail(kInvalidArgument, "", "option %d cannot be negative", int(option));
   Context& cx = *static_cast<Context*>(handle);
@@ -66,7 +84,9 @@ inline int32_t configure(void* handle, int32_t option, int64_t value) {
 }
 
 inline int32_t wait_for(void* handle, void* stream) {
-  if (!handle) return fail(kInvalidArgument, "", "the handle is null");
+  CP_TRY(start_using(handle));
+  OnDevice device(*static_cast<Context*>(handle));
+  CP_TRY(device.enter());
   CP_CUDA(cudaStreamSynchronize(static_cast<cudaStream_t>(stream)));
   return kOk;
 }
@@ -84,27 +104,32 @@ int32_t run_in_order(Context& cx, Body body) {
   return kOk;
 }
 
-// An argument in device memory. A list of them ends with one that has no name.
-struct DeviceArray {
-  int word;
-  const char *name, *pointer;
-};
-
 template <class Check, class Body>
-int32_t call(void* handle, void* stream, const int64_t*, const DeviceArray*, Check check, Body body) {
-  if (!handle) return fail(kInvalidArgument, "", "the handle is null");
+int32_t check_and_run(Context& cx, cudaStream_t stream, const int64_t* words, const DeviceArray* on_device, Check check, Body body) {
+  OnDevice device(cx);
+  CP_TRY(device.enter());
   overflowed() = false;
   CP_TRY(check());
   if (overflowed()) return fail_overflow("");
-  Context& cx = *static_cast<Context*>(handle);
-  pthread_mutex_lock(&cx.lock);
-  cx.stream = static_cast<cudaStream_t>(stream);
+  CP_TRY(device.check(words, on_device, stream));
+  device.keep();
+  cx.stream = stream;
   cx.callers_work = true;
   cx.uses_own_memory = false;
   cx.late_failure = kOk;
   const int32_t status = run_in_order(cx, body);
   // After a failure nothing records what is still queued, so nothing may be.
   if (status != kOk) succeeded(cudaStreamSynchronize(cx.stream));
+  return status;
+}
+
+// `words` are the arguments, and `on_device` says which of them are in device memory.
+template <class Check, class Body>
+int32_t call(void* handle, void* stream, const int64_t* words, const DeviceArray* on_device, Check check, Body body) {
+  CP_TRY(start_using(handle));
+  Context& cx = *static_cast<Context*>(handle);
+  pthread_mutex_lock(&cx.lock);
+  const int32_t status = check_and_run(cx, static_cast<cudaStream_t>(stream), words, on_device, check, body);
   pthread_mutex_unlock(&cx.lock);
   return status;
 }

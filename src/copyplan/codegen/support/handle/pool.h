@@ -2,6 +2,7 @@
 #ifndef COPYPLAN_POOL_H
 #define COPYPLAN_POOL_H
 #include "handle/context.h"
+#include "handle/cores.h"
 
 #include <linux/futex.h>
 #include <sched.h>
@@ -40,6 +41,7 @@ struct Pool {
   static constexpr int kMostThreads = 64;
   static constexpr int kMostByDefault = 16;
   pthread_t threads[kMostThreads];
+  cpu_set_t cores;
   int size, started;
   uint32_t round;  // Helpers sleep until it changes.
   int places, free_places, left, callers_core;
@@ -50,15 +52,17 @@ struct Pool {
   // The threads that a job may use, the caller included.
   int capacity(int64_t option) {
     if (size == 0) {
-      cpu_set_t usable;
-      const int cores = sched_getaffinity(0, sizeof usable, &usable) == 0 ? CPU_COUNT(&usable) : 1;
-      size = option > 0 ? int(min(option, kMostThreads)) : min(cores, kMostByDefault);
+      cores = process_cores();
+      size = int(option > 0 ? min(option, kMostThreads) : min(min(max(CPU_COUNT(&cores), 1), quota_in_cores()), kMostByDefault));
     }
     return size;
   }
 
   void start(int helpers, void (*function)(void*), void* argument) {
-    while (started < helpers && pthread_create(&threads[started], nullptr, serve, this) == 0) ++started;
+    while (started < helpers && pthread_create(&threads[started], nullptr, serve, this) == 0) {
+      // A new thread has the affinity of the caller, which OpenMP may have bound to one core.
+      pthread_setaffinity_np(threads[started++], sizeof cores, &cores);
+    }
     places = min(helpers, started);
     if (places == 0) return;
     work = function;

@@ -56,8 +56,10 @@ inline bool succeeded(cudaError_t error) {
 
 inline int32_t cuda_status(cudaError_t error, const char* call) {
   if (succeeded(error)) return kOk;
+  constexpr int kLoaderTooOld = 227;  // Only CUDA's newer headers name it.
   const bool no_image = error == cudaErrorNoKernelImageForDevice || error == cudaErrorUnsupportedPtxVersion ||
-                        error == cudaErrorInvalidKernelImage || error == cudaErrorInvalidPtx;
+                        error == cudaErrorInvalidKernelImage || error == cudaErrorInvalidPtx || int(error) == kLoaderTooOld ||
+                        error == cudaErrorJitCompilerNotFound || error == cudaErrorJitCompilationDisabled;
   const Status status = no_image ? kWrongArchitecture : error == cudaErrorMemoryAllocation ? kOutOfMemory : kCudaError;
   return fail(status, "", "%s%.*s failed: %s (%s)", no_image ? "the kernels were not built for this device: " : "",
               int(strcspn(call, "(")), call, cudaGetErrorString(error), cudaGetErrorName(error));

@@ -82,12 +82,6 @@ class Ring {
   } moved_[kMostSlots] = {};
 };
 
-inline int32_t poll(cudaEvent_t event, bool& reached) {
-  const cudaError_t state = cudaEventQuery(event);
-  reached = succeeded(state);
-  return state == cudaErrorNotReady ? kOk : cuda_status(state, "cudaEventQuery");
-}
-
 }  // namespace
 }  // namespace cp
 #endif

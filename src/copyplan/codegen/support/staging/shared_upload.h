@@ -46,10 +46,11 @@ class SharedUpload {
     Copy part = rest_;
     for (End end : {kSrc, kDst}) part.base[end] += kept * outer.stride[end];
     part.axes[part.rank - 1].extent = count;
-    // CUDA refuses rows that span two pinned allocations. The threads can still pack those.
-    if (!(open_ = transfer(cx_, part, cudaMemcpyHostToDevice) == kOk)) return kOk;
+    const bool fetched = transfer(cx_, part, cudaMemcpyHostToDevice) == kOk;
     grew = used_ = true;
     CP_TRY(mark_bus());
+    // If CUDA refused some of the rows, the threads can still pack them all.
+    if (!(open_ = fetched)) return kOk;
     outer.extent = kept;
     open_ = ring.end_at(kept * step);
     return kOk;

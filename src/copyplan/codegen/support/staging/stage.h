@@ -6,7 +6,7 @@
 // sub-array that fits its scratch. An end that is already dense needs no scratch.
 #ifndef COPYPLAN_STAGE_H
 #define COPYPLAN_STAGE_H
-#include "copy/copy.h"
+#include "copy/pitches.h"
 #include "handle/pool.h"
 
 namespace cp {
@@ -48,6 +48,7 @@ struct Stage {
   Copy host_half{nullptr, nullptr, 0}, device_half{nullptr, nullptr, 0};
   int64_t total = 0;
   bool packs = false;
+  double plain_cost = INFINITY;  // Of memcpy calls for the same copy; see `cost_of_calls`.
 
   int64_t piece = 0, block = 0, box_room = 0;
   int slots = 0, threads = 1;
@@ -56,6 +57,7 @@ struct Stage {
   Pool* pool = nullptr;
 
   Stage(Copy copy, End host, bool pinned) : host(host), device(host == kSrc ? kDst : kSrc), pinned(pinned) {
+    plain_cost = cost_of_calls(copy);
     copy.order_by(host);
     // An upload may carry a narrow gap between short runs along, which is cheaper than packing.
     const int64_t gap = copy.rank ? copy.axes[0].stride[host] - copy.run : 0;
@@ -73,6 +75,7 @@ struct Stage {
 
   // Gets the scratch memory and the threads. False if they cannot be had.
   bool reserve(Context& cx) {
+    if (packs && (!(pool = cx.pool.get<Pool>()) || too_few_cores(cx))) return false;
     if (!(scratch = cx.scratch.get<Scratch>())) return false;
     if (device_half.rank > 0) {
       if (cx.options[kDeviceScratch] < kLeastScratch) return false;
@@ -81,7 +84,7 @@ struct Stage {
     }
     if (!packs) return true;
     const int64_t room = cx.options[kPinnedScratch];
-    if (room < kLeastScratch || !(pool = cx.pool.get<Pool>())) return false;
+    if (room < kLeastScratch) return false;
     cut(room, pool->capacity(cx.options[kThreads]));
     const auto made = [](cudaEvent_t& event) { return event || succeeded(cudaEventCreateWithFlags(&event, cudaEventDisableTiming)); };
     for (int slot = 0; slot < slots; ++slot) {
@@ -116,6 +119,30 @@ struct Stage {
   }
 
  private:
+  static constexpr int64_t kWorkPerThread = 80 << 10;
+
+  // The bytes that packing is worth. A short run costs about as much as the cache line that holds it.
+  int64_t work() const {
+    const int64_t pitch = host_half.rank ? host_half.axes[0].stride[host] : 0;
+    return total + host_half.rows() * min(max(magnitude(pitch) - host_half.run, 8), 64);
+  }
+
+  // Costs count the pageable bytes that the driver moves in the same time, as rounded from cost/h100.json.
+  double cost_of_calls(const Copy& copy) const {
+    const CallAxes call = widest_call(copy);
+    const double rows = double(copy.rows()), calls = rows / double(call.rows), bytes = rows * double(copy.run);
+    return pinned ? bytes / 5 + 20 * rows + 25e3 * calls : bytes + 96 * rows + (call.depth < 0 ? 50e3 : 1e6) * calls;
+  }
+
+  // The plan chose staging for a host with all the cores that it can use. Whether, with those that
+  // this process has, plain calls are faster. A number of threads that the caller set is taken as meant.
+  bool too_few_cores(Context& cx) const {
+    constexpr double kPackingCost = 1.6, kWakingCost = 256 << 10;
+    const int cores = pool->capacity(cx.options[kThreads]);
+    if (cx.options[kThreads] > 0 || cores >= min(work() / kWorkPerThread + 1, Pool::kMostByDefault)) return false;
+    return kPackingCost * double(work()) / cores + (cores > 1 ? kWakingCost : 0) >= plain_cost;
+  }
+
   void split(const Copy& on_host, const Copy& on_device, bool with_gap) {
     // A box must hold a run with its gap, so only short ones are carried.
     const int64_t first_step = with_gap && on_host.axes[0].stride[host] <= kLeastScratch ? on_host.axes[0].stride[host] : on_host.run;
@@ -142,17 +169,14 @@ struct Stage {
   }
 
   void cut(int64_t room, int most_threads) {
-    constexpr int64_t kTransferCost = 300 << 10, kWorkPerThread = 80 << 10;
+    constexpr int64_t kTransferCost = 300 << 10;
     block = min(power_of_two_at_most(room / 4), kLargestBlock);
     // Each piece costs the bus as much as kTransferCost bytes, and one piece's packing overlaps
     // with nothing. The sum is least at the geometric mean.
     const int64_t count = max(int64_t(sqrt(double(total) / kTransferCost) + 0.5), 1);
     piece = min((total - 1) / (count * block) + 1, room / 4 / block) * block;
     slots = int(min(min(room / piece, kMostSlots), (total - 1) / piece + 1));
-    // A short run costs about as much as the cache line that holds it.
-    const int64_t pitch = host_half.rank ? host_half.axes[0].stride[host] : 0;
-    const int64_t work = total + host_half.rows() * min(max(magnitude(pitch) - host_half.run, 8), 64);
-    threads = int(min(work / kWorkPerThread + 1, most_threads));
+    threads = int(min(work() / kWorkPerThread + 1, most_threads));
     // The bus reads the ring faster from memory than from many cores' caches. A download that is
     // small enough to stay in the cache is better left there.
     streaming = host == kSrc ? threads > 1 : total >= (32 << 20) && host_half.run >= kLongStream;

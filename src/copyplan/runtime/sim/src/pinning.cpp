@@ -10,12 +10,12 @@ namespace {
 // By their ends. They do not overlap.
 std::map<uintptr_t, std::shared_ptr<Region>> registrations;
 
+}  // namespace
+
 const Region* pinned_at(uintptr_t address) {
     const Region* region = region_at(address);
     return region && region->kind == Kind::pinned ? region : registration_meeting(address, 1).get();
 }
-
-}  // namespace
 
 std::shared_ptr<Region> registration_meeting(uintptr_t address, size_t bytes) {
     const auto found = registrations.upper_bound(address);

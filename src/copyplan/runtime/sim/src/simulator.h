@@ -79,6 +79,8 @@ size_t live_allocations();
 
 // pinning.cpp: ranges of pageable memory that were registered.
 
+// The pinned allocation, declared array or registration that has this byte, or null.
+const Region* pinned_at(uintptr_t address);
 // The registration that has any of these bytes, or null.
 std::shared_ptr<Region> registration_meeting(uintptr_t address, size_t bytes);
 // The part of `region` around these bytes that registrations cover without a gap, or null.

@@ -1,0 +1,65 @@
+// Questions to CUDA whose answer may be "no". They go to the driver, since the runtime would record
+// such an answer as the thread's last error, in the place of one that the application has yet to read.
+#ifndef COPYPLAN_DRIVER_H
+#define COPYPLAN_DRIVER_H
+#include "handle/checked.h"
+
+namespace cp {
+namespace {
+
+// Calls the driver's function `name`, which `found` remembers. The driver numbers its errors as the runtime does.
+template <class... Arguments>
+cudaError_t call_driver(void*& found, const char* name, Arguments... arguments) {
+  void* function = __atomic_load_n(&found, __ATOMIC_RELAXED);
+  if (!function) {
+    if (!succeeded(cudaGetDriverEntryPointByVersion(name, &function, 12000, 0, nullptr)) || !function) return cudaErrorSymbolNotFound;
+    __atomic_store_n(&found, function, __ATOMIC_RELAXED);
+  }
+  return cudaError_t(reinterpret_cast<int (*)(Arguments...)>(function)(arguments...));
+}
+
+inline int32_t poll(cudaEvent_t event, bool& reached) {
+  static void* found;
+  const cudaError_t state = call_driver(found, "cuEventQuery", event);
+  reached = state == cudaSuccess;
+  return state == cudaErrorNotReady ? kOk : cuda_status(state, "cudaEventQuery");
+}
+
+// The rest of the one pinned allocation or registration that holds a host address.
+struct Pinned {
+  int64_t size;  // 0 if the address is not pinned.
+  char* on_device;
+  cudaError_t error;  // If CUDA could not tell.
+};
+
+CP_NOINLINE Pinned pinned_from(int64_t address) {
+  static void* found;
+  int attributes[] = {2, 11, 12};  // CU_POINTER_ATTRIBUTE_MEMORY_TYPE, _RANGE_START_ADDR and _RANGE_SIZE.
+  uint64_t type = 0, start = 0, size = 0;
+  void *values[] = {&type, &start, &size}, *on_device = nullptr;
+  cudaError_t error = call_driver(found, "cuPointerGetAttributes", 3u, +attributes, +values, (unsigned long long)address);
+  if (error == cudaSuccess && type) succeeded(error = cudaHostGetDevicePointer(&on_device, reinterpret_cast<void*>(address), 0));
+  if (error != cudaSuccess || !type) return {0, nullptr, error == cudaErrorInvalidValue ? cudaSuccess : error};
+  // Where kernels reach registered memory at other addresses, the range may be given in either kind.
+  for (const uint64_t at : {uint64_t(address), uint64_t(on_device)}) {
+    if (at - start < size) return {int64_t(start + size - at), static_cast<char*>(on_device), cudaSuccess};
+  }
+  return {4096 - address % 4096, static_cast<char*>(on_device), cudaSuccess};  // Memory is pinned by the page.
+}
+
+// The address at which kernels reach `array`, or null unless all of `span` is pinned, in however many pieces.
+inline char* device_address(const void* array, Span span) {
+  if (span.empty()) return nullptr;
+  const Pinned first = pinned_from(span.low);
+  if (!first.size) return nullptr;
+  for (int64_t covered = first.size; covered < span.high - span.low;) {
+    const Pinned next = pinned_from(span.low + covered);
+    if (next.on_device != first.on_device + covered) return nullptr;
+    covered += next.size;
+  }
+  return first.on_device + (int64_t(array) - span.low);
+}
+
+}  // namespace
+}  // namespace cp
+#endif
