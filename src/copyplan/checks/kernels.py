@@ -2,21 +2,29 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator
+from typing import assert_never
 
+from copyplan.analysis import placement
 from copyplan.analysis.coverage import self_contained
-from copyplan.analysis.placement import Memory
+from copyplan.analysis.placement import PRIVATE_BYTES, SHARED_BYTES, Flow, Memory, local_bytes
 from copyplan.analysis.site import BoundGraph
 from copyplan.checks.requirements import Requirement
 from copyplan.diagnostics import quoted
 from copyplan.layout import View
-from copyplan.model.nodes import Access, Array, Map, Schedule
-from copyplan.model.scopes import body_accesses, walk
+from copyplan.model.dtypes import DType
+from copyplan.model.nodes import Access, Array, Copy, Map, Schedule, Storage, Tasklet
+from copyplan.model.scopes import accesses, body_accesses, walk
+from copyplan.symbolic import Expr
 
-SHARED_BYTES = 48 * 1024
-PRIVATE_BYTES = 512 * 1024
-LOCAL_ALIGNMENT = 16
+LOCAL_ALIGNMENT = placement.LOCAL_ALIGNMENT
+PARAMETER_BYTES = 32_764
 MAX_BLOCK_THREADS = 1024
+_MOST_MAP_PARAMETERS = 64
+_WIDEST_PARAMETER = 24
+"""With its padding."""
+_WORD = re.compile(r"\w+")
 
 
 def whole_view(array: Array) -> View:
@@ -49,44 +57,30 @@ def carries_registers(bound: BoundGraph, kernel: Map) -> bool:
     return not all(self_contained(array, inner) for array in registers for inner in outermost)
 
 
-def kernel_requirements(bound: BoundGraph, kernel: Map, seen: set[str]) -> Iterator[Requirement]:
-    """Rules for the `Register` and `GPU_Shared` arrays of a kernel that copyplan generates.
-
-    `seen` holds those that earlier kernels wrote, and gains this one's.
-    """
+def kernel_requirements(bound: BoundGraph, kernel: Map, _seen: object = None) -> Iterator[Requirement]:
+    """Rules for the parameters and the own arrays of a kernel that copyplan generates."""
     subject = f"kernel {quoted(kernel.name)}"
-    first_use_writes: dict[str, bool] = {}
-    for access, written in body_accesses(kernel.body):
-        first_use_writes.setdefault(access.array, written)
-    ever_written = {access.array for access, written in body_accesses(kernel.body) if written}
     used = {Memory.SHARED: 0, Memory.PRIVATE: 0}
-    for name, written in first_use_writes.items():
+    for name in dict.fromkeys(access.array for access, _ in body_accesses(kernel.body)):
         array, memory = bound.array(name), bound.memory[name]
         if memory not in used:
             continue
         label = f"{array.storage} array {quoted(name)}"
-        span = literal_span(array)
+        size = local_bytes(array)
         if not array.transient:
             yield _invalid(
                 f"{label} is an argument, but no caller can pass shared memory", 'mark it "transient": true'
             )
-        elif span is None:
+        elif size is None:
             yield _invalid(
                 f"{label} of {subject} has a symbolic size, "
                 "but a kernel's own arrays are sized when it is compiled",
                 "give it a literal shape and strides, bind the symbols with -D, or store it as GPU_Global",
             )
         else:
-            used[memory] += -((span[0] - span[1]) // LOCAL_ALIGNMENT) * LOCAL_ALIGNMENT
-        # A thread may read its own unwritten registers, as an accumulator's first turn does.
-        inherits = not written if memory is Memory.SHARED else name not in ever_written
-        if name in seen and inherits:
-            yield _invalid(
-                f"{subject} reads {label} before writing it, but such an array does not outlast a kernel",
-                "pass the values from one kernel to the next in a GPU_Global array",
-            )
-        if name in ever_written:
-            seen.add(name)
+            used[memory] += size
+        if flow := bound.memory.losses[id(kernel)].get(name):
+            yield _lost(subject, label, array, flow)
     for memory, limit, kind in (
         (Memory.SHARED, SHARED_BYTES, "shared"),
         (Memory.PRIVATE, PRIVATE_BYTES, "thread-private"),
@@ -96,6 +90,66 @@ def kernel_requirements(bound: BoundGraph, kernel: Map, seen: set[str]) -> Itera
                 f"{subject} needs {used[memory]} bytes of {kind} memory, above the limit of {limit}",
                 "use smaller tiles, or store an array as GPU_Global",
             )
+    parts = sum(1 for _ in body_accesses(kernel.body)) + len(bound.graph.symbols) + _MOST_MAP_PARAMETERS
+    if (
+        parts * _WIDEST_PARAMETER > PARAMETER_BYTES
+        and (size := _parameter_bytes(bound, kernel)) > PARAMETER_BYTES
+    ):
+        yield _invalid(
+            f"{subject} takes {size} bytes of parameters, above CUDA's limit of {PARAMETER_BYTES}",
+            "each array and symbol takes 8: split the kernel, or make several arrays the rows of one",
+        )
+
+
+def _lost(subject: str, label: str, array: Array, flow: Flow) -> Requirement:
+    chosen = array.storage is not Storage.Default
+    match flow:
+        case Flow.BETWEEN_KERNELS:
+            why = "such an array" if chosen else "iterations may write the same elements of it, so it"
+            return _invalid(
+                f"{subject} reads {label} before writing it, but {why} does not outlast a kernel",
+                "write it first, or pass the values from one kernel to the next in a GPU_Global array",
+            )
+        case Flow.BETWEEN_THREADS:
+            why = "each thread has its own" if chosen else "several threads may write one element"
+            return _invalid(
+                f"{subject} reads values of {label} that another thread may have written, but {why}",
+                "let each thread write elements of its own, in a GPU_Shared array",
+            )
+        case Flow.UNKNOWN:
+            return _invalid(
+                f"cannot tell whether the iterations of {subject} share {label} or each need their own",
+                'give it a "storage": GPU_Global to share it, GPU_Shared for one in each block, '
+                "or Register for one in each thread",
+            )
+        case _:
+            assert_never(flow)
+
+
+def _parameter_bytes(bound: BoundGraph, kernel: Map) -> int:
+    """A pointer for each array, then the host elements that go by value, then the symbols."""
+    scope = next(scope for node, scope in walk(bound.graph.body) if node is kernel)
+    pointers: set[str] = set()
+    values: dict[tuple[str, Expr], DType] = {}
+    named: set[str] = set()
+    for node, inner in bound.live([kernel], scope):
+        if isinstance(node, Map):
+            named.update(*(axis.symbols for _, axis in bound.ranges(node)))
+        elif isinstance(node, Tasklet):
+            named.update(_WORD.findall(node.code or ""))
+        elif isinstance(node, Copy) and bound.site(node, inner).empty:
+            continue
+        for end in (bound.end(access) for access, _ in accesses(node)):
+            named.update(*(expr.symbols for expr in end.view.expressions()))
+            if end.memory is Memory.PAGEABLE:
+                values[end.array.name, end.view.offset] = end.array.dtype
+            elif end.memory in (Memory.GLOBAL, Memory.PINNED):
+                pointers.add(end.array.name)
+    symbols = named.intersection([*bound.graph.symbols, *dict(scope.loops)]).difference(bound.symbols)
+    size = 8 * len(pointers)
+    for dtype in values.values():
+        size += -size % dtype.alignment + dtype.itemsize
+    return size + -size % 8 + 8 * len(symbols) if symbols else size
 
 
 def _invalid(message: str, help: str) -> Requirement:
