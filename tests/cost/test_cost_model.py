@@ -160,7 +160,7 @@ def test_a_profile_round_trips(tmp_path):
 @pytest.mark.parametrize(
     ("change", "says"),
     [
-        (lambda text: text[:40], "not a usable device profile"),
+        (lambda text: text[:40], "not a usable device profile: it is not valid JSON"),
         (lambda text: "[]", "copyplan calibrate"),
         (lambda text: text.replace('"copyplan_profile": 2', '"copyplan_profile": 3'), "upgrade copyplan"),
         (lambda text: text.replace('"copyplan_profile": 2', '"copyplan_profile": 1'), "with the keys"),

@@ -48,7 +48,8 @@ class DeviceProfile:
             document = json.loads(Path(path).read_bytes())
             check_profile(document, {version: _keys_of(version) for version in (1, FORMAT_VERSION)})
         except (ValueError, RecursionError) as error:
-            raise ValueError(f"{os.fspath(path)} is not a usable device profile: {error}") from None
+            cause = f"it is not valid JSON ({error})" if isinstance(error, json.JSONDecodeError) else error
+            raise ValueError(f"{os.fspath(path)} is not a usable device profile: {cause}") from None
         return cls(document["device"], document["nanoseconds"])
 
     def save(self, path: str | os.PathLike[str]) -> None:
