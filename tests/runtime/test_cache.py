@@ -21,7 +21,7 @@ from tests.helpers.runtime import (
     start_python,
 )
 
-BUILD = "import sys, runtime_helpers; runtime_helpers.build_and_check_smooth(sys.argv[1])"
+BUILD = "import sys; from tests.helpers import runtime; runtime.build_and_check_smooth(sys.argv[1])"
 
 
 @pytest.fixture
