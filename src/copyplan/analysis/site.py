@@ -15,6 +15,8 @@ from copyplan.model.nodes import Access, Array, Copy, Map, Node, Order, Side
 from copyplan.model.scopes import Scope, walk
 from copyplan.symbolic import Expr, Facts, Range
 
+_ON_HOST = frozenset(memory for memory in Memory if memory.side is Side.HOST)
+
 
 class End(NamedTuple):
     """An access, with bound symbols replaced. The view keeps the axes that the subset was written with."""
@@ -27,7 +29,7 @@ class End(NamedTuple):
     @property
     def on_host(self) -> bool:
         """Whether this is host memory."""
-        return self.memory.side is Side.HOST
+        return self.memory in _ON_HOST
 
     @property
     def label(self) -> str:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from functools import lru_cache
+
 from copyplan.analysis.placement import Memory
 from copyplan.analysis.site import CopySite
 from copyplan.cost.model import Arithmetic, Method, Route, predict
@@ -58,11 +60,16 @@ def flat_microseconds(profile: DeviceProfile, route: Route, shape: Shape) -> flo
 
 def formula(profile: DeviceProfile, route: Route, method: Method, layout: CopyLayout) -> Expr:
     """The weighted femtoseconds, in terms of the features that an `Estimate` step measures."""
+    coefficients = _femtoseconds(profile, route, method, weighted=True)
+    return _formula(tuple(coefficients.items()), route, method, layout.dense)
+
+
+@lru_cache(maxsize=256)
+def _formula(coefficients: tuple[tuple[str, int], ...], route: Route, method: Method, dense: bool) -> Expr:
     features: dict[str, ExprLike] = {name: local(f"shape.{name}") for name in Shape._fields}
-    if layout.dense:
+    if dense:
         features |= dict.fromkeys(("rows", "calls", "src_chunks", "dst_chunks"), 1)
         features |= dict.fromkeys(("deep", "same_line_rows", "partial_word_rows", "tiled", "scattered"), 0)
         features |= dict.fromkeys(("src_gaps", "dst_gaps"), 0)
         features |= dict.fromkeys(("src_touched", "dst_touched"), features["bytes"])
-    coefficients = _femtoseconds(profile, route, method, weighted=True)
-    return as_expr(predict(method, route, coefficients, features, Arithmetic(minimum, maximum)))
+    return as_expr(predict(method, route, dict(coefficients), features, Arithmetic(minimum, maximum)))

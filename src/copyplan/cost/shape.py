@@ -6,6 +6,7 @@ support/copy/shape.h measures the same features at call time; a test holds the t
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import lru_cache
 from itertools import permutations
 from math import gcd, inf, prod
 from typing import NamedTuple
@@ -116,6 +117,7 @@ def _scattered(run: int, rows: int, axes: Sequence[_Axis]) -> int:
     return max(_fetched(run, axes, _BLOCK_ROWS) - _fetched(run, axes, rows), 0)
 
 
+@lru_cache(maxsize=64)
 def measure(layout: CopyLayout) -> Shape:
     """The features of a literal layout."""
     run, rows = layout.run.constant, layout.runs.constant

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from itertools import permutations
 from typing import NamedTuple
 
@@ -80,7 +81,7 @@ class CopyLayout:
         """The number of runs."""
         return product(axis.extent for axis in self.axes) * (self.knot.positions if self.knot else 1)
 
-    @property
+    @cached_property
     def literal(self) -> bool:
         """Whether all extents and strides are numbers. Offsets may still hold symbols."""
         return all(expr.value is not None for expr in self.sizes())

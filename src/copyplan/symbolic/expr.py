@@ -221,7 +221,7 @@ class Expr:
         return str(self) if bare or (self.value is not None and self.value >= 0) else f"({self})"
 
     def __str__(self) -> str:
-        return self.format(str)
+        return self.format(str) if self.value is None else str(self.value)
 
     def __repr__(self) -> str:
         return f"Expr({str(self)!r})"
@@ -276,9 +276,12 @@ ONE = as_expr(1)
 
 
 @lru_cache(maxsize=_CACHE_SIZE, typed=True)
-def _add(left: Expr, right: ExprLike, sign: int) -> Expr:
+def _add(left: Expr, other: ExprLike, sign: int) -> Expr:
+    right = as_expr(other)
+    if left.value is not None and right.value is not None:
+        return _integer(left.value + sign * right.value)
     total = dict(left.terms)
-    for monomial, coefficient in as_expr(right).terms:
+    for monomial, coefficient in right.terms:
         total[monomial] = total.get(monomial, 0) + sign * coefficient
     return Expr(total)
 
@@ -296,6 +299,8 @@ def _kept(expr: Expr, multiplier: Expr) -> Expr:
 def _multiply(left: Expr, other: ExprLike) -> Expr:
     right = as_expr(other)
     if left.value is not None:
+        if right.value is not None:
+            return _integer(left.value * right.value)
         left, right = right, left
     if right.value is not None and right.value.bit_length() <= 64 and left.value is None:
         return Expr({monomial: bounded(coefficient * right.value) for monomial, coefficient in left.terms})
