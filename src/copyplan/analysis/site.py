@@ -116,7 +116,7 @@ class BoundGraph:
     def __init__(self, graph: GraphData, symbols: Mapping[str, int]) -> None:
         self.graph = graph
         self.symbols = symbols
-        self.memory = place_arrays(graph)
+        self.memory = place_arrays(graph, symbols)
         self._arrays: dict[str, Array] = {}
         self._places: dict[tuple[int, ...], Place] = {}
 
