@@ -33,11 +33,19 @@ def chain_of_kernels(p):
     return [*nodes, kernel(copy(f"{src}[i, j]", f"{dst}[i, j]"), i=f"0:{ROWS}", j=f"0:{p.width}")]
 
 
+def tile_of_threads(p):
+    """Values pass from threads to their block or to other threads, in an array without storage."""
+    return _tile(p, "Default", filled_by_threads=True)
+
+
 def tile_of_a_block(p):
-    """Values pass from threads to their block, to other threads, or from the block to its threads."""
+    return _tile(p, p.pick("Default", SHARED, SHARED), filled_by_threads=p.chance(0.4))
+
+
+def _tile(p, storage, filled_by_threads):
     src, dst = p.two([DEVICE], [DEVICE])
     size = p.pick(8, 16)
-    tile, count = p.temporary(p.pick("Default", "Default", SHARED), size), f"min({size}, {p.width}-b)"
+    tile, count = p.temporary(storage, size), f"min({size}, {p.width}-b)"
     own = p.temporary(p.pick("Default", REGISTER), 1)
     by_threads = threads(
         copy(f"{src}[i, b+j]", f"{own}[0]"), p.mix(f"{tile}[j]", f"{own}[0]", f"{src}[0, j]"), j=f"0:{count}"
@@ -45,7 +53,7 @@ def tile_of_a_block(p):
     by_block = copy(f"{src}[i, b:b+{count}]", f"{tile}[0:{count}]")
     to_threads = threads(p.mix(f"{dst}[i, b+j]", f"{tile}[{count}-1-j]"), j=f"0:{count}")
     to_block = copy(f"{tile}[0:{count}]", f"{dst}[i, b:b+{count}]")
-    body = p.pick((by_threads, to_block), (by_threads, to_threads), (by_block, to_threads))
+    body = by_threads if filled_by_threads else by_block, p.pick(to_threads, to_block)
     tiles = f"0:{p.width}:{size}"
     if p.chance(0.5):
         return [kernel(loop(*body, b=tiles), i=f"0:{ROWS}")]
@@ -88,4 +96,4 @@ def wrong_side(p):
     return [loop(*body, t=p.pick(f"0:{p.trips}", f"0:{p.trips}", f"0:{ROWS}", "2:2"))]
 
 
-PARTS = (chain_of_kernels, tile_of_a_block, scratch_of_a_thread, kept_by_a_kernel, wrong_side)
+PARTS = (kept_by_a_kernel, tile_of_threads, chain_of_kernels, tile_of_a_block, scratch_of_a_thread, wrong_side)
