@@ -57,6 +57,7 @@ CASES = [
     case("tail of a tile", "private", "private",
          kernel(copy(f"a[{TILE}]", "t[0:min(3,N-i)]"), copy("t[0:3]", "a[i:i+3]"), i="0:N:3")),
     case("scratch beyond proof", "private", "private", each(loop(put("k*k%7"), k="0:7"), get(4))),
+    case("ring", "private", "private", each(loop(put("(3*k+i)%7"), k="0:7"), get(4))),
     case("sliding scratch", "private", "private", each(put("i"), put("i+1"), get("i"), get("i+1"))),
     case("sliding scratch beyond proof", UNKNOWN, "private", each(loop(put("i+k*k"), k="0:3"), get("i+4"))),
     case("diagonal scratch beyond proof", UNKNOWN, "private",

@@ -39,7 +39,7 @@ def random_graph(random):
 
 
 def events(body, values, where, runs):
-    """Each touch of `t`. `where` has the run and the iteration of the kernel, then of the thread-block map."""
+    """Each touch of `t`. `where` has the run and the iteration of each parallel map around it."""
     for node in body:
         if isinstance(node, Map):
             run = next(runs)

@@ -13,7 +13,8 @@ from typing import NamedTuple
 
 from copyplan.analysis.coverage import self_contained
 from copyplan.model.nodes import Access, Array, Map, Node, Schedule, Tasklet
-from copyplan.symbolic import ONE, Expr, Facts, Range, symbol
+from copyplan.symbolic import ONE, ZERO, Call, Expr, Facts, Range, symbol
+from copyplan.symbolic.expr import atom
 from copyplan.symbolic.ranges import Loops, iterations
 
 _MOST_ELEMENTS_ONE_BY_ONE = 256
@@ -70,7 +71,7 @@ def _nodes(uses: Sequence[Use], depth: int) -> Iterator[Node]:
             continue
         for use in inner:
             port = {"element": use.access}
-            yield Tasklet("", {}, port, None) if use.written else Tasklet("", port, {}, None)
+            yield Tasklet("", {}, port, "") if use.written else Tasklet("", port, {}, "")
 
 
 def may_meet(first: Use, second: Use, depth: int) -> bool:
@@ -126,7 +127,20 @@ def may_collide(first: Use, second: Use, depth: int) -> bool:
 
 def repeated(write: Use, depth: int) -> bool:
     """Whether the map at `depth` has a parameter that does not move the write, as with scratch."""
-    moving = {name for axis in write.access.ranges for name in axis.start.symbols}
+    inner = write.loops(depth)
+
+    def goes_round(factor: str) -> bool:
+        """Whether this is an index into a ring that a loop of each iteration is long enough to fill."""
+        if not isinstance(factor, Call) or factor.op != "%" or factor.args[1].value is None:
+            return False
+        index, size = factor.args
+        return any(n in index.symbols and not write.facts.proves(size - 1 - r.extent) for n, r in inner)
+
+    starts = (
+        axis.start.map_factors(lambda factor: ZERO if goes_round(factor) else atom(factor))
+        for axis in write.access.ranges
+    )
+    moving = {name for start in starts for name in start.symbols}
     for name, values in reversed(write.loops()):
         if name in moving:
             moving |= values.start.symbols

@@ -96,4 +96,11 @@ def wrong_side(p):
     return [loop(*body, t=p.pick(f"0:{p.trips}", f"0:{p.trips}", f"0:{ROWS}", "2:2"))]
 
 
-PARTS = (kept_by_a_kernel, tile_of_threads, chain_of_kernels, tile_of_a_block, scratch_of_a_thread, wrong_side)
+PARTS = (
+    kept_by_a_kernel,
+    tile_of_threads,
+    chain_of_kernels,
+    tile_of_a_block,
+    scratch_of_a_thread,
+    wrong_side,
+)
