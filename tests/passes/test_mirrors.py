@@ -277,6 +277,20 @@ def test_any_graph_keeps_its_meaning_and_its_refusals(seed):
         assert outcome(fixed, symbols) == outcome(graph, symbols), symbols
 
 
+@pytest.mark.parametrize(
+    "never",
+    [
+        loop(copy("d[t]", "h[t]"), j="0:0", t="0:N"),
+        loop(loop(mix("h[t]", "h[j]"), t="0:N"), j="N:0"),
+        loop(mix("d[t]", "h[t]"), j="0:N", k="N:j", t="0:M"),
+        loop(copy("d[t:j]", "h[t:j]"), j="0:N", t="j:N"),
+    ],
+)
+def test_what_never_runs_shapes_no_mirror(never):
+    fixed = repaired(graph_of(kernel(never, copy("h", "d"), i="0:1")))
+    assert outline(fixed.body[:1]) == ["h[0:N] -> h_mirror[0:N]"] and len(fixed.body) == 2
+
+
 def on_device(buffer, view):
     import cupy
 

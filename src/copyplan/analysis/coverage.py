@@ -1,96 +1,151 @@
-"""Whether iterations depend on each other through an array. Both tests prove, and fail where they cannot."""
+"""Which reads get only values that were written before them. What cannot be proved covered is exposed."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
-from itertools import product
-from math import prod
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from typing import assert_never
 
-from copyplan.model.nodes import Access, Array, Map
-from copyplan.model.scopes import Scope, accesses, walk
-from copyplan.symbolic import Facts, Range
-
-_MOST_ELEMENTS_ONE_BY_ONE = 256
-
-_Box = tuple[Range, ...]
+from copyplan.analysis.blocks import Block, Touched, block_of, box_of, nonempty, over_loops, remainder, within
+from copyplan.analysis.box_index import BoxIndex
+from copyplan.model.nodes import Access, Array, Copy, Map, Node, Region, Tasklet
+from copyplan.model.scopes import Scope, accesses
+from copyplan.symbolic import Expr, ExprError, Facts, Range
 
 
 def self_contained(array: Array, owner: Map) -> bool:
     """Whether each iteration of `owner` writes every element of `array` that it reads, before it does."""
-    writes: list[tuple[Access, Scope]] = []
-    for node, scope in walk(owner.body, Scope((owner,))):
-        for access, written in accesses(node):
-            if access.array != array.name:
-                continue
-            if written:
-                writes.append((access, scope))
-            elif not _covered(array, access.ranges, scope, writes):
-                return False
+    return not any(Coverage(array, Facts()).exposed([owner], Scope()))
+
+
+def writes_every_element(node: Copy | Tasklet) -> bool:
+    """Whether a node's writes say what it does write, and not only what it may."""
+    match node:
+        case Copy():
+            return node.left_alone is None
+        case Tasklet():
+            return node.code is not None
+        case _:
+            assert_never(node)
+
+
+class _Written:
+    """What one trip of a body has written so far."""
+
+    def __init__(self, facts: Facts) -> None:
+        self.facts = facts
+        self.parts: dict[Touched, None] = {}
+        self.index: BoxIndex[Touched] = BoxIndex()
+        self.covered: set[tuple[Block, tuple[Expr, ...]]] = set()
+
+    def add(self, touched: Touched | None) -> None:
+        if touched is not None and touched not in self.parts:
+            self.parts[touched] = None
+            self.index.add(box_of(touched.block), touched, self.facts)
+
+
+class Coverage:
+    """Follows nodes in program order, and keeps what they are certain to have written of one array.
+
+    Args:
+        array: With its symbols bound.
+        facts: What is known where the nodes stand.
+        symbols: The bound symbols.
+        views: The arrays that share its memory. Reads through them are always exposed.
+        assigned: The symbols that may change between regions, although none lists them.
+    """
+
+    def __init__(
+        self,
+        array: Array,
+        facts: Facts,
+        symbols: Mapping[str, int] | None = None,
+        views: Collection[str] = (),
+        assigned: frozenset[str] = frozenset(),
+    ) -> None:
+        self._array, self._symbols, self._views, self._assigned = array, symbols or {}, views, assigned
+        self._outermost = _Written(facts)
+
+    def exposed(self, nodes: Sequence[Node], scope: Scope) -> Iterator[tuple[Access, Scope]]:
+        """Go through `nodes`, and give the reads that may get a value from before, or from another trip."""
+        return self._body(nodes, scope, [self._outermost], self._assigned)
+
+    def covers(self, block: Block) -> bool:
+        """Whether the outermost nodes that have been gone through wrote all of `block`."""
+        return self._covers(block, [self._outermost])
+
+    def _body(
+        self, body: Sequence[Node], scope: Scope, written: list[_Written], assigned: frozenset[str]
+    ) -> Iterator[tuple[Access, Scope]]:
+        own = written[-1]
+        for node in body:
+            match node:
+                case Map():
+                    yield from self._map(node, scope, written, assigned)
+                case Region():
+                    inner, changing = _Written(own.facts), assigned | node.variables
+                    yield from self._body(node.body, scope.enter(node), [*written, inner], changing)
+                    for touched in () if node.conditional else inner.parts:
+                        own.add(touched if changing.isdisjoint(touched.symbols) else None)
+                case Copy() | Tasklet():
+                    for access, writes in accesses(node):
+                        if access.array != self._array.name:
+                            if not writes and access.array in self._views:
+                                yield access, scope
+                        elif not writes:
+                            if not self._covers(self._block(access, own.facts), written):
+                                yield access, scope
+                        elif writes_every_element(node):
+                            block = self._block(access, own.facts)
+                            own.add(None if block is None else Touched(block))
+                case _:
+                    assert_never(node)
+
+    def _map(
+        self, node: Map, scope: Scope, written: list[_Written], assigned: frozenset[str]
+    ) -> Iterator[tuple[Access, Scope]]:
+        own, inside = written[-1], scope.enter(node)
+        try:
+            loops = [(name, values.subs(self._symbols)) for name, values in node.ranges.items()]
+            if any(values.step != 0 and own.facts.proves(-values.extent) for _, values in loops):
+                return
+            trip = _Written(within(loops, own.facts))
+        except ExprError:
+            unknown = Facts(own.facts.signed.union(node.ranges))
+            yield from self._body(node.body, inside, [_Written(unknown)], assigned)
+            return
+        yield from self._body(node.body, inside, [*written, trip], assigned)
+        for touched in trip.parts:
+            own.add(over_loops(touched, loops, own.facts))
+
+    def _block(self, access: Access, facts: Facts) -> Block | None:
+        try:
+            return block_of(access.subs(self._symbols).ranges if self._symbols else access.ranges, facts)
+        except ExprError:
+            return None
+
+    def _covers(self, block: Block | None, written: list[_Written]) -> bool:
+        """An index outside the array is refused, so a wholly written array covers any read."""
+        facts, whole = written[-1].facts, block_of(Access.whole(self._array).ranges, written[-1].facts)
+        if block is not None:
+            if any(facts.proves(-1 - size) for size in nonempty(block)):
+                return True
+            facts = facts.assuming(nonempty(block))
+        return any(_holds(written, wanted, facts) for wanted in (block, whole) if wanted is not None)
+
+
+def _holds(written: list[_Written], block: Block, facts: Facts) -> bool:
+    question = block, facts.known
+    if question in written[-1].covered:
+        return True
+    box, given = box_of(block), facts.assuming(nonempty(block))
+    near = (touched for each in reversed(written) for touched in each.index.near(box, given))
+    try:
+        if remainder(block, (t.block for t in near if all(map(given.proves, t.needs))), given) != []:
+            return False
+    except ExprError:
+        return False
+    written[-1].covered.add(question)
     return True
-
-
-def _covered(array: Array, read: _Box, scope: Scope, writes: Sequence[tuple[Access, Scope]]) -> bool:
-    facts = Facts()
-    for name, values in scope.loops:
-        facts = facts.inside(name, values)
-    facts = facts.assuming(axis.extent - 1 for axis in read)
-    boxes = [box for write in writes if (box := _written_box(*write, scope, facts)) is not None]
-    whole = Access.whole(array).ranges
-
-    def in_one_box(wanted: _Box) -> bool:
-        return any(box == whole or all(map(_within, wanted, box, [facts] * len(box))) for box in boxes)
-
-    def element_by_element(wanted: _Box) -> bool:
-        counts = [axis.extent.value for axis in wanted]
-        known = [count for count in counts if count is not None]
-        return (
-            len(known) == len(counts)
-            and prod(known) <= _MOST_ELEMENTS_ONE_BY_ONE
-            and all(map(in_one_box, _elements(wanted)))
-        )
-
-    return in_one_box(read) or element_by_element(read) or element_by_element(whole)
-
-
-def _elements(box: _Box) -> Iterator[_Box]:
-    return product(
-        *([Range.at(axis.start + axis.step * n) for n in range(axis.extent.constant)] for axis in box)
-    )
-
-
-def _within(inner: Range, outer: Range, facts: Facts) -> bool:
-    ends = (inner.start, inner.last)
-    inside = (facts.proves(end - outer.start) and facts.proves(outer.stop - 1 - end) for end in ends)
-    return inner == outer or (outer.step == 1 and all(inside))
-
-
-def _written_box(write: Access, scope: Scope, reader: Scope, facts: Facts) -> _Box | None:
-    """What a write has filled once the loops around it that are not around the reader have ended."""
-    shared = 0
-    while (
-        shared < min(len(scope.parents), len(reader.parents))
-        and scope.parents[shared] is reader.parents[shared]
-    ):
-        shared += 1
-    box = list(write.ranges)
-    for name, values in reversed(Scope(scope.parents[shared:]).loops):
-        moving = [at for at, axis in enumerate(box) if name in axis.symbols]
-        if not moving and facts.proves(values.extent - 1):
-            continue
-        if len(moving) != 1:
-            return None
-        axis = box[moving[0]]
-        line = axis.start.linear_in(name)
-        # Successive pieces must adjoin.
-        if (
-            line is None
-            or axis.step != 1
-            or axis.extent != line[0] * values.step
-            or not facts.proves(axis.extent - 1)
-        ):
-            return None
-        box[moving[0]] = Range(axis.start.subs({name: values.start}), axis.stop.subs({name: values.last}))
-    return tuple(box)
 
 
 def separated_by(name: str, values: Range, axis: Range) -> bool:

@@ -13,10 +13,12 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import networkx
 
+from copyplan.analysis.blocks import within
+from copyplan.analysis.regions import ends_of, owner_of
 from copyplan.model.data import GraphData
 from copyplan.model.nodes import Access, Array, Copy, Map, Node, Region, Tasklet
 from copyplan.model.scopes import Scope, accesses, walk
-from copyplan.symbolic import Expr, ExprError, Facts, Range
+from copyplan.symbolic import Facts, Range
 
 if TYPE_CHECKING:
     import sympy
@@ -99,11 +101,22 @@ class _Builder:
 
     def memory(self, name: str) -> str:
         """The array that owns the memory: `name`, unless that is a view."""
-        seen = {name}
-        while (viewed := self.graph.arrays[name].view_of) in self.graph.arrays and viewed not in seen:
-            name = str(viewed)
-            seen.add(name)
-        return name
+        owner = owner_of(self.graph.arrays, name)
+        return owner if owner in self.graph.arrays else name
+
+    def over_iterations(self, access: Access, node: Map) -> Access:
+        """A box around what all iterations touch: the whole axis where its ends would not be plain."""
+        loops, shape = list(node.ranges.items()), self.graph.arrays[access.array].shape
+        facts, axes = within(loops, self.facts), []
+        for axis, size in zip(access.ranges, shape, strict=False):
+            if axis.symbols.isdisjoint(node.ranges):
+                axes.append(axis)
+            elif any(end.linear_in(name) is None for end in (axis.start, axis.stop) for name in node.ranges):
+                axes.append(Range.of(0, size))
+            else:
+                low, high = ends_of(axis, size, loops, facts)
+                axes.append(Range.of(low, high + 1))
+        return Access(access.array, tuple(axes))
 
     def uses(self, node: Copy | Tasklet | Map) -> list[_Use]:
         """Reads first. A map's are those that cross its boundary."""
@@ -114,10 +127,7 @@ class _Builder:
             return [_Use(side[name], written, name) for side, written in sides for name in sorted(side)]
         if id(node) not in self.map_uses:
             outer = dict.fromkeys(
-                _Use(
-                    _over_iterations(use.access, self.graph.arrays[use.access.array], node, self.facts),
-                    use.written,
-                )
+                _Use(self.over_iterations(use.access, node), use.written)
                 for child, _ in _flattened(node.body, Scope())
                 for use in self.uses(child)
                 if not self.lives_in(use.access.array, node)
@@ -226,42 +236,3 @@ class _Builder:
                 self.order(number, boundary.exit)
         if not inside:
             self.order(boundary.entry, boundary.exit)
-
-
-def _over_iterations(access: Access, array: Array, node: Map, facts: Facts) -> Access:
-    """A box around what all iterations touch: the whole axis wherever the ends are not evident."""
-    axes = []
-    for axis, extent in zip(access.ranges, array.shape, strict=False):
-        try:
-            axes.append(_axis_over_iterations(axis, node, facts) or Range.of(0, extent))
-        except ExprError:
-            axes.append(Range.of(0, extent))
-    return Access(access.array, tuple(axes))
-
-
-def _axis_over_iterations(axis: Range, node: Map, facts: Facts) -> Range | None:
-    if axis.symbols.isdisjoint(node.ranges):
-        return axis
-    if not axis.step.value:
-        return None
-    ends = [axis.start, axis.last] if axis.step.value > 0 else [axis.last, axis.start]
-    for name, values in reversed(list(node.ranges.items())):
-        for side, end in enumerate(ends):
-            extreme = _extreme(end, name, values, bool(side), facts)
-            if extreme is None:
-                return None
-            ends[side] = extreme
-    return Range.of(ends[0], ends[1] + axis.tile)
-
-
-def _extreme(value: Expr, name: str, values: Range, highest: bool, facts: Facts) -> Expr | None:
-    if name not in value.symbols:
-        return value
-    line = value.linear_in(name)
-    if line is None:
-        return None
-    slope, rest = line
-    change = slope * values.step
-    if not facts.proves(change) and not facts.proves(-change):
-        return None
-    return slope * (values.last if facts.proves(change) == highest else values.start) + rest

@@ -57,6 +57,11 @@ def span_of(axis: Range, size: Expr, loops: Loops, facts: Facts) -> Span:
         base, step = ZERO, 1
     if step == 0:
         return Span(base, base, base, 0)
+    return Span(*ends_of(axis, size, loops, facts), base, step)
+
+
+def ends_of(axis: Range, size: Expr, loops: Loops, facts: Facts) -> tuple[Expr, Expr]:
+    """A least and a greatest index in all iterations of `loops`; the array's own where none is evident."""
     ends = [ZERO, size - 1]
     for upper in (False, True):
         try:
@@ -64,7 +69,7 @@ def span_of(axis: Range, size: Expr, loops: Loops, facts: Facts) -> Span:
             ends[upper] = bound(end, loops, facts, upper=upper)
         except (Unbounded, ExprError):
             continue
-    return Span(ends[0], ends[1], base, step)
+    return ends[0], ends[1]
 
 
 def lattice(axis: Range, loops: Loops) -> tuple[Expr, int]:

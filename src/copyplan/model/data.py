@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import NamedTuple, Protocol
 
 from copyplan.diagnostics import Diagnostic
 from copyplan.model.nodes import Array, Node, Origin
+from copyplan.model.scopes import body_accesses
 from copyplan.symbolic import Expr
 
 
@@ -44,6 +47,11 @@ class GraphData:
     from_dace: bool = False
     findings: tuple[Diagnostic, ...] = field(default=(), compare=False)
     source: Source | None = field(default=None, compare=False, repr=False)
+
+    @cached_property
+    def use_counts(self) -> Counter[str]:
+        """How many accesses each array has."""
+        return Counter(access.array for access, _ in body_accesses(self.body))
 
     def diagnostic(self, code: str, origin: Origin, message: str, help: str) -> Diagnostic:
         """A finding placed at `origin` in this graph's file."""

@@ -7,17 +7,16 @@ from dataclasses import dataclass, replace
 from functools import partial
 from itertools import chain, count
 
+from copyplan.analysis.regions import has_distinct_addresses, repeats_in
 from copyplan.analysis.site import BoundGraph
 from copyplan.diagnostics import quoted
 from copyplan.graph.graph import Graph, require_graph
-from copyplan.layout import View
-from copyplan.layout.overlap import repeats_address
-from copyplan.model.nodes import Access, Array, Copy, Map, Node, Schedule, Storage, Tasklet, packed_strides
+from copyplan.model.nodes import Access, Array, Copy, Map, Node, Schedule, Storage, Tasklet
 from copyplan.model.scopes import Scope, body_accesses, walk
 from copyplan.passes.mirrors.mirror import Mirror
 from copyplan.passes.mirrors.regions import Regions
 from copyplan.passes.mirrors.uses import Use, find_uses, group_uses, is_multicore, map_leaves, with_accesses
-from copyplan.symbolic import ExprError, Facts, Range, Truth
+from copyplan.symbolic import ExprError, Truth
 
 NOT_MIRRORED = "no mirror can repair this: "
 _PER_THREAD = (Storage.CPU_ThreadLocal, Storage.Register, Storage.Default)
@@ -125,8 +124,7 @@ class _Repair:
     ) -> tuple[list[Copy], tuple[Node, ...], list[Copy], str | None]:
         """The copies in, the run on its mirrors, the copies back, and why a mirror is still missing."""
         regions = Regions(array.shape, self.bound.place(scope), self.bound.place(Scope()).facts)
-        packed = array.strides in (packed_strides(array.shape, "C"), packed_strides(array.shape, "F"))
-        distinct = packed or _repeats(array, Access.whole(array).ranges, regions.anywhere) is Truth.NO
+        distinct = has_distinct_addresses(array, regions.anywhere)
         groups = group_uses(list(find_uses(self.bound, run, scope, array.name)), regions, distinct=distinct)
         before: list[Copy] = []
         after: list[Copy] = []
@@ -168,11 +166,6 @@ class _Repair:
         return name
 
 
-def _repeats(array: Array, ranges: Sequence[Range], facts: Facts) -> Truth:
-    view = View.of(array.dtype.itemsize, array.strides, ranges)
-    return repeats_address(view, facts.assuming(extent - 1 for extent in view.extents))
-
-
 def _obstacle(mirror: Mirror) -> str | None:
     """Why a mirror cannot stand around its run."""
     array, place = mirror.array, mirror.regions.place
@@ -183,7 +176,7 @@ def _obstacle(mirror: Mirror) -> str | None:
         if array.transient and array.storage in _PER_THREAD and any(map(is_multicore, _host_maps(use))):
             return f"each host thread has its own {name}"
     back = mirror.written_back
-    if not mirror.distinct and back is not None and _repeats(array, back, place.facts) is Truth.YES:
+    if not mirror.distinct and back is not None and repeats_in(array, back, place.facts) is Truth.YES:
         return f"{name} is written, and its strides give several elements one address"
     return None
 

@@ -3,41 +3,18 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from math import gcd, prod
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple
 
+from copyplan.analysis.blocks import block_of, contains, touched_by
+from copyplan.analysis.regions import Box, Span, boxes_apart, ends_of, lattice
 from copyplan.analysis.site import Place
 from copyplan.model.nodes import Access
-from copyplan.symbolic import ZERO, Expr, Facts, Range, Truth, as_expr, ceil_div, symbol
-from copyplan.symbolic.bounds import Unbounded, always_defined, bound, greatest, least, range_bounds
+from copyplan.symbolic import ZERO, Expr, Facts, Range
+from copyplan.symbolic.bounds import Unbounded, always_defined, bound, greatest, least
 from copyplan.symbolic.facts import typical_value
-
-
-class Span(NamedTuple):
-    """The indices from `low` to `high` that differ from `base` by a multiple of `step`.
-
-    A step of 0 stands for `base` alone. The bounds are not clamped to the array.
-    """
-
-    low: Expr
-    high: Expr
-    base: Expr
-    step: int
-
-    def positions(self, low: Expr, high: Expr) -> tuple[Expr, Expr]:
-        """The first and the last `k` for which `base + k*step` lies between two indices."""
-        step = self.step or 1
-        return ceil_div(low - self.base, step), (high - self.base) // step
-
-    @property
-    def length(self) -> Expr:
-        """The number of indices."""
-        first, last = self.positions(self.low, self.high)
-        return last - first + 1
-
-
-Box: TypeAlias = tuple[Span, ...]
 
 
 class Window(NamedTuple):
@@ -88,19 +65,19 @@ class Regions:
         )
 
     def _span(self, axis: Range, size: Expr, inner: Place) -> Span:
-        base, step = _lattice(axis, inner)
+        """The lattice is that of all iterations of all maps, since a mirror has one shape."""
+        base, step = lattice(axis, inner.loops)
         try:
             base = always_defined(base, self.anywhere)
         except Unbounded:
             base, step = ZERO, 1
         if step == 0:
             return Span(base, base, base, 0)
-        ends, loops = [ZERO, size - 1], inner.loops[len(self.place.loops) :]
-        for upper, end in enumerate(range_bounds(axis, inner.facts)):
-            try:
-                ends[upper] = always_defined(bound(end, loops, inner.facts, upper=bool(upper)), self.anywhere)
-            except Unbounded:
-                continue
+        ends = [ZERO, size - 1]
+        reached = ends_of(axis, size, inner.loops[len(self.place.loops) :], inner.facts)
+        for upper, end in enumerate(reached):
+            with suppress(Unbounded):
+                ends[upper] = always_defined(end, self.anywhere)
         return Span(ends[0], ends[1], base, step)
 
     def union(self, one: Box, other: Box) -> Box:
@@ -117,11 +94,9 @@ class Regions:
         )
 
     def apart(self, one: Box, other: Box) -> bool:
-        """Whether two boxes provably share no index."""
-        proves = self.place.facts.proves
-        return any(
-            proves(b.low - a.high - 1) or proves(a.low - b.high - 1) for a, b in zip(one, other, strict=True)
-        )
+        """Whether two boxes provably lie apart. Interleaved ones do not: a window may hold its gaps."""
+        one, other = (tuple(Span(span.low, span.high) for span in box) for box in (one, other))
+        return boxes_apart(one, other, self.place.facts)
 
     def close(self, one: Box, other: Box) -> bool:
         """Whether one box around both is hardly larger than the two, whatever the symbols are."""
@@ -163,55 +138,13 @@ class Regions:
 
     def fills(self, access: Access, inner: Place, windows: Sequence[Window]) -> bool:
         """Whether `access` provably reaches every element of the windows, for all symbol values."""
-        loops = dict(inner.loops[len(self.place.loops) :])
+        wanted = block_of([window.in_array for window in windows], self.place.facts)
+        touched = touched_by(access.ranges, inner.loops[len(self.place.loops) :], self.place.facts)
+        if wanted is None or touched is None:
+            return False
         facts = self.place.facts.assuming(window.length - 1 for window in windows)
-        fixed = [*(part for values in loops.values() for part in values), *(a.extent for a in access.ranges)]
-        if any(not expr.symbols.isdisjoint(loops) for expr in fixed):
-            return False
-        if not all(facts.proves(values.extent - 1) for values in (*loops.values(), *access.ranges)):
-            return False
-        if any(sum(name in axis.symbols for axis in access.ranges) > 1 for name in loops):
-            return False
-        return all(_fills_axis(*both, loops, facts) for both in zip(access.ranges, windows, strict=True))
+        return all(map(facts.proves, touched.needs)) and contains(touched.block, wanted, facts)
 
 
 def _volume(box: Box) -> int:
     return prod(max(1, typical_value(span.length)) for span in box)
-
-
-def _lattice(axis: Range, inner: Place) -> tuple[Expr, int]:
-    """A `base` and a `step` such that every index is `base` plus a multiple of `step`."""
-    index = axis.start
-    for name, values in reversed(inner.loops):
-        # From here on `name` counts the loop's iterations.
-        index = index.subs(
-            {name: values.start + (ZERO if values.extent == 1 else values.step * symbol(name))}
-        )
-    names = [name for name, _ in inner.loops]
-    base = Expr({factors: c for factors, c in index.terms if Expr({factors: c}).symbols.isdisjoint(names)})
-    step = gcd((index - base).content, 0 if axis.extent == 1 else axis.step.content)
-    return (ZERO if step == 1 else base), step
-
-
-def _fills_axis(axis: Range, window: Window, loops: dict[str, Range], facts: Facts) -> bool:
-    """Whether the loops and the range count through the window, as the digits of a number do."""
-    first, digits = axis.start, [(axis.step, axis.extent)]
-    for name, values in loops.items():
-        line = first.linear_in(name)
-        if line is None or not line[0].symbols.isdisjoint(loops):
-            return False
-        if line[0] != 0:
-            first = first.subs({name: values.start})
-            digits.append((line[0] * values.step, values.extent))
-    digits = [(stride, extent) for stride, extent in digits if extent != 1]
-    reach = as_expr(window.step)
-    while digits:
-        digit = next((digit for digit in digits if digit[0] in (reach, -reach)), None)
-        if digit is None:
-            return False
-        digits.remove(digit)
-        if digit[0] != reach:
-            first += digit[0] * (digit[1] - 1)
-        reach *= digit[1]
-    starts, sizes = (first, window.in_array.start), (reach, window.length * window.step)
-    return all(facts.equal(*both) is Truth.YES for both in (starts, sizes))

@@ -7,11 +7,12 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from copyplan.analysis.placement import Memory
+from copyplan.analysis.regions import Box
 from copyplan.analysis.site import BoundGraph, Place
 from copyplan.checks.sides import kernel_can_reach
 from copyplan.model.nodes import Access, Copy, Map, Node, Region, Schedule, Side, Tasklet
 from copyplan.model.scopes import Scope, accesses, walk
-from copyplan.passes.mirrors.regions import Box, Regions
+from copyplan.passes.mirrors.regions import Regions
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,7 +44,7 @@ def is_multicore(node: Node) -> bool:
 def find_uses(
     bound: BoundGraph, run: Sequence[Node], scope: Scope, array: str | None = None
 ) -> Iterator[Use]:
-    """The accesses to `array`, or to any array, leaving out copies that are provably empty."""
+    """The accesses to `array`, or to any array, leaving out those that provably never happen."""
     found = (
         (sibling, node, inner, access, written)
         for sibling, top in enumerate(run)
@@ -55,9 +56,7 @@ def find_uses(
         if array not in (None, access.array):
             continue
         place, end = bound.place(inner), bound.end(access)
-        if isinstance(node, Copy) and any(
-            place.facts.proves(-a.extent) for a in node.src.ranges + node.dst.ranges
-        ):
+        if not _may_happen(node, place):
             continue
         if inner.kernel:
             refused, movable = not kernel_can_reach(end, inner, written=written), end.on_host
@@ -68,6 +67,14 @@ def find_uses(
             worthwhile = end.memory.side is Side.DEVICE or any(map(is_multicore, inner.parents))
             refused, movable = False, worthwhile and node.implementation is None
         yield Use(number, sibling, node, access, written, place, refused, movable)
+
+
+def _may_happen(node: Copy | Tasklet, place: Place) -> bool:
+    """Where nothing runs the facts prove any bound, and the loops further in are not even known."""
+    extents = [axis.extent for axis in node.src.ranges + node.dst.ranges] if isinstance(node, Copy) else []
+    if place.dead or any(place.facts.proves(-extent) for extent in extents):
+        return False
+    return not (extents and place.facts.assuming(extent - 1 for extent in extents).conflict)
 
 
 class Group(NamedTuple):
