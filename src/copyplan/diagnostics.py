@@ -9,7 +9,7 @@ from typing import Literal
 
 Severity = Literal["error", "warning"]
 
-WARNING_CODES = ("slow-copy", "dace-miscompile")
+WARNING_CODES = ("slow-copy", "dace-miscompile", "uninitialized-read", "write-race")
 ERROR_CODES = (
     "in-kernel-cross-boundary",
     "shared-outside-kernel",

@@ -17,6 +17,8 @@ from copyplan.implementations import NAMES, choose, possible
 from copyplan.implementations.base import Declined, Options
 from copyplan.lints import dace_miscompile
 from copyplan.lints.slow_copy import slow_copy
+from copyplan.lints.uninitialized_read import uninitialized_reads
+from copyplan.lints.write_race import write_races
 from copyplan.model.nodes import Copy, Map, Node, Origin, Tasklet
 from copyplan.model.scopes import Scope, starts_kernel, walk
 from copyplan.plan import CopyChoice, Plan
@@ -95,6 +97,8 @@ class _Selection:
                     self._undefined(node.origin, error)
         if graph.from_dace:
             self.findings.update(dict.fromkeys(dace_miscompile.findings(graph, self.choices)))
+        elif not graph.separate_copies and not has_error(self.findings):
+            self.findings.update(dict.fromkeys([*uninitialized_reads(bound), *write_races(bound)]))
         ordered = sorted(self.findings, key=lambda finding: (finding.line or 0, finding.column or 0))
         return Plan(graph, self.options.policy, bound.symbols, tuple(self.choices), tuple(ordered), bound)
 
