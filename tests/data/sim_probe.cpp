@@ -215,6 +215,47 @@ PROBE(attributes) {
 
 PROBE(rows_of_pinned) { return cudaMemcpy2DAsync(device, 8, pinned, 128, 8, 2, up, nullptr); }
 
+PROBE(filled) { return cudaMemsetAsync(device, 7, 3, nullptr) | cudaMemset2DAsync(device + 4, 4, 9, 2, 2, nullptr); }
+PROBE(memset_overrun) { return cudaMemset2DAsync(device, 255, 0, 2, 2, nullptr); }
+PROBE(memset_of_pageable) { return cudaMemsetAsync(pageable, 0, 1, nullptr); }
+PROBE(memset_pitch_below_width) { return cudaMemset2DAsync(device, 3, 0, 4, 2, nullptr); }
+PROBE(read_before_memset) { return cudaMemsetAsync(pinned, 0, 1, nullptr), load<char>(pinned); }
+
+extern "C" int multiprocessors(char*, char*, char*, int device) {
+    int count = 0;
+    const int error = cudaDeviceGetAttribute(&count, cudaDevAttrMultiProcessorCount, device);
+    return error ? -error : count;
+}
+
+template <int size>
+struct Table {
+    char bytes[size];
+};
+
+extern "C" __global__ void table_last(char* out, const __grid_constant__ Table<32756> table) {
+    store(out, load<char>(table.bytes + 32755));
+}
+
+// The pointer's alignment takes it past the limit.
+extern "C" __global__ void table_first(Table<32756>, char*) {}
+
+PROBE(largest_arguments) {
+    Table<32756> table = {};
+    table.bytes[32755] = 5;
+    return LAUNCH(table_last, 1, 1, device, table);
+}
+
+PROBE(too_many_arguments) { return LAUNCH(table_first, 1, 1, Table<32756>{}, device); }
+
+extern "C" __global__ void count_bits(char* out) {
+    const int counts[] = {__popc(0x70), __clz(0), __clz(16), __ffs(0), __ffs(16)};
+    for (int at = 0; at < 5; ++at) store<char>(out + at, counts[at]);
+    const unsigned picked = __byte_perm(0x44332211, 0x88776655, 0x4370);
+    memcpy(out + 5, &picked, 4);
+}
+
+PROBE(intrinsics) { return LAUNCH(count_bits, 1, 1, device); }
+
 PROBE(source_freed_early) {
     void* source = CP_HOST_ALLOC(8);
     cudaMemcpyAsync(device, source, 8, up, nullptr);

@@ -1,53 +1,18 @@
 """The simulator runs correct CUDA code correctly, and each of its strict checks fires."""
 
-import ctypes
 from concurrent.futures import ThreadPoolExecutor
-from types import SimpleNamespace
 
 import numpy as np
 import pytest
 
-from copyplan.analysis.placement import Memory
-from copyplan.runtime.sim import SimBackend, SimulatorError, control
-from tests.helpers.paths import DATA
-
-KINDS = (Memory.GLOBAL, Memory.PINNED, Memory.PAGEABLE)
-RAMP = np.arange(256, dtype=np.uint8)
+from copyplan.runtime.sim import SimulatorError, control
+from tests.helpers.sim_probes import RAMP, Machine, loaded_probes
 
 
 @pytest.fixture(scope="module")
 def probes():
-    source = (DATA / "sim_probe.cpp").read_text()
-    loaded = SimBackend(SimpleNamespace(name="probe", device=source, host="")).load()
-    simulator, library = control.library(), ctypes.c_void_p()
-    assert (
-        simulator.cudaLibraryLoadData(ctypes.byref(library), loaded.image, None, None, 0, None, None, 0) == 0
-    )
-    yield loaded.library
-    simulator.cudaLibraryUnload(library)
-
-
-class Machine:
-    """A device, a pinned and a pageable buffer, with gaps between them, that probes run on."""
-
-    def __init__(self, probes):
-        self.probes = probes
-        self.arrays = self.device, self.pinned, self.pageable = list(np.zeros((3, 3, 256), np.uint8)[:, 1])
-        self.pinned[:] = self.pageable[:] = RAMP
-
-    def queue(self, name):
-        buffers = [
-            control.Buffer(a.ctypes.data, 256, k, "buffer", a)
-            for a, k in zip(self.arrays, KINDS, strict=True)
-        ]
-        with control.lent(buffers):
-            return self.probes[name](*(ctypes.c_void_p(buffer.begin) for buffer in buffers))
-
-    def run(self, name):
-        status = self.queue(name)
-        control.library().cudaStreamSynchronize(None)
-        control.check()
-        return status
+    with loaded_probes() as library:
+        yield library
 
 
 @pytest.fixture
@@ -68,6 +33,9 @@ def machine(probes):
         ("shared_redeclared", [0xCD, 0xCD, 1, 1] * 2),
         ("host_writes_between_rows", [0, 1, 2, 3, 8, 9, 10, 11]),
         ("relay", RAMP),
+        ("filled", [7, 7, 7, 0, 9, 9, 0, 0, 9, 9]),
+        ("largest_arguments", [5]),
+        ("intrinsics", [3, 32, 27, 0, 5, 0x11, 0x88, 0x44, 0x55]),
         ("only_pinned_has_a_device_pointer", []),
     ],
 )
@@ -139,6 +107,11 @@ VIOLATIONS = {
     "kernel_on_other_device": "writes 8 bytes on device 0 from device 1",
     "stream_of_other_device": "the stream is of device 0, and device 1 is current",
     "event_of_other_device": "the event and the stream are of different devices",
+    "memset_overrun": "writes 257 bytes out of bounds",
+    "memset_of_pageable": "wrong side, in pageable",
+    "memset_pitch_below_width": "bad pitch 3",
+    "read_before_memset": "host code reads pinned buffer without waiting",
+    "too_many_arguments": "32768 bytes of arguments",
     "source_freed_early": "memory that was freed",
 }
 
@@ -188,6 +161,11 @@ def test_each_thread_has_its_current_device():
     with control.device(1), ThreadPoolExecutor(1) as other:
         assert (control.current_device(), other.submit(control.current_device).result()) == (1, 0)
     assert control.current_device() == 0
+
+
+def test_devices_have_attributes(machine):
+    assert machine.run("multiprocessors", 1) == 132
+    assert machine.run("multiprocessors", 2) == -101 == -control.library().cudaGetLastError()
 
 
 def test_each_device_has_its_default_stream(machine):

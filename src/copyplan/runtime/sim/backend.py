@@ -68,10 +68,10 @@ class SimBackend:
         return Loaded(library, struct.pack("16sP", b"copyplan-sim", address) + bounds.encode())
 
     def prepare(self, call: Callable[[], int], arguments: Sequence[Argument]) -> Callable[[], int]:
-        """Tell the simulator each argument's side and bounds around the call."""
+        """Tell the simulator each argument's side and bounds around the call, and require its joins."""
 
         def run() -> int:
-            with control.lent(map(self._buffer, arguments)):
+            with control.lent(map(self._buffer, arguments)), control.joined():
                 return call()
 
         return run

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ctypes
 import threading
+import weakref
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager
@@ -16,6 +17,8 @@ from copyplan.runtime.sim.build import simulator_library
 
 _KINDS = {Memory.PAGEABLE: 0, Memory.PINNED: 1, Memory.GLOBAL: 2}
 _MEMCPY_DEFAULT = 4
+_CAPTURE_MODES = {"global": 0, "thread_local": 1, "relaxed": 2}
+_CAPTURE_STATUSES = ("none", "active", "invalidated")
 _POINTER, _SIZE, _TEXT, _INT = ctypes.c_void_p, ctypes.c_size_t, ctypes.c_char_p, ctypes.c_int
 _SIGNATURES: dict[str, tuple[Any, ...]] = {
     "cp_sim_declare": (_POINTER, _POINTER, _SIZE, _INT, _TEXT, _INT),
@@ -28,7 +31,18 @@ _SIGNATURES: dict[str, tuple[Any, ...]] = {
     "cudaHostUnregister": (_INT, _POINTER),
     "cudaMemcpyAsync": (_INT, _POINTER, _POINTER, _SIZE, _INT, _POINTER),
     "cudaGetErrorName": (_TEXT, _INT),
-    "cudaStreamCreate": (_INT, _POINTER),
+    "cp_sim_seed_order": (None, ctypes.c_uint64),
+    "cp_sim_items_queued": (ctypes.c_uint64,),
+    "cp_sim_check_joined": (None, ctypes.c_uint64),
+    "cp_sim_callers_stream": (None, _POINTER),
+    "cudaStreamBeginCapture": (_INT, _POINTER, _INT),
+    "cudaStreamEndCapture": (_INT, _POINTER, _POINTER),
+    "cudaStreamIsCapturing": (_INT, _POINTER, _POINTER),
+    "cudaGraphInstantiate": (_INT, _POINTER, _POINTER, ctypes.c_ulonglong),
+    "cudaGraphLaunch": (_INT, _POINTER, _POINTER),
+    "cudaGraphExecDestroy": (_INT, _POINTER),
+    "cudaGraphDestroy": (_INT, _POINTER),
+    "cudaStreamCreateWithFlags": (_INT, _POINTER, _INT),
     "cudaStreamSynchronize": (_INT, _POINTER),
     "cudaStreamDestroy": (_INT, _POINTER),
 }
@@ -49,9 +63,17 @@ class Buffer(NamedTuple):
     device: int = 0
 
 
-# Loans whose calls have returned, while queued work may still use their buffers.
-_outstanding: list[tuple[list[int], list[Buffer]]] = []
-_outstanding_lock = threading.Lock()
+class _Loan(NamedTuple):
+    declarations: list[int]
+    buffers: list[Buffer]
+    graphs: weakref.WeakSet[Graph]
+    """Those that were being captured during the loan."""
+
+
+# Loans whose calls have returned, while queued work or a graph may still use their buffers.
+_outstanding: list[_Loan] = []
+_capturing: list[Graph] = []
+_outstanding_lock = threading.RLock()  # A program may be collected, and so checked, while it is held.
 _loading_lock = threading.Lock()
 
 
@@ -73,7 +95,7 @@ def _load() -> ctypes.CDLL:
 
 @contextmanager
 def lent(buffers: Iterable[Buffer]) -> Iterator[None]:
-    """Make buffers known to the simulator, until the work that the body queues is done."""
+    """Make buffers known to the simulator, until the work that the body queues or captures is done with."""
     kept = list(buffers)
     declare = library().cp_sim_declare
     declarations = [
@@ -84,7 +106,7 @@ def lent(buffers: Iterable[Buffer]) -> Iterator[None]:
         yield
     finally:
         with _outstanding_lock:
-            _outstanding.append((declarations, kept))
+            _outstanding.append(_Loan(declarations, kept, weakref.WeakSet(_capturing.copy())))
         _end_loans()
 
 
@@ -93,10 +115,14 @@ def _end_loans() -> None:
     with _outstanding_lock:
         if simulator.cp_sim_queued_work():
             return
-        ended = _outstanding.copy()
-        _outstanding.clear()
-    for declarations, _ in ended:
-        for declaration in declarations:
+        ended: list[_Loan] = []
+        held: list[_Loan] = []
+        while _outstanding:
+            loan = _outstanding.pop()
+            (ended if all(graph.closed for graph in loan.graphs) else held).append(loan)
+        _outstanding.extend(held)
+    for loan in ended:
+        for declaration in loan.declarations:
             simulator.cp_sim_forget(declaration)
 
 
@@ -116,7 +142,7 @@ def check() -> None:
 def counts() -> Counter[str]:
     """Totals named `call FUNCTION`, `failed FUNCTION`, `kernel NAME` and `blocks`, which those ran.
 
-    `live allocations`, `live events` and `live libraries` count what exists now.
+    `live allocations`, `live events`, `live libraries` and `live streams` count what exists now.
     """
     lines = (line.split(" ", 1) for line in library().cp_sim_counts().decode().splitlines())
     return Counter({name: int(total) for total, name in lines})
@@ -144,6 +170,25 @@ def failing(function: str = "", skip: int = 0, times: int = 1, error: int = 0) -
         yield
     finally:
         library().cp_sim_inject(b"", 0, 0, 0)
+
+
+@contextmanager
+def joined() -> Iterator[None]:
+    """Require that a default stream or a `Stream` follows all the work that the body leaves queued."""
+    since = library().cp_sim_items_queued()
+    yield
+    library().cp_sim_check_joined(since)
+    check()
+
+
+@contextmanager
+def stream_order(seed: int) -> Iterator[None]:
+    """Run unordered work in an order drawn from `seed`. With 0, as by default, the latest is first."""
+    library().cp_sim_seed_order(seed)
+    try:
+        yield
+    finally:
+        library().cp_sim_seed_order(0)
 
 
 def current_device() -> int:
@@ -202,17 +247,22 @@ def _require(error: int) -> None:
 
 
 class Stream:
-    """A simulated stream, to pass as `stream=`. Leaving its `with` block waits, and destroys it."""
+    """A simulated stream, to pass as `stream=`. Leaving its `with` block waits, and destroys it.
 
-    def __init__(self) -> None:
+    It belongs to the current device. A `blocking` one takes turns with the legacy stream.
+    """
+
+    def __init__(self, blocking: bool = False) -> None:
         handle = ctypes.c_void_p()
-        library().cudaStreamCreate(ctypes.byref(handle))
+        _require(library().cudaStreamCreateWithFlags(ctypes.byref(handle), not blocking))
+        library().cp_sim_callers_stream(handle)
         self.ptr = handle.value
 
     def __enter__(self) -> Stream:
         return self
 
     def __exit__(self, *exception: object) -> None:
+        library().cudaStreamSynchronize(self.ptr)
         library().cudaStreamDestroy(self.ptr)
         check()
 
@@ -229,4 +279,65 @@ class Stream:
     def synchronize(self) -> None:
         """Run the queued work."""
         library().cudaStreamSynchronize(self.ptr)
+        check()
+
+    def capture_status(self) -> str:
+        """`none`, `active` or `invalidated`."""
+        status = ctypes.c_int()
+        _require(library().cudaStreamIsCapturing(self.ptr, ctypes.byref(status)))
+        return _CAPTURE_STATUSES[status.value]
+
+
+class Graph:
+    """What `capture` recorded. The captured calls' arrays stay known until it is closed or collected."""
+
+    def __init__(self, stream: Stream) -> None:
+        self._stream = stream
+        self._executable = ctypes.c_void_p()
+        self._destroy = weakref.finalize(self, _destroy_executable, self._executable)
+
+    @property
+    def closed(self) -> bool:
+        """Whether it was closed, or its capture failed."""
+        return not self._destroy.alive
+
+    def launch(self, stream: Stream | None = None) -> None:
+        """Queue a replay, by default on the stream that was captured."""
+        _require(library().cudaGraphLaunch(self._executable, (stream or self._stream).ptr))
+
+    def close(self) -> None:
+        """Destroy the graph. Replays that are queued still run."""
+        self._destroy()
+        _end_loans()
+
+
+def _destroy_executable(executable: ctypes.c_void_p) -> None:
+    if executable:
+        library().cudaGraphExecDestroy(executable)
+
+
+@contextmanager
+def capture(stream: Stream, mode: str = "global") -> Iterator[Graph]:
+    """Record what the block queues on `stream`, in the mode `global`, `thread_local` or `relaxed`.
+
+    The graph can be launched after the block. A capture that was invalidated raises `SimulatorError`.
+    """
+    simulator, graph, recorded = library(), Graph(stream), ctypes.c_void_p()
+    _require(simulator.cudaStreamBeginCapture(stream.ptr, _CAPTURE_MODES[mode]))
+    _capturing.append(graph)
+    try:
+        try:
+            yield graph
+        finally:
+            _capturing.remove(graph)
+            error = simulator.cudaStreamEndCapture(stream.ptr, ctypes.byref(recorded))
+            if error:
+                simulator.cudaGetLastError()
+        _require(error)
+        _require(simulator.cudaGraphInstantiate(ctypes.byref(graph._executable), recorded, 0))
+    finally:
+        if recorded:
+            simulator.cudaGraphDestroy(recorded)
+        if not graph._executable:
+            graph.close()
         check()

@@ -43,6 +43,21 @@ inline unsigned __funnelshift_r(unsigned low, unsigned high, unsigned shift) {
     return (unsigned)(((unsigned long long)high << 32 | low) >> (shift & 31));
 }
 
+inline int __popc(unsigned bits) { return __builtin_popcount(bits); }
+
+inline int __clz(int bits) { return bits ? __builtin_clz(bits) : 32; }
+
+inline int __ffs(int bits) { return __builtin_ffs(bits); }
+
+inline unsigned __byte_perm(unsigned low, unsigned high, unsigned selectors) {
+    unsigned result = 0;
+    for (int at = 0; at < 4; ++at) {
+        const unsigned byte = selectors >> 4 * at & 7;
+        result |= ((byte < 4 ? low : high) >> byte % 4 * 8 & 0xFF) << 8 * at;
+    }
+    return result;
+}
+
 // The linker defines these around the section, which this guard keeps from being absent.
 extern "C" __attribute__((visibility("hidden"))) char __start_cp_sim_shared[], __stop_cp_sim_shared[];
 static CP_SIM_IN_SHARED char cp_sim_first_guard[] = CP_SIM_SHARED_GUARD;
@@ -74,8 +89,8 @@ struct Kernel<kernel> {
     static void call(void* const* arguments) { Unpack<Parameters...>::call(kernel, arguments); }
 
     static const void* address(const char* name) {
-        const size_t bytes[] = {sizeof(Parameters)..., 0};
-        const cp_sim_kernel description = {name, call, bytes, __start_cp_sim_shared, __stop_cp_sim_shared};
+        const size_t bytes[] = {sizeof(Parameters)..., 0}, alignments[] = {alignof(Parameters)..., 0};
+        const cp_sim_kernel description = {name, call, bytes, alignments, __start_cp_sim_shared, __stop_cp_sim_shared};
         return cp_sim_register_kernel(&description);
     }
 };

@@ -13,6 +13,7 @@ struct cp_sim_kernel {
     const char* name;
     void (*call)(void* const* arguments);
     const size_t* argument_bytes;  // Ends with 0.
+    const size_t* argument_alignments;
     char* shared_begin;
     char* shared_end;
 };

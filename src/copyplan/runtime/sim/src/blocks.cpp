@@ -164,7 +164,8 @@ void check_device_access(uintptr_t address, size_t bytes, size_t alignment, bool
     if (address & (alignment - 1)) return access_fault(write, format("%zu bytes misaligned for %zu", bytes, alignment));
     if (address - running.fiber->stack < stack_bytes) return;
     auto& recent = running.recent[write];
-    if (!(recent && recent->holds(address, bytes)) && !in_shared_array(address, bytes)) {
+    const bool known = recent && recent->holds(address, bytes), in_shared = !known && in_shared_array(address, bytes);
+    if (!known && !in_shared) {
         const auto& shared = *running.kernel->shared;
         if (shared.front().begin <= address && address < shared.back().end + sizeof CP_SIM_SHARED_GUARD) {
             return access_fault(write, format("%zu bytes out of bounds of a shared array", bytes));
@@ -173,6 +174,7 @@ void check_device_access(uintptr_t address, size_t bytes, size_t alignment, bool
         if (!found.region) return access_fault(write, found.problem);
         recent = found.region;
     }
+    if (accesses_wanted && !in_shared) note_access(address, bytes, write);
     const int other = running.watched ? racing_thread(address, bytes, write, running.fiber->thread) : -1;
     if (other >= 0) {
         const std::string who = other == many_threads ? "other threads" : format("thread %d", other);

@@ -75,6 +75,10 @@ cudaError_t ApiCall::reject(cudaError_t error, const std::string& why) const {
     return fail(error);
 }
 
+cudaError_t ApiCall::no_such(const char* what) const {
+    return reject(cudaErrorInvalidResourceHandle, format("the %s does not exist", what));
+}
+
 cudaError_t ApiCall::done() const { return injected_ ? fail() : cudaSuccess; }
 
 cudaError_t ApiCall::waited() const { return violations.empty() ? done() : fail(cudaErrorLaunchFailure); }
@@ -120,6 +124,16 @@ const char* cudaGetErrorName(cudaError_t error) {
         NAMED(cudaErrorSymbolNotFound)
         NAMED(cudaErrorNotReady)
         NAMED(cudaErrorLaunchFailure)
+        NAMED(cudaErrorIllegalState)
+        NAMED(cudaErrorStreamCaptureUnsupported)
+        NAMED(cudaErrorStreamCaptureInvalidated)
+        NAMED(cudaErrorStreamCaptureMerge)
+        NAMED(cudaErrorStreamCaptureUnmatched)
+        NAMED(cudaErrorStreamCaptureUnjoined)
+        NAMED(cudaErrorStreamCaptureIsolation)
+        NAMED(cudaErrorStreamCaptureImplicit)
+        NAMED(cudaErrorCapturedEvent)
+        NAMED(cudaErrorStreamCaptureWrongThread)
         default: return "cudaErrorUnknown";
     }
 #undef NAMED
@@ -146,8 +160,8 @@ const char* cp_sim_counts() {
     std::lock_guard<std::mutex> guard(state_lock);
     std::string text;
     for (const auto& [name, total] : counts) text += format("%lld %s\n", (long long)total, name.c_str());
-    return hand_over(text + format("%zu live allocations\n%zu live events\n%zu live libraries\n",
-                                   live_allocations(), live_events(), live_libraries()));
+    return hand_over(text + format("%zu live allocations\n%zu live events\n%zu live libraries\n%zu live streams\n",
+                                   live_allocations(), live_events(), live_libraries(), live_streams()));
 }
 
 // The outstanding violations, one a line. Whoever asks once has to keep asking: none is printed again.

@@ -7,7 +7,7 @@
 namespace sim {
 namespace {
 
-constexpr size_t largest_arguments = 4096;
+constexpr size_t largest_arguments = 32764;
 constexpr size_t largest_shared = 48 << 10;
 
 // What stands for a cubin: this text, the address of the program's table of linked kernels, and
@@ -39,6 +39,7 @@ struct Launch : Work {
 
     const Kernel& kernel;
     int device = current_device;
+    bool from_library = kernel.libraries > 0;
     dim3 grid, block;
     std::vector<std::vector<Word>> values;
 
@@ -49,10 +50,16 @@ struct Launch : Work {
         }
     }
 
+    std::string name() const override { return "kernel " + kernel.name; }
+
+    std::string replay_problem() const override {
+        return from_library && !kernel.libraries ? "the library of " + name() + " was unloaded" : "";
+    }
+
     void run() override {
         std::vector<void*> arguments;
         for (auto& value : values) arguments.push_back(value.data());
-        count("kernel " + kernel.name);
+        count(name());
         count("blocks", long(grid.x) * grid.y * grid.z);
         run_kernel(kernel, device, grid, block, arguments.data());
     }
@@ -67,9 +74,7 @@ std::string launch_problem(const Kernel& kernel, dim3 grid, dim3 block, size_t s
         return format("bad block %u x %u x %u, for at most %u threads", block.x, block.y, block.z, kernel.most_threads);
     }
     if (shared_bytes > largest_shared) return format("%zu bytes of shared memory", shared_bytes);
-    size_t argument_bytes = 0;
-    for (size_t bytes : kernel.argument_bytes) argument_bytes += bytes;
-    return argument_bytes > largest_arguments ? format("%zu bytes of arguments", argument_bytes) : "";
+    return kernel.parameter_bytes > largest_arguments ? format("%zu bytes of arguments", kernel.parameter_bytes) : "";
 }
 
 }  // namespace
@@ -92,7 +97,11 @@ const void* cp_sim_register_kernel(const cp_sim_kernel* description) {
             between_guards(description->shared_begin, description->shared_end));
     }
     Kernel& kernel = kernels[handle] = {description->name, description->call, {}, shared};
-    for (const size_t* bytes = description->argument_bytes; *bytes; ++bytes) kernel.argument_bytes.push_back(*bytes);
+    for (size_t at = 0; const size_t bytes = description->argument_bytes[at]; ++at) {
+        const size_t alignment = description->argument_alignments[at];
+        kernel.argument_bytes.push_back(bytes);
+        kernel.parameter_bytes = (kernel.parameter_bytes + alignment - 1) / alignment * alignment + bytes;
+    }
     return handle;
 }
 
@@ -108,9 +117,11 @@ cudaError_t cudaLibraryLoadData(cudaLibrary_t* library, const void* image, cudaJ
         while (const void* handle = table(int(handles.size()))) handles.push_back(handle);
     }
     ApiCall call("cudaLibraryLoadData");
+    SIM_TRY(refuse_if_unsafe(call));
     if (call.injected()) return call.fail();
     if (!ours) return call.fail(cudaErrorNoKernelImageForDevice);
     for (const void* handle : handles) {
+        ++kernels[handle].libraries;
         const std::string key = " " + kernels[handle].name + "=";
         const char* bound = strstr(bytes + sizeof image_magic + sizeof(KernelTable), key.c_str());
         if (bound) kernels[handle].most_threads = std::min(1024, atoi(bound + key.size()));
@@ -123,7 +134,7 @@ cudaError_t cudaLibraryLoadData(cudaLibrary_t* library, const void* image, cudaJ
 cudaError_t cudaLibraryGetKernel(cudaKernel_t* kernel, cudaLibrary_t library, const char* name) {
     ApiCall call("cudaLibraryGetKernel");
     if (call.injected()) return call.fail();
-    if (!libraries.count(library)) return call.reject(cudaErrorInvalidResourceHandle, "the library does not exist");
+    if (!libraries.count(library)) return call.no_such("library");
     for (const void* handle : libraries[library]) {
         if (kernels[handle].name == name) {
             *kernel = cudaKernel_t(handle);
@@ -135,8 +146,11 @@ cudaError_t cudaLibraryGetKernel(cudaKernel_t* kernel, cudaLibrary_t library, co
 
 cudaError_t cudaLibraryUnload(cudaLibrary_t library) {
     ApiCall call("cudaLibraryUnload");
-    if (libraries.erase(library)) return call.done();
-    return call.reject(cudaErrorInvalidResourceHandle, "the library does not exist");
+    SIM_TRY(refuse_if_unsafe(call));
+    if (!libraries.count(library)) return call.no_such("library");
+    for (const void* handle : libraries[library]) --kernels[handle].libraries;
+    libraries.erase(library);
+    return call.done();
 }
 
 cudaError_t cudaLaunchKernel(const void* handle, dim3 grid, dim3 block, void** arguments, size_t shared_bytes,
@@ -150,7 +164,7 @@ cudaError_t cudaLaunchKernel(const void* handle, dim3 grid, dim3 block, void** a
         return call.reject(cudaErrorInvalidResourceHandle,
                            format("the stream is of device %d, and device %d is current", device, current_device));
     }
-    return enqueue(call, stream, std::make_unique<Launch>(kernel, grid, block, arguments));
+    return enqueue(call, stream, std::make_shared<Launch>(kernel, grid, block, arguments));
 }
 
 }  // extern "C"

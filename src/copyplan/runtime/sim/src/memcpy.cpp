@@ -4,30 +4,17 @@
 #include "simulator.h"
 
 namespace sim {
-
-bool Box::touches(uintptr_t address, size_t bytes) const {
-    if (address + bytes <= base || address >= end()) return false;
-    // Rows ascend, so find the first that ends after `address`.
-    size_t low = 0, high = rows() - 1;
-    while (low < high) {
-        const size_t middle = low + (high - low) / 2;
-        if (row(middle) + width > address) {
-            high = middle;
-        } else {
-            low = middle + 1;
-        }
-    }
-    return row(low) < address + bytes;
-}
-
 namespace {
-
-constexpr size_t largest_pitch = (size_t(1) << 31) - 1;
 
 struct End {
     Box box;
     std::shared_ptr<Region> region;
 
+    End(const Box& bytes, const Lookup& found) : box(bytes), region(registration_meeting(bytes.base, 1)) {
+        if (!region) region = found.region;
+    }
+
+    bool pageable() const { return !region || region->kind == Kind::pageable; }
     bool on_device() const { return region && region->kind == Kind::device; }
     bool freed() const { return region && !region->live; }
 };
@@ -39,17 +26,23 @@ struct Transfer : Work {
 
     void run() override {
         if (dst.freed() || src.freed()) return violation("a queued memcpy uses memory that was freed");
+        if (accesses_wanted) note_access(src.box, false), note_access(dst.box, true);
         for (size_t row = 0; row < dst.box.rows(); ++row) {
             memcpy((void*)dst.box.row(row), (const void*)src.box.row(row), dst.box.width);
         }
+    }
+
+    std::string name() const override { return "a memcpy"; }
+
+    std::string replay_problem() const override {
+        if (dst.pageable() || src.pageable()) return "a captured memcpy has a pageable end";
+        return dst.freed() || src.freed() ? "a memcpy uses memory that was freed" : "";
     }
 
     bool conflicts(uintptr_t address, size_t bytes, bool write) const override {
         return dst.box.touches(address, bytes) || (write && src.box.touches(address, bytes));
     }
 };
-
-Box flat(const void* base, size_t bytes) { return {uintptr_t(base), bytes, 1, 1, 0, 0}; }
 
 bool overlap(const Box& a, const Box& b) {
     if (a.end() <= b.base || b.end() <= a.base) return false;
@@ -59,45 +52,29 @@ bool overlap(const Box& a, const Box& b) {
     return false;
 }
 
-Lookup locate_box(const Box& box) {
-    const long double span =
-        (long double)(box.depth - 1) * box.slice_pitch + (long double)(box.height - 1) * box.pitch + box.width;
-    if (span > 0x1p62L) return {nullptr, "more bytes than exist, out of bounds"};
-    return locate(box.base, box.end() - box.base, User::memcpy);
-}
-
-bool partly_registered(const Box& box) {
-    const size_t bytes = box.end() - box.base;
-    const auto registered = registration_meeting(box.base, bytes);
-    return registered && !registered->holds(box.base, bytes);
-}
-
 cudaError_t queue_transfer(const ApiCall& call, const Box& to, const Box& from, cudaMemcpyKind kind,
                            cudaStream_t stream) {
     if (to.width == 0 || to.height == 0 || to.depth == 0) return call.done();
-    const Lookup written = locate_box(to), read = locate_box(from);
+    const Lookup written = locate(to, User::memcpy), read = locate(from, User::memcpy);
     if (!read.problem.empty()) return call.reject(cudaErrorInvalidValue, "reads " + read.problem);
     if (!written.problem.empty()) return call.reject(cudaErrorInvalidValue, "writes " + written.problem);
     // The driver refuses this before anything moves, so code may try it and fall back.
     if (partly_registered(to) || partly_registered(from)) return call.fail(cudaErrorInvalidValue);
-    const End dst{to, written.region}, src{from, read.region};
+    const End dst(to, written), src(from, read);
     if (kind != cudaMemcpyDefault && int(kind) != 2 * src.on_device() + dst.on_device()) {
         return call.reject(cudaErrorInvalidMemcpyDirection,
                            format("wrong kind %d for a copy from %s to %s", int(kind),
                                   src.on_device() ? "device" : "host", dst.on_device() ? "device" : "host"));
     }
     if (overlap(to, from)) return call.reject(cudaErrorInvalidValue, "the two ends overlap");
-    return enqueue(call, stream, std::make_unique<Transfer>(dst, src));
+    return enqueue(call, stream, std::make_shared<Transfer>(dst, src));
 }
 
 cudaError_t queue_pitched(const ApiCall& call, const Box& to, const Box& from, cudaMemcpyKind kind,
                           cudaStream_t stream) {
     for (const Box& box : {to, from}) {
-        if (box.pitch < box.width || box.pitch > largest_pitch) {
-            return call.reject(cudaErrorInvalidPitchValue,
-                               format("bad pitch %zu: it must be from the width, %zu, to %zu", box.pitch, box.width,
-                                      largest_pitch));
-        }
+        const std::string problem = pitch_problem(box.pitch, box.width);
+        if (!problem.empty()) return call.reject(cudaErrorInvalidPitchValue, problem);
     }
     return queue_transfer(call, to, from, kind, stream);
 }
@@ -140,19 +117,9 @@ cudaError_t cudaMemcpy3DAsync(const cudaMemcpy3DParms* copy, cudaStream_t stream
 
 cudaError_t cudaMemcpy(void* dst, const void* src, size_t bytes, cudaMemcpyKind kind) {
     ApiCall call("cudaMemcpy");
-    finish_blocking_streams();
-    const cudaError_t error = queue_transfer(call, flat(dst, bytes), flat(src, bytes), kind, nullptr);
-    finish_blocking_streams();
-    return error ? error : call.waited();
-}
-
-cudaError_t cudaMemset(void* dst, int value, size_t bytes) {
-    ApiCall call("cudaMemset");
-    const Lookup found = locate(uintptr_t(dst), bytes, User::kernel, current_device);
-    if (!found.problem.empty()) return call.reject(cudaErrorInvalidValue, "writes " + found.problem);
-    finish_blocking_streams();
-    memset(dst, value, bytes);
-    return call.waited();
+    SIM_TRY(refuse_if_unsafe(call));
+    SIM_TRY(queue_transfer(call, flat(dst, bytes), flat(src, bytes), kind, nullptr));
+    return finish_stream(call, nullptr);
 }
 
 }  // extern "C"

@@ -15,6 +15,8 @@ constexpr size_t margin = 256;
 // Declared arrays may alias each other, so this is no interval map.
 std::vector<std::shared_ptr<Region>> regions;
 size_t declared_arrays = 0;
+// Freed while a graph may hold their addresses, which are not given out again so that a replay is noticed.
+std::vector<std::shared_ptr<Region>> quarantine;
 
 const char* kind_name(Kind kind) {
     return kind == Kind::device ? "device" : kind == Kind::pinned ? "pinned" : "pageable";
@@ -64,8 +66,9 @@ bool release(void* pointer, Kind kind) {
     if (!pointer) return true;
     for (const auto& region : regions) {
         if (region->block && region->begin == uintptr_t(pointer) && region->kind == kind) {
-            free(region->block);
+            quarantine.push_back(region);
             remove(region.get());
+            empty_quarantine();
             return true;
         }
     }
@@ -74,6 +77,7 @@ bool release(void* pointer, Kind kind) {
 
 cudaError_t cuda_allocate(const char* name, void** pointer, size_t bytes, Kind kind) {
     ApiCall call(name);
+    SIM_TRY(refuse_if_unsafe(call));
     if (call.injected()) return call.fail(cudaErrorMemoryAllocation);
     *pointer = bytes ? allocate(bytes, kind) : nullptr;
     return *pointer || !bytes ? cudaSuccess : call.fail(cudaErrorMemoryAllocation);
@@ -81,6 +85,7 @@ cudaError_t cuda_allocate(const char* name, void** pointer, size_t bytes, Kind k
 
 cudaError_t cuda_release(const char* name, void* pointer, Kind kind) {
     ApiCall call(name);
+    SIM_TRY(refuse_if_unsafe(call));
     if (pointer) finish_all_streams();  // As the driver does.
     if (release(pointer, kind)) return call.done();
     return call.reject(cudaErrorInvalidValue, format("the pointer is no live %s allocation", kind_name(kind)));
@@ -113,6 +118,9 @@ Lookup locate(uintptr_t address, size_t bytes, User user, int device) {
     if (wrong_side) {
         return {nullptr, format("%zu bytes on the wrong side, in %s", bytes, describe(*wrong_side).c_str())};
     }
+    for (const auto& freed : quarantine) {
+        if (freed->holds(address, bytes)) return {nullptr, format("%zu bytes of memory that was freed", bytes)};
+    }
     const auto registered = registration_meeting(address, bytes);
     if (declared_arrays == 0 && registered && registered->holds(address, bytes)) return {registered, ""};
     // A C caller declares nothing, so there unknown memory is taken for its own.
@@ -136,6 +144,12 @@ void check_host_access(uintptr_t address, size_t bytes, size_t alignment, bool w
         violation(format("host code %s %s without waiting for a queued memcpy that uses it", verb,
                          found.region ? describe(*found.region).c_str() : "memory"));
     }
+}
+
+void empty_quarantine() {
+    if (graphs_exist()) return;
+    for (const auto& freed : quarantine) free(freed->block);
+    quarantine.clear();
 }
 
 size_t live_allocations() { return regions.size() - declared_arrays; }

@@ -40,6 +40,7 @@ extern "C" {
 
 cudaError_t cudaHostRegister(void* pointer, size_t bytes, unsigned) {
     ApiCall call("cudaHostRegister");
+    SIM_TRY(refuse_if_unsafe(call));
     if (call.injected()) return call.fail(cudaErrorMemoryAllocation);
     const uintptr_t begin = uintptr_t(pointer);
     const Region* region = region_at(begin);
@@ -52,6 +53,7 @@ cudaError_t cudaHostRegister(void* pointer, size_t bytes, unsigned) {
 
 cudaError_t cudaHostUnregister(void* pointer) {
     ApiCall call("cudaHostUnregister");
+    SIM_TRY(refuse_if_unsafe(call));
     const auto found = registration_meeting(uintptr_t(pointer), 1);
     if (!found || found->begin != uintptr_t(pointer)) return call.fail(cudaErrorHostMemoryNotRegistered);
     finish_all_streams();

@@ -9,6 +9,10 @@
 
 #include "copyplan_sim_kernel.h"
 
+// Return the error of a CUDA call, if it has one.
+#define SIM_TRY(...) \
+    if (const cudaError_t sim_error = (__VA_ARGS__)) return sim_error
+
 namespace sim {
 
 // calls.cpp: counting, injected failures and violations.
@@ -24,6 +28,7 @@ public:
     cudaError_t fail(cudaError_t error = cudaErrorUnknown) const;
     // Record a violation, and fail.
     cudaError_t reject(cudaError_t error, const std::string& why) const;
+    cudaError_t no_such(const char* what) const;
     // The result of a call that takes effect even where a failure is injected.
     cudaError_t done() const;
     // The same for a wait, which also reports outstanding violations.
@@ -76,6 +81,8 @@ Lookup locate(uintptr_t address, size_t bytes, User user, int device = 0);
 const Region* region_at(uintptr_t address);
 void check_host_access(uintptr_t address, size_t bytes, size_t alignment, bool write);
 size_t live_allocations();
+// Give back what was freed while graphs existed, if none does now.
+void empty_quarantine();
 
 // pinning.cpp: ranges of pageable memory that were registered.
 
@@ -86,7 +93,7 @@ std::shared_ptr<Region> registration_meeting(uintptr_t address, size_t bytes);
 // The part of `region` around these bytes that registrations cover without a gap, or null.
 std::shared_ptr<Region> registered_part(const Region& region, uintptr_t address, size_t bytes);
 
-// memcpy.cpp
+// boxes.cpp
 
 // One end of a memcpy: `depth` slices of `height` rows of `width` bytes.
 struct Box {
@@ -99,22 +106,46 @@ struct Box {
     bool touches(uintptr_t address, size_t bytes) const;
 };
 
-// streams.cpp: work that is held back until something waits for it.
+Box flat(const void* base, size_t bytes);
+Lookup locate(const Box& box, User user, int device = 0);
+// Whether the span of the box meets a registration without lying in it.
+bool partly_registered(const Box& box);
+// Why `pitch` is not legal for rows of `width` bytes, or nothing.
+std::string pitch_problem(size_t pitch, size_t width);
+
+// Work that is held back until something waits for it. streams.h has the inside of this part.
 
 struct Work {
     virtual ~Work() = default;
+    // A graph runs its work once in each replay.
     virtual void run() = 0;
+    virtual std::string name() const = 0;
     // Whether the host may not access these bytes before the work has run.
     virtual bool conflicts(uintptr_t, size_t, bool) const { return false; }
+    // Why a graph cannot run the work now, or nothing.
+    virtual std::string replay_problem() const { return ""; }
 };
 
-cudaError_t enqueue(const ApiCall& call, cudaStream_t stream, std::unique_ptr<Work> work);
+// Queue the work, or record it if the stream is capturing.
+cudaError_t enqueue(const ApiCall& call, cudaStream_t stream, std::shared_ptr<Work> work);
 bool conflicts_with_queued_work(uintptr_t address, size_t bytes, bool write);
 // The device of a stream, or -1 if there is no such stream.
 int device_of(cudaStream_t stream);
 void finish_all_streams();
-void finish_blocking_streams();
+cudaError_t finish_stream(const ApiCall& call, cudaStream_t stream);
+size_t live_streams();
 size_t live_events();
+
+// Fails a call that CUDA counts as unsafe, if a capture and this thread's capture mode forbid such calls.
+cudaError_t refuse_if_unsafe(const ApiCall& call);
+// Whether a capture or a graph exists, which may hold addresses.
+bool graphs_exist();
+
+// hazards.cpp: the running work reports its accesses while `accesses_wanted` is set.
+
+extern bool accesses_wanted;
+void note_access(uintptr_t address, size_t bytes, bool write);
+void note_access(const Box& box, bool write);
 
 // launch.cpp and blocks.cpp: kernels.
 
@@ -130,7 +161,9 @@ struct Kernel {
     void (*call)(void* const* arguments);
     std::vector<size_t> argument_bytes;
     std::shared_ptr<std::vector<SharedArray>> shared;
+    size_t parameter_bytes = 0;  // With the padding between the arguments.
     unsigned most_threads = 1024;
+    int libraries = 0;  // The loaded ones that have it.
 };
 
 void run_kernel(const Kernel& kernel, int device, dim3 grid, dim3 block, void* const* arguments);
