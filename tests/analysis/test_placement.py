@@ -154,8 +154,6 @@ def test_values_arrive(target, name, added):
 
 
 def test_a_kernel_takes_more_than_4096_bytes_of_parameters(target):
-    if target == "sim":
-        pytest.xfail("the simulator takes 4,096 bytes")
     names = [f"a{n}" for n in range(514)]
     arrays = {name: array(DEVICE, 1) for name in names} | {"sum": array(DEVICE, 1)}
     total = compute("sum[i]", " + ".join(names), **{name: f"{name}[i]" for name in names})

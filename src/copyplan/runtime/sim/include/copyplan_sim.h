@@ -2,6 +2,8 @@
 #ifndef COPYPLAN_SIM_H
 #define COPYPLAN_SIM_H
 
+#include <utility>
+
 #include "copyplan_sim_kernel.h"
 
 #define CP_SIM_JOIN_(a, b) a##b
@@ -64,29 +66,18 @@ static CP_SIM_IN_SHARED char cp_sim_first_guard[] = CP_SIM_SHARED_GUARD;
 
 namespace cp_sim {
 
-// Calls a kernel with arguments given as cudaLaunchKernel gives them.
-template <class... Rest>
-struct Unpack {
-    template <class Function, class... Done>
-    static void call(Function kernel, void* const*, Done&... done) {
-        kernel(done...);
-    }
-};
-
-template <class First, class... Rest>
-struct Unpack<First, Rest...> {
-    template <class Function, class... Done>
-    static void call(Function kernel, void* const* arguments, Done&... done) {
-        Unpack<Rest...>::call(kernel, arguments + 1, done..., *static_cast<First*>(*arguments));
-    }
-};
-
 template <auto kernel>
 struct Kernel;
 
 template <class... Parameters, void (*kernel)(Parameters...)>
 struct Kernel<kernel> {
-    static void call(void* const* arguments) { Unpack<Parameters...>::call(kernel, arguments); }
+    template <size_t... at>
+    static void unpack(void* const* arguments, std::index_sequence<at...>) {
+        kernel(*static_cast<Parameters*>(arguments[at])...);
+    }
+
+    // Calls the kernel with arguments given as cudaLaunchKernel gives them.
+    static void call(void* const* arguments) { unpack(arguments, std::index_sequence_for<Parameters...>()); }
 
     static const void* address(const char* name) {
         const size_t bytes[] = {sizeof(Parameters)..., 0}, alignments[] = {alignof(Parameters)..., 0};
