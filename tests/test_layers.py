@@ -8,7 +8,7 @@ from tests.helpers.paths import ROOT
 
 PACKAGE = ROOT / "src" / "copyplan"
 LAYERS = [
-    {"_lazy", "diagnostics", "files"},
+    {"_lazy", "_version", "diagnostics", "files"},
     {"suggest", "symbolic"},
     {"layout"},
     {"model"},
@@ -16,8 +16,8 @@ LAYERS = [
     {"graph"},
     {"readers"},
     {"checks"},
-    {"ir"},
     {"cost"},
+    {"ir"},
     {"implementations"},
     {"plan"},
     {"lints"},

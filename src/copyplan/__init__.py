@@ -57,5 +57,5 @@ __getattr__, __dir__ = lazy_names(
         "plan_copy": "single_copy",
         "save": "readers",
     },
-    submodules=("dace", "graph", "passes", "testing"),
+    submodules=("dace", "implementations", "graph", "passes", "testing"),
 )

@@ -10,9 +10,9 @@ from copyplan.analysis.placement import Memory
 from copyplan.analysis.site import BoundGraph, CopySite
 from copyplan.diagnostics import Diagnostic
 from copyplan.graph.graph import Graph
-from copyplan.implementations import Alternative, alternatives, predicted_us
-from copyplan.implementations.base import Lowering, Options
-from copyplan.ir.signature import EntryPoint, entry_points
+from copyplan.implementations.policies import Alternative, alternatives, predicted_us
+from copyplan.implementations.record import Lowering, Options
+from copyplan.ir.signature import EntryPoint, Interface, entry_points
 from copyplan.symbolic import Expr
 
 
@@ -99,6 +99,7 @@ class Plan:
     copies: tuple[CopyChoice, ...]
     diagnostics: tuple[Diagnostic, ...]
     bound: BoundGraph = field(repr=False)
+    options: Options = field(repr=False)
 
     @property
     def memory(self) -> Mapping[str, Memory]:
@@ -110,3 +111,8 @@ class Plan:
         """The entry points of the generated code."""
         lowered = [choice.site for choice in self.copies if choice.lowering]
         return entry_points(self.bound, lowered)
+
+    @property
+    def interface(self) -> Interface:
+        """What the generated code offers its callers."""
+        return Interface(self.graph.name, self.symbols, self.entries)

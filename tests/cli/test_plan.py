@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from copyplan.implementations import NAMES
+from copyplan.implementations.policies import NAMES
 from tests.helpers.cli import CLEAN, REFUSED, SLOW, run
 from tests.helpers.paths import EXAMPLES
 from tests.helpers.sdfg_files import State, array, branch, sdfg

@@ -12,7 +12,7 @@ import numpy as np
 import pytest
 
 import copyplan
-from copyplan.ir.steps import Family
+from copyplan.ir.copy_kernels import Family
 from copyplan.runtime.sim import control
 from copyplan.testing import assert_matches_reference
 from tests.helpers.every_kernel import WORDS, every_kernel
@@ -48,7 +48,8 @@ def test_compute_sanitizer_is_clean(tool):
     sanitizer = shutil.which("compute-sanitizer", path=folders) or pytest.skip("needs compute-sanitizer")
     options = ["--tool", tool, "--error-exitcode", "3", "--report-api-errors", "no"]
     done = subprocess.run(
-        [sanitizer, *options, sys.executable, ROOT / "tests" / "every_kernel.py"],
+        [sanitizer, *options, sys.executable, "-m", "tests.helpers.every_kernel"],
+        cwd=ROOT,
         stdout=subprocess.PIPE,
         stderr=subprocess.STDOUT,
         text=True,

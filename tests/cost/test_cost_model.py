@@ -56,7 +56,7 @@ def test_each_kind_of_copy_gets_its_method(of, sizes, expected):
 def test_zero_copy_can_be_turned_off():
     assert chosen(block(DEVICE, PINNED), (300, 300, 2, 300), zero_copy=False).implementation == "StagedMemcpy"
     plan = copyplan.SelectCopies("tuned", zero_copy=False).apply(block(DEVICE, PINNED))
-    assert "copy.map(" not in copyplan.emit(plan).host
+    assert "CP_TRY(run_fastest_without_zero_copy(" in copyplan.emit(plan).host
 
 
 def test_the_profile_decides():

@@ -8,7 +8,7 @@ from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
 
 import copyplan
-from copyplan.implementations import NAMES
+from copyplan.implementations.policies import NAMES
 from copyplan.testing import assert_matches_reference
 from tests.helpers.graph_kit import (
     DEVICE,

@@ -5,7 +5,7 @@ import itertools
 import pytest
 
 import copyplan
-from copyplan.implementations import NAMES
+from copyplan.implementations.policies import NAMES
 from tests.helpers.graph_kit import (
     DEVICE,
     HEAP,

@@ -48,7 +48,7 @@ def simulated_objects(folder, example, policy):
         ".cu": code.device,
         ".cpp": code.host,
         ".h": code.header,
-        "_bindings.rs": bindings.rust_text(plan),
+        "_bindings.rs": bindings.rust_text(plan.interface),
     }
     for ending, text in texts.items():
         (folder / f"{code.name}{ending}").write_text(text)
@@ -273,7 +273,7 @@ def test_odd_names_stay_text_in_every_file(tmp_path):
     (header,), (python,), (rust,) = (out.glob(pattern) for pattern in ("*.h", "*.py", "*.rs"))
     cxx(*C99, "-fsyntax-only", header, cwd=out)
     cxx("-x", "c++", "-std=c++11", *STRICT, "-fsyntax-only", header, cwd=out)
-    functions = abi.functions(copyplan.SelectCopies().apply(copyplan.load(file)))
+    functions = abi.functions(copyplan.SelectCopies().apply(copyplan.load(file)).interface)
     assert list(runpy.run_path(python)["FUNCTIONS"]) == [function.name for function in functions]
     if shutil.which("rustc"):
         tool("rustc", "-Dwarnings", "--crate-type=lib", "--emit=metadata", rust, cwd=out)

@@ -24,6 +24,7 @@ extern "C" __global__ void __launch_bounds__(256) cp_smooth_kernel_map_ends(char
     const int64_t j_ = take_digit(rest, N_);
     const int64_t i_ = rest;
     alignas(16) char row_storage[32];
+    CP_FRESH(row_storage);
     char* const row_ = row_storage;
     copy_load(d_, row_, N_, i_, j_);
     {

@@ -12,7 +12,7 @@ enum {
     COPYPLAN_OUT_OF_BOUNDS = 1, /* a subset reaches outside its array */
     COPYPLAN_SHAPE_MISMATCH = 2, /* the ends of a copy differ in size */
     COPYPLAN_OVERLAP = 3, /* a copy would write an element twice, or one that it reads */
-    COPYPLAN_WRONG_SIDE_ACCESS = 4, /* a kernel would address host memory that is not pinned */
+    COPYPLAN_WRONG_SIDE_ACCESS = 4, /* an array or stream is on another GPU, or a kernel would address host memory that is not pinned */
     COPYPLAN_INVALID_GRAPH = 5, /* a negative symbol, a failed assumption, a zero step or divisor, or an integer overflow */
     COPYPLAN_INVALID_ARGUMENT = 6, /* a null handle or array, a bad option, or a misaligned array of a kernel or tasklet */
     COPYPLAN_CUDA_ERROR = 7, /* a CUDA call failed */
@@ -62,6 +62,11 @@ const char* cp_smooth_error_pointer(void);
  *   N_: the symbol `N`
  *   stream: a cudaStream_t; NULL is the default stream */
 int32_t cp_smooth_run(cp_smooth_handle* handle, void* d_, const void* h_, int64_t N_, void* stream);
+
+/* As cp_smooth_run, with the arguments in one array.
+ *   words: the arrays' addresses, then the symbols, in the same order
+ *   stream: a cudaStream_t; NULL is the default stream */
+int32_t cp_smooth_run_packed(cp_smooth_handle* handle, const int64_t* words, void* stream);
 
 #ifdef __cplusplus
 }

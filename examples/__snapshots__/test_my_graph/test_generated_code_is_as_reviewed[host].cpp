@@ -9,18 +9,19 @@ namespace cp::cp_smooth {
 extern "C" __attribute__((weak)) const void* cp_smooth_linked_kernel(int index);
 
 enum Kernel : int {
+  kLastCopyKernel = kFirstOwnKernel - 1,
   kernel_map_ends,
+  kKernelSlots,
 };
-static const char* const kKernelNames[] = {
-  "cp_smooth_kernel_map_ends",
-  nullptr,
+static const KernelName kKernelNames[] = {
+  {kernel_map_ends, "cp_smooth_kernel_map_ends"},
+  {},
 };
 
 // upload: h[1:N + 1, 1:N + 1, 1:5] -> d[0:N, 0:N, 0:4]
 // MemcpyCUDANDStrided: 2 strided axes are left: a call for each chunk of 32 bytes
 static inline int32_t copy_upload(Context& cx, const char* src, char* dst, int64_t N_) {
   if (N_ >= 1) {
-    cx.queued(span(src, 48*N_ + 152, 8, {{N_, 48*N_ + 96}, {N_, 48}, {4, 8}}), kRead);
     for (int64_t i1 = 0; i1 < N_; ++i1) {
       for (int64_t i0 = 0; i0 < N_; ++i0) {
         CP_CUDA(cudaMemcpyAsync(dst + (32*N_*i1 + 32*i0), src + (48*N_*i1 + 48*N_ + 48*i0 + 96*i1 + 152), 32,
@@ -56,6 +57,7 @@ static int32_t check_for_run(char* d_, char* h_, Int N_) {
 }
 
 static int32_t steps_of_run(Context& cx, char* d_, char* h_, int64_t N_) {
+  cx.queued(span(h_, 48*N_ + 152, 8, {{N_, 48*N_ + 96}, {N_, 48}, {4, 8}}), kRead);
   CP_TRY(copy_upload(cx, h_, d_, N_));
   // map ends (GPU_Device)
   {
@@ -66,7 +68,7 @@ static int32_t steps_of_run(Context& cx, char* d_, char* h_, int64_t N_) {
 }
 
 extern "C" int32_t cp_smooth_create(cp_smooth_handle** handle, const void* image) {
-  return create(handle, image, kKernelNames, cp_smooth_linked_kernel, 0);
+  return create(handle, image, {kKernelNames, cp_smooth_linked_kernel}, kKernelSlots, 0, nullptr);
 }
 
 extern "C" void cp_smooth_destroy(cp_smooth_handle* handle) {
@@ -89,10 +91,21 @@ extern "C" const char* cp_smooth_error_pointer(void) {
   return last_failure().pointer;
 }
 
+static int32_t call_of_run(void* handle, const int64_t* words, void* stream) {
+  if (!words) return fail(kInvalidArgument, "", "the array of arguments is null");
+  static const DeviceArray on_device[] = {{0, "d", "/arrays/d"}, {}};
+  const auto check = [&] { return check_for_run((char*)words[0], (char*)words[1], words[2]); };
+  const auto steps = [&](Context& cx) { return steps_of_run(cx, (char*)words[0], (char*)words[1], words[2]); };
+  return call(handle, stream, words, on_device, check, steps);
+}
+
 extern "C" int32_t cp_smooth_run(cp_smooth_handle* handle, void* d_, const void* h_, int64_t N_, void* stream) {
-  const auto check = [&] { return check_for_run((char*)d_, (char*)h_, N_); };
-  const auto steps = [&](Context& cx) { return steps_of_run(cx, (char*)d_, (char*)h_, N_); };
-  return call(handle, stream, check, steps);
+  const int64_t words[] = {int64_t(d_), int64_t(h_), int64_t(N_)};
+  return call_of_run(handle, words, stream);
+}
+
+extern "C" int32_t cp_smooth_run_packed(cp_smooth_handle* handle, const int64_t* words, void* stream) {
+  return call_of_run(handle, words, stream);
 }
 
 }  // namespace cp::cp_smooth

@@ -100,6 +100,12 @@ class CopySite:
         return pair(self.src.view, self.dst.view, self.order, self.facts)
 
     @property
+    def parameters(self) -> tuple[str, ...]:
+        """The symbols and map parameters that decide where the ends lie, sorted."""
+        exprs = (*self.src.view.expressions(), *self.dst.view.expressions())
+        return tuple(sorted(frozenset().union(*(expr.symbols for expr in exprs))))
+
+    @property
     def crossing(self) -> bool:
         """Whether the ends are on different sides of the bus."""
         return self.src.on_host != self.dst.on_host

@@ -5,6 +5,7 @@ from typing import Annotated, Any
 import typer
 from typer.core import TyperGroup
 
+from copyplan._version import VERSION
 from copyplan.cli import cache, calibrate, common, compile, draw, explain, fix, lint, plan, schema, verify
 
 
@@ -30,9 +31,7 @@ app = typer.Typer(
 
 def _print_version(wanted: bool) -> None:
     if wanted:
-        from copyplan.reports import version
-
-        common.echo(f"copyplan {version()}")
+        common.echo(f"copyplan {VERSION}")
         raise typer.Exit
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from pathlib import Path
 from typing import Annotated
 
@@ -35,11 +36,16 @@ def command(
     policy: common.PolicyOption = common.Policy.rules,
     profile: common.ProfileOption = None,
     no_zero_copy: common.NoZeroCopyOption = False,
+    print_passes: Annotated[
+        bool, typer.Option("--print-passes", help="Show the program after each pass, on standard error.")
+    ] = False,
 ) -> None:
     """Write NAME.cu, NAME.cpp, NAME.h and NAME.cubin. Needs no GPU."""
     from copyplan.codegen.bindings import LANGUAGES
     from copyplan.codegen.emit import emit
     from copyplan.files import write_together
+    from copyplan.passes import Lower, Pipeline
+    from copyplan.passes.lowering import ORDERING
     from copyplan.runtime.cuda import CudaBackend
 
     languages = [name.strip().lower() for item in bindings or () for name in item.split(",")]
@@ -50,6 +56,8 @@ def command(
         raise common.CannotRun(f"-o takes a folder, and {printable(str(output))} is a file")
     select = common.selector(policy, common.parse_symbols(define), profile, no_zero_copy)
     plan = common.checked_plan(file, select)
+    if print_passes:
+        Pipeline([select, Lower(), *ORDERING], sys.stderr).apply(plan.graph)
     code = emit(plan)
     # Both units are built before the first write, so a failure leaves an earlier output as it was.
     build = CudaBackend(code, arch).build
@@ -59,7 +67,10 @@ def command(
         ".h": code.header,
         ".cubin": build.cubin,
         ".fatbin": build.fatbin,
-        **{f"_bindings{suffix}": text(plan) for suffix, text in (LANGUAGES[name] for name in languages)},
+        **{
+            f"_bindings{suffix}": text(plan.interface)
+            for suffix, text in (LANGUAGES[name] for name in languages)
+        },
     }
     output.mkdir(parents=True, exist_ok=True)
     written = {output / f"{code.name}{ending}": data for ending, data in products.items() if data is not None}

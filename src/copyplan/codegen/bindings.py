@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 from copyplan.codegen import abi, names
 
 if TYPE_CHECKING:
-    from copyplan.plan import Plan
+    from copyplan.ir.signature import Interface
 
 _PYTHON_LOADER = '''
 
@@ -61,15 +61,20 @@ def load(path):
 '''
 
 
-def python_text(plan: Plan) -> str:
+def python_text(interface: Interface) -> str:
     """A ctypes module that needs only the standard library."""
     # Users' text stays out of the first two lines, where a comment can declare an encoding.
-    lines = ['"""ctypes bindings. `load(path)` gives the C functions."""', "", f"# {abi.title(plan)}", ""]
+    lines = [
+        '"""ctypes bindings. `load(path)` gives the C functions."""',
+        "",
+        f"# {abi.title(interface)}",
+        "",
+    ]
     lines += ["import ctypes", "import os", ""]
     lines += [f"{name} = {value}  # {doc}" for name, value, doc in _constants()]
     lines += ["", "CODES = {", *(f'    {each.value}: "{each.code}",' for each in abi.STATUSES), "}"]
     lines += ["", "FUNCTIONS = {"]
-    functions = abi.functions(plan)
+    functions = abi.functions(interface)
     for function in functions:
         parameters = ", ".join(_ctypes(parameter.type) for parameter in function.parameters)
         lines += [f"    # {line}" for line in (function.prototype(), *function.comment_lines())]
@@ -77,13 +82,13 @@ def python_text(plan: Plan) -> str:
     packed = {each.packs.name: each.name for each in functions if each.packs}
     lines += ["}", "", "PACKED = {"]
     lines += [f'    "{each.name}": "{packed[each.entry.name]}",' for each in functions if each.entry]
-    return "\n".join([*lines, "}", _PYTHON_LOADER.format(prefix=names.prefix(plan.graph.name))])
+    return "\n".join([*lines, "}", _PYTHON_LOADER.format(prefix=names.prefix(interface.name))])
 
 
-def rust_text(plan: Plan) -> str:
+def rust_text(interface: Interface) -> str:
     """A module of `extern "C"` declarations, for Rust 1.82 and later in any edition."""
     unused = "#[allow(dead_code)]"
-    lines = [f"// {abi.title(plan)}", "", "use std::ffi::{c_char, c_void};", ""]
+    lines = [f"// {abi.title(interface)}", "", "use std::ffi::{c_char, c_void};", ""]
     for name, value, doc in _constants():
         lines += [f"/// {doc}", unused, f"pub const {name}: i32 = {value};"]
     lines += [
@@ -94,9 +99,9 @@ def rust_text(plan: Plan) -> str:
     ]
     lines += ["    match status {", *(f'        {each.constant} => "{each.code}",' for each in abi.STATUSES)]
     lines += ['        _ => "unknown",', "    }", "}", ""]
-    lines += ["#[allow(non_camel_case_types)]", "#[repr(C)]", f"pub struct {abi.handle_type(plan)} {{"]
+    lines += ["#[allow(non_camel_case_types)]", "#[repr(C)]", f"pub struct {abi.handle_type(interface)} {{"]
     lines += ["    _opaque: [u8; 0],", "}", "", unused, 'unsafe extern "C" {']
-    for function in abi.functions(plan):
+    for function in abi.functions(interface):
         parameters = ", ".join(f"{each.name}: {each.type.rust}" for each in function.parameters)
         returns = "" if function.returns is abi.VOID else f" -> {function.returns.rust}"
         lines += [f"    /// {line}" for line in function.comment_lines()]

@@ -2,17 +2,30 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from typing import assert_never
 
 from copyplan.checks.kernels import LOCAL_ALIGNMENT
 from copyplan.codegen import cpp, names
 from copyplan.codegen.cpp import Lines
 from copyplan.codegen.tasklet_text import macro_guards
-from copyplan.ir.module import Address, CopyFunction, Local, RunTasklet, Scoped, TaskletFunction
-from copyplan.ir.steps import Branch, Fits, Loop, Probe, Step
+from copyplan.ir.module import CopyFunction
+from copyplan.ir.operands import Operand
+from copyplan.ir.steps import (
+    Branch,
+    CallCopy,
+    DeviceStep,
+    HostStep,
+    Local,
+    Loop,
+    RunTasklet,
+    Scoped,
+    Statement,
+    Step,
+    TaskletFunction,
+)
 from copyplan.model.dtypes import DType
 from copyplan.symbolic import Range
-from copyplan.symbolic.conditions import Compare, Junction
 
 _SPECIAL_FORMATS = {
     "bool": ("Bool", "bool"),
@@ -33,16 +46,25 @@ def _format(dtype: DType) -> tuple[str, str]:
     return _SPECIAL_FORMATS.get(dtype.name, (f"Plain<{value}>", value))
 
 
-def copy_name(function: CopyFunction) -> str:
+def copy_name(function: CopyFunction | CallCopy) -> str:
     """The name of a copy's function."""
     return f"copy_{names.stem(function.label)}"
 
 
 def describe_copy(lines: Lines, function: CopyFunction) -> None:
     """The comment above a copy's function."""
-    choice = function.choice
-    lines.comment(f"{choice.name}: {choice.src} -> {choice.dst}")
-    lines.comment(f"{choice.implementation}: {choice.reason}")
+    node = function.site.node
+    lines.comment(f"{node.name}: {node.src} -> {node.dst}")
+    lines.comment(f"{function.implementation}: {function.reason}")
+
+
+def define_statements(lines: Lines, steps: Iterable[Step]) -> None:
+    """The definitions that implementations bring for their own code, each once."""
+    for text in dict.fromkeys(
+        step.definitions for step in steps if isinstance(step, Statement) and step.definitions
+    ):
+        lines.verbatim(text)
+        lines.add()
 
 
 def _tasklet_name(function: TaskletFunction) -> str:
@@ -90,20 +112,36 @@ class StepWriter:
                 self._loop(step)
             case Branch():
                 self._branch(step, "if")
-            case Scoped(node, body):
-                self.lines.comment(f"map {node.name} ({node.schedule})")
+            case Scoped(title, body):
+                self.lines.comment(title)
                 self.steps(body)
             case RunTasklet():
                 self._run_tasklet(step)
             case Local():
                 self._local(step)
+            case Statement():
+                self._statement(step)
+            case CallCopy():
+                variables = (step.src.pointer, step.dst.pointer, *step.symbols)
+                self.call(copy_name(step), [cpp.variable(name) for name in variables])
+            case _ if isinstance(step, HostStep):
+                self.host_step(step)
+            case _ if isinstance(step, DeviceStep):
+                self.device_step(step)
             case _:
-                raise TypeError(f"{type(self).__name__} cannot spell {type(step).__name__}")
+                assert_never(step)
 
-    def test(self, test: Compare | Junction | Fits | Probe) -> str:
-        """The condition of a branch."""
-        assert isinstance(test, Compare | Junction)
-        return cpp.condition(test)
+    def host_step(self, step: HostStep) -> None:
+        """Spell a step that only host code has."""
+        raise TypeError(f"device code has no {type(step).__name__}")
+
+    def device_step(self, step: DeviceStep) -> None:
+        """Spell a step that only device code has."""
+        raise TypeError(f"host code has no {type(step).__name__}")
+
+    def call(self, function: str, arguments: Sequence[str]) -> None:
+        """Call a copy's function."""
+        self.lines.add(f"{function}({', '.join(arguments)});")
 
     def bind(self, name: str, values: Range, count: str) -> None:
         """Declare a map parameter from the number of its iteration."""
@@ -124,7 +162,7 @@ class StepWriter:
             self.steps(loop.body)
 
     def _branch(self, branch: Branch, keyword: str) -> None:
-        with self.lines.block(f"{keyword} ({self.test(branch.test)})"):
+        with self.lines.block(f"{keyword} ({cpp.condition(branch.test)})"):
             self.steps(branch.then)
         match branch.otherwise:
             case ():
@@ -145,18 +183,24 @@ class StepWriter:
         start = f"{storage} + {-declared.low}" if declared.low else storage
         self.lines.add(f"char* const {cpp.variable(declared.array)} = {start};")
 
+    def _statement(self, statement: Statement) -> None:
+        with self.lines.block():
+            for name, value in statement.values:
+                self.lines.add(f"[[maybe_unused]] const int64_t {name} = {cpp.expr(value)};")
+            self.lines.verbatim(statement.code)
+
     def _run_tasklet(self, run: RunTasklet) -> None:
         function, lines = run.function, self.lines
 
-        def write(number: int, dtype: DType, address: Address) -> str:
-            return f"write<{_format(dtype)[0]}>({cpp.address(*address)}, out{number});"
+        def write(number: int, dtype: DType, output: Operand) -> str:
+            return f"write<{_format(dtype)[0]}>({cpp.address(*output.address)}, out{number});"
 
         outputs = [
             (n, dtype, at)
             for n, ((_, dtype), at) in enumerate(zip(function.outputs, run.outputs, strict=True))
         ]
         arguments = [
-            f"read<{_format(t)[0]}>({cpp.address(*at)})"
+            f"read<{_format(t)[0]}>({cpp.address(*at.address)})"
             for (_, t), at in zip(function.inputs, run.inputs, strict=True)
         ]
         arguments += [f"out{number}" for number, _, _ in outputs] + [

@@ -8,7 +8,7 @@ from functools import reduce
 from itertools import accumulate
 
 from copyplan.codegen import names
-from copyplan.ir.steps import LOCAL_MARK
+from copyplan.ir.operands import LOCAL_MARK
 from copyplan.layout import Dim, View
 from copyplan.model.nodes import Tasklet
 from copyplan.symbolic import Call, Expr
@@ -121,7 +121,11 @@ class Lines:
     def tasklet(self, node: Tasklet) -> None:
         """Add a tasklet's code as it was written."""
         self._tasklets.append((node, len(self._lines)))
-        first, *rest = (node.code or "").split("\n")
+        self.verbatim(node.code or "")
+
+    def verbatim(self, code: str) -> None:
+        """Add code as it was written."""
+        first, *rest = code.split("\n")
         self._lines += ["  " * self._depth + first, *rest]
 
     @contextmanager

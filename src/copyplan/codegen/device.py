@@ -3,13 +3,22 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from typing import assert_never
 
 from copyplan.codegen import cpp, kernel_table
-from copyplan.codegen.common_steps import StepWriter, copy_name, define_tasklet, describe_copy
+from copyplan.codegen.common_steps import (
+    StepWriter,
+    copy_name,
+    define_statements,
+    define_tasklet,
+    describe_copy,
+)
 from copyplan.codegen.cpp import Lines
-from copyplan.codegen.kernel_table import BLOCK_THREADS, KernelTable
-from copyplan.ir.module import CallCopy, MapKernel, Module, Once
-from copyplan.ir.steps import DST, SRC, Barrier, MoveElement, MoveKernel, Spread, Step
+from copyplan.codegen.kernel_table import KernelTable
+from copyplan.ir.copy_kernels import BLOCK_THREADS, CopyKernel
+from copyplan.ir.module import Module
+from copyplan.ir.steps import Barrier, DeviceStep, Launch, MoveElement, Once, Spread
+from copyplan.ir.traversal import flattened
 from copyplan.symbolic.ranges import iterations
 
 # The first iteration of this thread or block, and the step to its next.
@@ -21,17 +30,14 @@ _DEALING = {
 
 
 class _DeviceWriter(StepWriter):
-    def step(self, step: Step) -> None:
+    def device_step(self, step: DeviceStep) -> None:
         lines = self.lines
         match step:
             case MoveElement(src, dst, size, alignment):
                 function = (
                     f"move_element<{size}, {alignment}>" if alignment else f"move_element_anywhere<{size}>"
                 )
-                lines.add(f"{function}({cpp.address(DST, dst)}, {cpp.address(SRC, src)});")
-            case CallCopy(called, source, target):
-                arguments = map(cpp.variable, (source, target, *called.symbols))
-                lines.add(f"{copy_name(called)}({', '.join(arguments)});")
+                lines.add(f"{function}({cpp.address(*dst)}, {cpp.address(*src)});")
             case Spread():
                 self._spread(step)
             case Once(body):
@@ -40,7 +46,7 @@ class _DeviceWriter(StepWriter):
             case Barrier():
                 lines.add("__syncthreads();")
             case _:
-                super().step(step)
+                assert_never(step)
 
     def _spread(self, spread: Spread) -> None:
         first, stride = _DEALING[spread.over]
@@ -58,66 +64,60 @@ class _DeviceWriter(StepWriter):
     def kernel(self, symbol: str, threads: int, parameters: Sequence[str]) -> str:
         return f'extern "C" __global__ void __launch_bounds__({threads}) {symbol}({", ".join(parameters)})'
 
-    def move_kernel(self, symbol: str, kernel: MoveKernel) -> None:
+    def copy_kernel(self, symbol: str, kernel: CopyKernel) -> None:
         lines = self.lines
-        lines.support.add("device/move_kernels.cuh")
+        lines.support.add("device/copy_kernels.cuh")
+        sizes = ", ".join(str(size) for size in (kernel.word, kernel.rank) if size)
+        function, arguments = f"move_{kernel.family}<{sizes}>".removesuffix("<>"), "walk"
         with lines.block(
             self.kernel(symbol, BLOCK_THREADS, [f"const {kernel_table.walk_type(kernel)[0]} walk"])
         ):
-            arguments = "walk"
             if kernel.family == "tiles":
                 lines.add(f"__shared__ __align__(16) char tile[tile_bytes({kernel.word})];")
                 arguments += ", tile"
-            lines.add(f"move_{kernel.family}{kernel_table.template_arguments(kernel)}({arguments});")
+            lines.add(f"{function}({arguments});")
 
-    def map_kernel(self, symbol: str, kernel: MapKernel) -> None:
+    def own_kernel(self, symbol: str, launch: Launch) -> None:
         lines = self.lines
         parameters = [
-            f"{'' if a.written else 'const '}char* {cpp.variable(a.array.name)}" for a in kernel.arrays
+            f"{'' if a.written else 'const '}char* {cpp.variable(a.pointer)}" for a in launch.arrays
         ]
         parameters += [
-            f"{kernel_table.value_type(end)[0]} {cpp.variable(name)}_bytes" for name, end in kernel.values
+            f"{kernel_table.value_type(v.end)[0]} {cpp.variable(v.pointer)}_bytes" for v in launch.values
         ]
-        worker = "block" if kernel.iterations_per_block == 1 else "thread"
-        lines.comment(f"map {kernel.node.name}: a {worker} for each iteration")
+        worker = "block" if launch.per_block else "thread"
+        lines.comment(f"{launch.name.kind} {launch.name.label}: a {worker} for each iteration")
         with lines.block(
-            self.kernel(symbol, kernel.threads, parameters + cpp.symbol_parameters(kernel.symbols))
+            self.kernel(symbol, launch.threads, parameters + cpp.symbol_parameters(launch.symbols))
         ):
-            for name, end in kernel.values:
-                value = cpp.variable(name)
+            for pointer, end, _ in launch.values:
+                value = cpp.variable(pointer)
                 lines.comment(str(end.access))
                 lines.add(f"const char* const {value} = reinterpret_cast<const char*>(&{value}_bytes);")
-            self.steps(kernel.steps)
+            self.steps(launch.body)
 
 
-def write_device(lines: Lines, program: Module, table: KernelTable, prefix: str) -> None:
+def write_device(lines: Lines, module: Module, table: KernelTable, prefix: str) -> None:
     """Everything of the device unit that is not fixed."""
     lines.support.add("device/device.cuh")
     writer = _DeviceWriter(lines)
-    symbols = {signature.name: signature.symbol for signature in table.signatures}
-    for tasklet in program.tasklets:
+    functions = [function for function in module.copies if function.on_device]
+    bodies = [*(function.steps for function in functions), *(launch.body for launch in table.launches)]
+    define_statements(lines, (step for body in bodies for step in flattened(body)))
+    for tasklet in module.tasklets:
         if tasklet.on_device:
             define_tasklet(lines, tasklet)
-    for function in program.copies:
-        if function.choice.kernel is not None:
-            describe_copy(lines, function)
-            parameters = ["const char* src", "char* dst", *cpp.symbol_parameters(function.symbols)]
-            with lines.block(
-                f"__device__ __forceinline__ void {copy_name(function)}({', '.join(parameters)})"
-            ):
-                writer.steps(function.steps)
-            lines.add()
-    for move in table.moves:
-        writer.move_kernel(symbols[kernel_table.move_name(move)], move)
-        lines.add()
-    for function, launch in table.own:
+    for function in functions:
         describe_copy(lines, function)
         parameters = ["const char* src", "char* dst", *cpp.symbol_parameters(function.symbols)]
-        with lines.block(writer.kernel(symbols[kernel_table.own_name(function)], BLOCK_THREADS, parameters)):
-            writer.steps(launch.body)
+        with lines.block(f"__device__ __forceinline__ void {copy_name(function)}({', '.join(parameters)})"):
+            writer.steps(function.steps)
         lines.add()
-    for kernel in table.maps:
-        writer.map_kernel(symbols[kernel_table.map_name(kernel)], kernel)
+    for kernel in table.copy_kernels:
+        writer.copy_kernel(table.symbol(kernel_table.copy_kernel_name(kernel)), kernel)
+        lines.add()
+    for launch in table.launches:
+        writer.own_kernel(table.symbol(kernel_table.launch_name(launch)), launch)
         lines.add()
     lines.add("#ifndef __CUDACC_RTC__")
     with lines.block(f'extern "C" const void* {prefix}_linked_kernel(int index)'):

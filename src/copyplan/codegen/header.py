@@ -7,14 +7,14 @@ from typing import TYPE_CHECKING
 from copyplan.codegen import abi, names
 
 if TYPE_CHECKING:
-    from copyplan.plan import Plan
+    from copyplan.ir.signature import Interface
 
 
-def header_text(plan: Plan) -> str:
+def header_text(interface: Interface) -> str:
     """The header: valid C99 and C++, and free to share a unit with those of other programs."""
-    guard, handle = f"{names.prefix(plan.graph.name)}_h", abi.handle_type(plan)
+    guard, handle = f"{names.prefix(interface.name)}_h", abi.handle_type(interface)
     lines = [
-        f"/* {abi.title(plan)} */",
+        f"/* {abi.title(interface)} */",
         f"#ifndef {guard}",
         f"#define {guard}",
         "",
@@ -34,7 +34,7 @@ def header_text(plan: Plan) -> str:
         f"typedef struct {handle} {handle};",
         "",
     ]
-    for function in abi.functions(plan):
+    for function in abi.functions(interface):
         lines += ["/* " + "\n * ".join(function.comment_lines()) + " */", function.prototype() + ";", ""]
     return "\n".join([*lines, *_for_cpp("}"), "", "#endif", ""])
 

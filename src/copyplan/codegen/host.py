@@ -2,18 +2,21 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+
 from copyplan.analysis.placement import Memory
 from copyplan.checks.kernels import whole_view
 from copyplan.codegen import abi, cpp, names
-from copyplan.codegen.common_steps import copy_name, define_tasklet, describe_copy
+from copyplan.codegen.common_steps import copy_name, define_statements, define_tasklet, describe_copy
 from copyplan.codegen.cpp import Lines
 from copyplan.codegen.host_checks import write_checks
 from copyplan.codegen.host_steps import HostWriter
-from copyplan.codegen.kernel_table import KernelTable
+from copyplan.codegen.kernel_table import KernelTable, launch_name
 from copyplan.ir.module import EntryFunction, Module
 from copyplan.ir.signature import EntryPoint
+from copyplan.ir.steps import Launch, Step, Steps
+from copyplan.ir.traversal import flattened, rewritten
 from copyplan.model.nodes import Side
-from copyplan.plan import Plan
 
 _MEMORY = {
     Memory.PAGEABLE: "Memory::kPageable",
@@ -22,38 +25,51 @@ _MEMORY = {
 }
 
 
-def write_host(lines: Lines, plan: Plan, program: Module, table: KernelTable, prefix: str) -> None:
+def write_host(lines: Lines, program: Module, table: KernelTable, prefix: str) -> None:
     """Everything of the host unit that is not fixed."""
     lines.support.add("handle/handle.h")
-    lines.add(f'extern "C" __attribute__((weak)) const void* {prefix}_linked_kernel(int index);')
-    lines.add()
-    with lines.block("enum Kernel : int", ";"):
-        for signature in table.signatures:
-            lines.add(f"kernel_{signature.name},")
-    with lines.block("static const char* const kKernelNames[] =", ";"):
-        for signature in table.signatures:
-            lines.add(f'"{signature.symbol}",')
-        lines.add("nullptr,")
-    lines.add()
+    _write_kernel_names(lines, table, prefix)
+    functions = [function for function in program.copies if not function.on_device]
+    define_statements(lines, (step for function in functions for step in _outside_kernels(function.steps)))
     for tasklet in program.tasklets:
         if not tasklet.on_device:
             define_tasklet(lines, tasklet)
-    for function in program.copies:
-        if function.choice.kernel is None:
-            describe_copy(lines, function)
-            parameters = [
-                "Context& cx",
-                "const char* src",
-                "char* dst",
-                *cpp.symbol_parameters(function.symbols),
-            ]
-            with lines.block(f"static inline int32_t {copy_name(function)}({', '.join(parameters)})"):
-                HostWriter(lines, function).steps(function.steps)
-                lines.add("return kOk;")
-            lines.add()
+    for function in functions:
+        describe_copy(lines, function)
+        parameters = ["Context& cx", "const char* src", "char* dst", *cpp.symbol_parameters(function.symbols)]
+        with lines.block(f"static inline int32_t {copy_name(function)}({', '.join(parameters)})"):
+            HostWriter(lines).steps(function.steps)
+            lines.add("return kOk;")
+        lines.add()
     for entry in program.entries:
         _write_entry(lines, entry)
-    _write_exports(lines, plan, program, prefix)
+    _write_exports(lines, program, prefix)
+
+
+def chooses_at_call_time(lines: Lines) -> bool:
+    """Whether the host unit needs the device profile, as `kProfile`."""
+    return "copy/dispatch.h" in lines.support
+
+
+def _outside_kernels(steps: Steps) -> Iterator[Step]:
+    return flattened(rewritten(steps, lambda step: () if isinstance(step, Launch) else (step,)))
+
+
+def _write_kernel_names(lines: Lines, table: KernelTable, prefix: str) -> None:
+    lines.add(f'extern "C" __attribute__((weak)) const void* {prefix}_linked_kernel(int index);')
+    lines.add()
+    own = [f"kernel_{launch_name(launch)}" for launch in table.launches]
+    fixed = [
+        f"copy_kernel(Family::{names.enumerator(k.family)}, {k.word}, {k.rank})" for k in table.copy_kernels
+    ]
+    with lines.block("enum Kernel : int", ";"):
+        for name in ("kLastCopyKernel = kFirstOwnKernel - 1", *own, "kKernelSlots"):
+            lines.add(f"{name},")
+    with lines.block("static const KernelName kKernelNames[] =", ";"):
+        for slot, signature in zip(fixed + own, table.signatures, strict=True):
+            lines.add(f'{{{slot}, "{signature.symbol}"}},')
+        lines.add("{},")
+    lines.add()
 
 
 def _write_entry(lines: Lines, entry: EntryFunction) -> None:
@@ -75,17 +91,19 @@ def _write_entry(lines: Lines, entry: EntryFunction) -> None:
     lines.add()
 
 
-def _write_exports(lines: Lines, plan: Plan, program: Module, prefix: str) -> None:
+def _write_exports(lines: Lines, program: Module, prefix: str) -> None:
     transients = max((len(entry.transients) for entry in program.entries), default=0)
+    profile = "kProfile" if chooses_at_call_time(lines) else "nullptr"
+    kernels = f"{{kKernelNames, {prefix}_linked_kernel}}"
     fixed = {
-        "create": f"return create(handle, image, kKernelNames, {prefix}_linked_kernel, {transients});",
+        "create": f"return create(handle, image, {kernels}, kKernelSlots, {transients}, {profile});",
         "destroy": "destroy(handle);",
         "configure": "return configure(handle, option, value);",
         "wait": "return wait_for(handle, stream);",
         "error_message": "return last_failure().message;",
         "error_pointer": "return last_failure().pointer;",
     }
-    for function in abi.functions(plan):
+    for function in abi.functions(program.interface):
         if function.entry:
             _write_call(lines, function.entry)
         with lines.block(f'extern "C" {function.prototype()}'):

@@ -15,7 +15,8 @@ from copyplan.checks.requirements import (
 )
 from copyplan.codegen import cpp, names
 from copyplan.codegen.cpp import Lines
-from copyplan.ir.module import Check, EntryFunction
+from copyplan.ir.checks import Check
+from copyplan.ir.module import EntryFunction
 from copyplan.symbolic import Expr
 
 _SWEEPS = {"ends": "first_and_last", "all": "every_value"}
@@ -23,10 +24,6 @@ _SWEEPS = {"ends": "first_and_last", "all": "every_value"}
 
 def _span_variable(array: str) -> str:
     return cpp.variable(array) + "span"
-
-
-def _status(code: str) -> str:
-    return "k" + code.title().replace("-", "")
 
 
 def write_checks(lines: Lines, entry: EntryFunction) -> None:
@@ -81,7 +78,10 @@ class _CheckWriter:
                 blocks.enter_context(lines.block(f"if ({cpp.condition(check.when)})"))
             for requirement in check.requirements:
                 self._require(
-                    self._test(requirement), _status(requirement.code), check.pointer, _report(requirement)
+                    self._test(requirement),
+                    names.enumerator(requirement.code),
+                    check.pointer,
+                    _report(requirement),
                 )
 
     def _require(self, test: str, status: str, pointer: str, report: list[str]) -> None:

@@ -6,11 +6,9 @@ from typing import NamedTuple
 
 from copyplan.analysis.site import End
 from copyplan.codegen import cpp, names
-from copyplan.ir.module import CopyFunction, MapKernel, Module
-from copyplan.ir.steps import Launch, LaunchOwn, MoveKernel, flattened
-
-BLOCK_THREADS = 256
-"""`kBlockThreads` of support/common/walk.h."""
+from copyplan.ir.copy_kernels import CopyKernel
+from copyplan.ir.module import Module
+from copyplan.ir.steps import Launch, RunCopy
 
 
 class Parameter(NamedTuple):
@@ -29,39 +27,22 @@ class KernelSignature(NamedTuple):
     parameters: tuple[Parameter, ...]
 
 
-def move_name(kernel: MoveKernel) -> str:
-    """The name of a copy kernel."""
-    return f"{kernel.family}{kernel.word or ''}_rank{kernel.rank}"
+def copy_kernel_name(kernel: CopyKernel) -> str:
+    """The name of a kernel of the support code."""
+    return f"{kernel.family}{kernel.word or ''}" + (f"_rank{kernel.rank}" if kernel.rank else "")
 
 
-def own_name(function: CopyFunction) -> str:
-    """The name of the kernel made for one copy."""
-    return f"reshape_{names.stem(function.label)}"
+def launch_name(launch: Launch) -> str:
+    """The name of a kernel of the program's own."""
+    return f"{launch.name.kind}_{names.stem(launch.name.label)}"
 
 
-def map_name(kernel: MapKernel) -> str:
-    """The name of a map's kernel."""
-    return f"map_{names.stem(kernel.label)}"
-
-
-def template_arguments(kernel: MoveKernel) -> str:
-    """What instantiates a copy kernel's templates."""
-    return f"<{kernel.word}, {kernel.rank}>" if kernel.word else f"<{kernel.rank}>"
-
-
-def walk_type(kernel: MoveKernel) -> tuple[str, int]:
+def walk_type(kernel: CopyKernel) -> tuple[str, int]:
     """The argument of a copy kernel and its size, as support/common/walk.h declares it."""
     if kernel.family == "wide":
-        return f"WideWalk<{kernel.rank}>", 32 + 40 * kernel.rank
-    size = _padded(24 + 20 * kernel.rank)
-    if kernel.family != "tiles":
-        return f"Walk<{kernel.rank}>", size
-    each_pass = 24 * kernel.rank + 12 * min(16, 64 // kernel.word)
-    return f"Tiles{template_arguments(kernel)}", _padded(size + 2 * each_pass + 8 + 4 * kernel.rank)
-
-
-def _padded(size: int) -> int:
-    return -(-size // 8) * 8
+        return "WideWalk", 32 + 40 * 64
+    name, fixed, each = ("Tiles", 412, 72) if kernel.family == "tiles" else ("Walk", 28, 20)
+    return f"{name}<{kernel.rank}>", -(-(fixed + each * kernel.rank) // 8) * 8
 
 
 def value_type(end: End) -> tuple[str, int, int]:
@@ -71,27 +52,29 @@ def value_type(end: End) -> tuple[str, int, int]:
 
 
 class KernelTable:
-    """Every kernel that the host code launches, in the order of the context's table."""
+    """Every kernel that the host code may launch: the support code's, then its own."""
 
-    def __init__(self, program: Module, prefix: str) -> None:
-        steps = [(function, step) for function in program.copies for step in flattened(function.steps)]
-        self.moves = sorted({step.kernel for _, step in steps if isinstance(step, Launch)})
-        self.own = [(function, step) for function, step in steps if isinstance(step, LaunchOwn)]
-        self.maps = program.kernels
-
-        def words(*variables: str) -> list[Parameter]:
-            return [Parameter(name, 8, 8) for name in variables]
-
-        parameters = {
-            move_name(kernel): [Parameter("walk", walk_type(kernel)[1], 8)] for kernel in self.moves
+    def __init__(self, module: Module, prefix: str) -> None:
+        steps = list(module.steps())
+        self.prefix = prefix
+        self.copy_kernels = sorted({k for step in steps if isinstance(step, RunCopy) for k in step.kernels})
+        self.launches = [step for step in steps if isinstance(step, Launch)]
+        parameters: dict[str, tuple[Parameter, ...]] = {
+            copy_kernel_name(k): (Parameter("walk", walk_type(k)[1], 8),) for k in self.copy_kernels
         }
-        for function, _ in self.own:
-            parameters[own_name(function)] = words("src", "dst", *function.symbols)
-        for kernel in self.maps:
-            values = [Parameter(cpp.variable(name), *value_type(end)[1:]) for name, end in kernel.values]
-            arrays = words(*(used.array.name for used in kernel.arrays))
-            parameters[map_name(kernel)] = [*arrays, *values, *words(*kernel.symbols)]
+        parameters |= {launch_name(launch): _parameters(launch) for launch in self.launches}
         self.signatures = tuple(
-            KernelSignature(name, f"{prefix}_kernel_{name}", tuple(found))
-            for name, found in parameters.items()
+            KernelSignature(name, self.symbol(name), own) for name, own in parameters.items()
         )
+
+    def symbol(self, name: str) -> str:
+        """A kernel's name in the compiled code."""
+        return f"{self.prefix}_kernel_{name}"
+
+
+def _parameters(launch: Launch) -> tuple[Parameter, ...]:
+    return (
+        *(Parameter(cpp.variable(array.pointer), 8, 8) for array in launch.arrays),
+        *(Parameter(cpp.variable(value.pointer), *value_type(value.end)[1:]) for value in launch.values),
+        *(Parameter(name, 8, 8) for name in launch.symbols),
+    )

@@ -35,6 +35,11 @@ def prefix(graph_name: str) -> str:
     return f"cp_{stem(graph_name)}"
 
 
+def enumerator(name: str) -> str:
+    """The support code's constant for one of copyplan's own words, such as `out-of-bounds`."""
+    return "k" + re.sub("[-_]", "", name.title())
+
+
 def comment(text: str) -> str:
     """`text` as one line of ASCII that cannot end, continue or nest a comment."""
     escaped = "".join(

@@ -7,12 +7,16 @@ from collections.abc import Iterable
 from functools import cache
 from pathlib import Path
 
+from copyplan.codegen.cost_formulas import formulas_text
+
 _FOLDER = Path(__file__).parent / "support"
 _INCLUDE = re.compile(r'^#include "([^"]+)"\n', re.MULTILINE)
 
 
 @cache
 def _read(name: str) -> str:
+    if name == "copy/formulas.h":
+        return formulas_text()
     return (_FOLDER / name).read_text(encoding="utf-8")
 
 
@@ -28,7 +32,9 @@ def pasted(needed: Iterable[str]) -> str:
 
     for name in needed:
         visit(name)
-    return "".join(
-        f"// begin copyplan support: {name}\n{_INCLUDE.sub('', _read(name))}// end copyplan support: {name}\n"
-        for name in ordered
-    )
+    return "".join(marked(name, _INCLUDE.sub("", _read(name))) for name in ordered)
+
+
+def marked(name: str, text: str) -> str:
+    """Lines that the graph does not decide, between the marks by which snapshots leave them out."""
+    return f"// begin copyplan support: {name}\n{text}// end copyplan support: {name}\n"

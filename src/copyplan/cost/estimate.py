@@ -9,9 +9,7 @@ from copyplan.analysis.site import CopySite
 from copyplan.cost.model import Arithmetic, Method, Route, predict
 from copyplan.cost.profile import DeviceProfile
 from copyplan.cost.shape import Shape
-from copyplan.ir.steps import local
-from copyplan.layout import CopyLayout
-from copyplan.symbolic import Expr, ExprLike, as_expr, maximum, minimum
+from copyplan.symbolic import Expr, ExprLike, as_expr, maximum, minimum, symbol
 
 _FEMTOSECONDS_PER_NANOSECOND = 1_000_000
 _PLAIN_CALLS_WEIGHT = 0.95
@@ -29,7 +27,8 @@ def route_of(site: CopySite) -> Route | None:
     return "pageable_upload" if site.src.on_host else "pageable_download"
 
 
-def _femtoseconds(profile: DeviceProfile, route: Route, method: Method, weighted: bool) -> dict[str, int]:
+def femtoseconds(profile: DeviceProfile, route: Route, method: Method, weighted: bool) -> dict[str, int]:
+    """A method's coefficients. With `weighted`, they give what its time counts for in a choice."""
     scale = _PLAIN_CALLS_WEIGHT if weighted and method == "memcpy" and route != "device" else 1.0
     # Whole numbers make the choice exact, and the same at planning time and at call time.
     return {
@@ -45,7 +44,7 @@ def microseconds(
 
     With `weighted`, it is what that time counts for in a choice.
     """
-    coefficients = _femtoseconds(profile, route, method, weighted)
+    coefficients = femtoseconds(profile, route, method, weighted)
     time: int = predict(method, route, coefficients, shape._asdict(), Arithmetic(min, max))
     return time / (1000 * _FEMTOSECONDS_PER_NANOSECOND)
 
@@ -58,18 +57,16 @@ def flat_microseconds(profile: DeviceProfile, route: Route, shape: Shape) -> flo
     return microseconds(profile, route, "memcpy", flat)
 
 
-def formula(profile: DeviceProfile, route: Route, method: Method, layout: CopyLayout) -> Expr:
-    """The weighted femtoseconds, in terms of the features that an `Estimate` step measures."""
-    coefficients = _femtoseconds(profile, route, method, weighted=True)
-    return _formula(tuple(coefficients.items()), route, method, layout.dense)
+def dense_formula(profile: DeviceProfile, route: Route, method: Method) -> Expr:
+    """The weighted femtoseconds of one contiguous run, in terms of its features."""
+    return _dense_formula(tuple(femtoseconds(profile, route, method, weighted=True).items()), route, method)
 
 
 @lru_cache(maxsize=256)
-def _formula(coefficients: tuple[tuple[str, int], ...], route: Route, method: Method, dense: bool) -> Expr:
-    features: dict[str, ExprLike] = {name: local(f"shape.{name}") for name in Shape._fields}
-    if dense:
-        features |= dict.fromkeys(("rows", "calls", "src_chunks", "dst_chunks"), 1)
-        features |= dict.fromkeys(("deep", "same_line_rows", "partial_word_rows", "tiled", "scattered"), 0)
-        features |= dict.fromkeys(("src_gaps", "dst_gaps"), 0)
-        features |= dict.fromkeys(("src_touched", "dst_touched"), features["bytes"])
+def _dense_formula(coefficients: tuple[tuple[str, int], ...], route: Route, method: Method) -> Expr:
+    features: dict[str, ExprLike] = {name: symbol(name) for name in Shape._fields}
+    features |= dict.fromkeys(("rows", "calls", "src_chunks", "dst_chunks"), 1)
+    features |= dict.fromkeys(("deep", "same_line_rows", "partial_word_rows", "tiled", "scattered"), 0)
+    features |= dict.fromkeys(("src_gaps", "dst_gaps"), 0)
+    features |= dict.fromkeys(("src_touched", "dst_touched"), features["bytes"])
     return as_expr(predict(method, route, dict(coefficients), features, Arithmetic(minimum, maximum)))

@@ -23,7 +23,7 @@ from copyplan.dace import waits
 from copyplan.dace.lifting import Lifted
 from copyplan.dace.tasklets import array_pointers, replace_node
 from copyplan.ir.module import CopyFunction
-from copyplan.passes.lower.plan import lower
+from copyplan.passes.lowering import lowered
 from copyplan.plan import Plan
 
 _SESSION = Path(__file__).with_name("session.h")
@@ -46,7 +46,7 @@ class _Expansion:
     def __init__(self, plan: Plan, spellings: Mapping[str, str]) -> None:
         self.plan = plan
         self.prefix = names.prefix(plan.graph.name)
-        self.functions = lower(plan).copies
+        self.functions = lowered(plan).copies
         self.spellings = spellings
 
     def call_function(self, function: CopyFunction, copy: Lifted) -> None:
@@ -58,7 +58,7 @@ class _Expansion:
             *(self.spellings[s] for s in function.symbols),
         ]
         code = f"::cp::{self.prefix}::{copy_name(function)}({', '.join(arguments)});"
-        replace_node(copy, code, function.choice.site.src.array.dtype)
+        replace_node(copy, code, function.site.src.array.dtype)
 
 
 class HostExpansion(_Expansion):
@@ -72,7 +72,7 @@ class HostExpansion(_Expansion):
         """Add the code to `sdfg`, and replace the nodes of the plan's copies."""
         sdfg.append_global_code(_once(self.prefix, self.code), "frame")
         for function in self.functions:
-            if copy := nodes.get(function.choice.pointer):
+            if copy := nodes.get(function.site.node.origin.pointer):
                 self.call_function(function, copy)
 
 
@@ -80,11 +80,11 @@ def _host_loops(plan: Plan) -> str:
     lines = cpp.Lines()
     with lines.block(f"namespace cp::{names.prefix(plan.graph.name)}"):
         lines.add("static const auto move_bytes = memcpy;")
-        for function in lower(plan).copies:
+        for function in lowered(plan).copies:
             describe_copy(lines, function)
             parameters = ["const char* src", "char* dst", *cpp.symbol_parameters(function.symbols)]
             with lines.block(f"static inline void {copy_name(function)}({', '.join(parameters)})"):
-                HostWriter(lines, function).steps(function.steps)
+                HostWriter(lines).steps(function.steps)
     return pasted(["common/prelude.h"]) + lines.text()
 
 
@@ -105,12 +105,12 @@ class DeviceExpansion(_Expansion):
     def install(self, sdfg: Any, nodes: Mapping[str, Lifted]) -> None:
         """Add the code to `sdfg`, and replace the nodes of the plan's copies."""
         sdfg.append_global_code(_once(self.prefix, self.code), "cuda")
-        exported = {f.entry.name: f for f in abi.functions(self.plan) if f.entry}
+        exported = {f.entry.name: f for f in abi.functions(self.plan.interface) if f.entry}
         if exported:
             self._add_session(sdfg)
         calls, unawaited = [], {}
         for function in self.functions:
-            copy, site = nodes.get(function.choice.pointer), function.choice.site
+            copy, site = nodes.get(function.site.node.origin.pointer), function.site
             if copy and site.scope.kernel:
                 self.call_function(function, copy)
             elif copy:
@@ -126,10 +126,9 @@ class DeviceExpansion(_Expansion):
 
     def _add_session(self, sdfg: Any) -> None:
         functions = ", ".join(f"{self.prefix}_{role}" for role in ("create", "destroy", "error_message"))
-        session = (
-            f"static copyplan_dace::Session<{abi.handle_type(self.plan)}> {self.session}({functions});\n"
-        )
-        code = header_text(self.plan) + _SESSION.read_text(encoding="utf-8") + session
+        handle = abi.handle_type(self.plan.interface)
+        session = f"static copyplan_dace::Session<{handle}> {self.session}({functions});\n"
+        code = header_text(self.plan.interface) + _SESSION.read_text(encoding="utf-8") + session
         sdfg.append_global_code(_once(self.session, code), "frame")
         sdfg.append_init_code(f"{self.session}.open();\n")
         sdfg.append_exit_code(f"{self.session}.close();\n")

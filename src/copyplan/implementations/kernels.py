@@ -1,46 +1,45 @@
-"""Choosing the kernels that copy between ends that the device can address."""
+"""Which of the support code's kernels a copy may want. The runtime picks among them (copy/launch.h)."""
 
 from __future__ import annotations
 
 from math import gcd, inf
 
+from copyplan.analysis.site import CopySite
 from copyplan.cost.shape import LONG_ROW, SECTOR, WIDEST_WORD
-from copyplan.implementations.elementwise import spread_steps
-from copyplan.ir.steps import Branch, Describe, Fits, Launch, LaunchOwn, MoveKernel, Steps
+from copyplan.implementations.nests import spread_steps
+from copyplan.implementations.own_code import launch
+from copyplan.ir.copy_kernels import WIDE, WORDS, CopyKernel, kernel_for
+from copyplan.ir.operands import DST, SRC
+from copyplan.ir.steps import KernelName, RunCopy, Steps
 from copyplan.layout import CopyLayout
 from copyplan.symbolic.facts import typical_value
 
-_HIGHEST_SPECIALISED_RANK = 8
 
+def word_kernels(layout: CopyLayout, *, exact: bool = True) -> frozenset[CopyKernel]:
+    """The kernels without tiles that may suit, as the pointers' alignment is known only at call time.
 
-def word_kernels(layout: CopyLayout, *, exact: bool = True) -> list[MoveKernel]:
-    """The kernels that may suit, best first. The last suits every copy.
-
-    Alignment depends on the pointers, so it is tested at call time. Without `exact`, the kernels
-    will move parts of one end to or from scratch, and only the rank and element size carry over.
+    Without `exact`, they will move parts of one end to or from scratch, and only the rank and the
+    element size carry over.
     """
     rank = max(map(len, layout.ends())) + 1
     known = exact and layout.literal
     narrowest = gcd(layout.itemsize, WIDEST_WORD)
-    widest = (
-        gcd(WIDEST_WORD, layout.run.constant, *(s.constant for a in layout.axes for s in a[1:]))
-        if known
-        else WIDEST_WORD
-    )
-    kernels = []
-    for word in (16, 8, 4, 2, 1) if rank <= _HIGHEST_SPECIALISED_RANK else (narrowest,):
+    sizes = (layout.run, *(stride for axis in layout.axes for stride in axis[1:])) if known else ()
+    widest = gcd(WIDEST_WORD, *(size.constant for size in sizes))
+    kernels = {WIDE}
+    if narrowest <= 4 and not (known and layout.run.constant < LONG_ROW):
+        kernels.add(kernel_for("rows", 0, rank))
+    for word in WORDS:
         # A run of one word is no axis of its own.
-        word_rank = max(rank - 1, 1) if known and layout.run == word else rank
-        if word == 4 and narrowest <= word and not (known and layout.run.constant < LONG_ROW):
-            kernels.append(MoveKernel("rows", 0, rank))
+        word_rank = rank - 1 if known and layout.run == word else rank
         if word == narrowest <= 2:
-            kernels.append(MoveKernel("gather", word, word_rank))
+            kernels.add(kernel_for("gather", word, word_rank))
         if narrowest <= word <= widest:
-            kernels.append(MoveKernel("words", word, word_rank))
-    return [*kernels, MoveKernel("wide", 0, rank)]
+            kernels.add(kernel_for("words", word, word_rank))
+    return frozenset(kernels)
 
 
-def tile_kernel(layout: CopyLayout) -> MoveKernel | None:
+def tile_kernel(layout: CopyLayout) -> CopyKernel | None:
     """The transposing kernel, if the two ends run fastest along different axes."""
     if layout.knot or len(layout.axes) < 2 or (layout.run.value or 0) >= SECTOR:
         return None
@@ -54,27 +53,18 @@ def tile_kernel(layout: CopyLayout) -> MoveKernel | None:
     strides = (stride for axis in layout.axes for stride in (axis.src, axis.dst))
     sizes = (layout.run, layout.src_offset, layout.dst_offset, *strides)
     word = gcd(WIDEST_WORD, *(size.content for size in sizes))
-    return MoveKernel("tiles", word, len(layout.axes) + (layout.run != word))
+    return kernel_for("tiles", word, len(layout.axes) + (layout.run != word))
 
 
-def first_that_fits(kernels: list[MoveKernel]) -> Steps:
-    """Launch the first kernel that suits the described copy."""
-    first, *rest = kernels
-    return (Branch(Fits(first), (Launch(first),), first_that_fits(rest)),) if rest else (Launch(first),)
+def all_kernels(layout: CopyLayout, *, exact: bool = True) -> frozenset[CopyKernel]:
+    """The kernels that may suit, with tiles or without."""
+    return word_kernels(layout, exact=exact) | {tile_kernel(layout) or WIDE}
 
 
-def best_kernel(layout: CopyLayout, *, exact: bool = True) -> Steps:
-    """Launch the transposing kernel where it pays, else the first of the others that suits."""
-    others = word_kernels(layout, exact=exact)
-    tiles = tile_kernel(layout)
-    if tiles is None:
-        return first_that_fits(others)
-    return (Branch(Fits(tiles, if_worthwhile=True), (Launch(tiles),), first_that_fits(others)),)
-
-
-def kernel_steps(layout: CopyLayout) -> Steps:
+def kernel_steps(site: CopySite) -> Steps:
     """Any copy within device memory, by one launch."""
+    layout = site.layout
     if layout.knot:
         count = layout.runs * (layout.run // layout.itemsize)
-        return (LaunchOwn(count, spread_steps(layout, "grid_threads", None)),)
-    return (Describe(layout), *first_that_fits(word_kernels(layout)))
+        return launch(site, KernelName("reshape", ""), count, spread_steps(layout, "grid_threads", None))
+    return (RunCopy("kernel", "device", SRC, DST, layout, word_kernels(layout)),)

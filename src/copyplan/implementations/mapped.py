@@ -6,114 +6,106 @@ from dataclasses import replace
 
 from copyplan.analysis.placement import Memory
 from copyplan.analysis.site import CopySite
-from copyplan.implementations.base import (
-    HOST_LEVEL_ONLY,
-    Declined,
-    Lowering,
-    Match,
-    Options,
-    loop_nest,
-)
-from copyplan.implementations.elementwise import spread_steps, thread_steps
-from copyplan.implementations.kernels import first_that_fits, kernel_steps, tile_kernel, word_kernels
+from copyplan.implementations.kernels import kernel_steps, tile_kernel
 from copyplan.implementations.memcpy import needs_dense
-from copyplan.ir.steps import Describe, MoveBytes, Steps
-from copyplan.layout import CopyLayout
-from copyplan.symbolic import ONE, ZERO
+from copyplan.implementations.nests import addresses, loop_nest, spread_steps, thread_steps
+from copyplan.implementations.record import HOST_LEVEL_ONLY, Declined, Implementation, Match, Options
+from copyplan.ir.copy_kernels import WIDE
+from copyplan.ir.operands import DST, SRC
+from copyplan.ir.steps import MoveBytes, RunCopy, Steps
+from copyplan.symbolic import ZERO
 
-_CANNOT_CROSS = Declined("neither side's code can address both ends")
-
-
-def _host_steps(layout: CopyLayout) -> Steps:
-    return loop_nest(layout, lambda run: (MoveBytes(run.src_offset, run.dst_offset, run.run),))
-
-
-def _thread_steps(site: CopySite) -> Steps:
-    # A pageable source arrives by value, so `src` points at the element itself.
-    layout = replace(site.layout, src_offset=ZERO) if site.src.memory is Memory.PAGEABLE else site.layout
-    return thread_steps(layout, site.src.array.dtype.alignment)
+_HOST_ENDS_ONLY = Declined("host code cannot address device memory")
+_DEVICE_ENDS_ONLY = Declined("it needs two device ends")
 
 
-def no_op(site: CopySite, options: Options) -> Match:
-    """Nothing at all."""
-    return (
-        Lowering("NoOp", "no element moves", ZERO, lambda: ())
-        if site.empty
-        else Declined("elements may move")
-    )
+def _lower_mapped(site: CopySite, options: Options) -> Steps:
+    """A loop nest in a thread or on the host, or a kernel."""
+    layout = site.layout
+    if site.scope.kernel:
+        # A pageable source arrives by value, so `src` points at the element itself.
+        layout = replace(layout, src_offset=ZERO) if site.src.memory is Memory.PAGEABLE else layout
+        return thread_steps(layout, site.src.array.dtype.alignment)
+    if site.src.on_host:
+        return loop_nest(layout, lambda run: (MoveBytes(*addresses(run), run.run),))
+    return kernel_steps(site)
 
 
-def tasklet(site: CopySite, options: Options) -> Match:
-    """One assignment."""
+def _match_no_op(site: CopySite, options: Options) -> Match | Declined:
+    return Match("no element moves", 0) if site.empty else Declined("elements may move")
+
+
+def _match_tasklet(site: CopySite, options: Options) -> Match | Declined:
     if not site.layout.single:
         return Declined("it moves exactly one element")
-    if site.scope.kernel:
-        reason = "one element"
-        if Memory.PINNED in (site.src.memory, site.dst.memory):
-            reason = "one pinned element, addressed across the bus"
-        elif site.src.on_host:
-            reason = "one host element whose index is fixed at launch, passed by value"
-        return Lowering("Tasklet", reason, ZERO, lambda: _thread_steps(site))
-    if not (site.src.on_host and site.dst.on_host):
-        return Declined("host code cannot address device memory")
-    return Lowering("Tasklet", "one element of host memory", ZERO, lambda: _host_steps(site.layout))
+    if not site.scope.kernel:
+        return (
+            Match("one element of host memory", 0)
+            if site.src.on_host and site.dst.on_host
+            else _HOST_ENDS_ONLY
+        )
+    if Memory.PINNED in (site.src.memory, site.dst.memory):
+        return Match("one pinned element, addressed across the bus", 0)
+    if site.src.on_host:
+        return Match("one host element whose index is fixed at launch, passed by value", 0)
+    return Match("one element", 0)
 
 
-def memcpy_cpu(site: CopySite, options: Options) -> Match:
-    """One `memcpy` on the host."""
+def _match_memcpy(site: CopySite, options: Options) -> Match | Declined:
     if site.scope.kernel:
         return HOST_LEVEL_ONLY
     if not (site.src.on_host and site.dst.on_host):
-        return Declined("host code cannot address device memory")
+        return _HOST_ENDS_ONLY
     reason = f"both ends are one contiguous run of {site.layout.run} bytes of host memory"
-    return needs_dense(site) or Lowering("MemcpyCPU", reason, ZERO, lambda: _host_steps(site.layout))
+    return needs_dense(site) or Match(reason, 0)
 
 
-def mapped_tasklet(site: CopySite, options: Options) -> Match:
-    """A loop nest on the host or in a thread, or a kernel."""
+def _match_mapped(site: CopySite, options: Options) -> Match | Declined:
     layout = site.layout
     if site.scope.kernel:
-        return Lowering("MappedTasklet", f"one thread loops over {layout}", ZERO, lambda: _thread_steps(site))
+        return Match(f"one thread loops over {layout}", 0)
     if site.crossing:
-        return _CANNOT_CROSS
-    if site.src.on_host:
-        return Lowering("MappedTasklet", f"a host loop nest over {layout}", ZERO, lambda: _host_steps(layout))
-    return Lowering("MappedTasklet", f"a kernel over {layout}", ONE, lambda: kernel_steps(layout), "kernel")
+        return Declined("neither side's code can address both ends")
+    return (
+        Match(f"a host loop nest over {layout}", 0) if site.src.on_host else Match(f"a kernel over {layout}")
+    )
 
 
-def shared_collective(site: CopySite, options: Options) -> Match:
-    """The block's threads split the copy. The kernel puts barriers around it."""
+def _match_collective(site: CopySite, options: Options) -> Match | Declined:
     memories = (site.src.memory, site.dst.memory)
     if Memory.SHARED not in memories:
         return Declined("it needs a GPU_Shared end")
     if Memory.PRIVATE in memories:
         return Declined("a Register end belongs to one thread")
     if site.crossing:
-        return Declined("it needs two device ends")
+        return _DEVICE_ENDS_ONLY
     if site.scope.in_thread_block:
         return Declined("inside a GPU_ThreadBlock map each thread copies for itself")
-    return Lowering(
-        "SharedMemoryCollective",
-        f"the block's threads split {site.layout}",
-        ZERO,
-        lambda: spread_steps(site.layout, "block_threads", site.src.array.dtype.alignment),
-    )
+    return Match(f"the block's threads split {site.layout}", 0)
 
 
-def tiled_transpose(site: CopySite, options: Options) -> Match:
-    """A kernel that turns tiles in shared memory, so that both its reads and its writes coalesce."""
+def _lower_collective(site: CopySite, options: Options) -> Steps:
+    return spread_steps(site.layout, "block_threads", site.src.array.dtype.alignment)
+
+
+def _match_tiles(site: CopySite, options: Options) -> Match | Declined:
     if site.scope.kernel:
         return HOST_LEVEL_ONLY
     if site.src.on_host or site.dst.on_host:
-        return Declined("it needs two device ends")
-    layout = site.layout
-    tiles = tile_kernel(layout)
-    if tiles is None:
+        return _DEVICE_ENDS_ONLY
+    if tile_kernel(site.layout) is None:
         return Declined("it is for short runs whose ends run fastest along different axes")
-    return Lowering(
-        "TiledTranspose",
-        "the ends run fastest along different axes",
-        ONE,
-        lambda: (Describe(layout), *first_that_fits([tiles, word_kernels(layout)[-1]])),
-        "tiles",
-    )
+    return Match("the ends run fastest along different axes")
+
+
+def _lower_tiles(site: CopySite, options: Options) -> Steps:
+    kernels = frozenset([tile_kernel(site.layout) or WIDE, WIDE])
+    return (RunCopy("tiles", "device", SRC, DST, site.layout, kernels),)
+
+
+NO_OP = Implementation("NoOp", _match_no_op, lambda site, options: ())
+TASKLET = Implementation("Tasklet", _match_tasklet, _lower_mapped)
+MEMCPY_CPU = Implementation("MemcpyCPU", _match_memcpy, _lower_mapped)
+MAPPED_TASKLET = Implementation("MappedTasklet", _match_mapped, _lower_mapped, "kernel")
+SHARED_COLLECTIVE = Implementation("SharedMemoryCollective", _match_collective, _lower_collective)
+TILED_TRANSPOSE = Implementation("TiledTranspose", _match_tiles, _lower_tiles, "tiles")

@@ -6,50 +6,33 @@ from dataclasses import replace
 from math import lcm
 
 from copyplan.analysis.site import CopySite
+from copyplan.cost.estimate import route_of
 from copyplan.cost.shape import MAX_PITCH, measure
-from copyplan.implementations.base import (
-    HOST_LEVEL_ONLY,
-    Declined,
-    Lowering,
-    Match,
-    Options,
-    direction,
-    loop_nest,
-    queued,
-    waits,
-)
 from copyplan.implementations.kernels import kernel_steps
-from copyplan.ir.steps import (
-    Describe,
-    Direction,
-    Memcpy,
-    Memcpy2D,
-    Segments,
-    Steps,
-    Transfer,
-    branch,
-    local,
-)
+from copyplan.implementations.nests import addresses, loop_nest
+from copyplan.implementations.record import HOST_LEVEL_ONLY, KNOTTED, Declined, Implementation, Match, Options
+from copyplan.ir.operands import DST, SRC, local
+from copyplan.ir.steps import Direction, Memcpy, Memcpy2D, RunCopy, Segments, Steps, branch
 from copyplan.layout import Axis, CopyLayout, Knot
-from copyplan.symbolic import ONE, Expr, Facts, product
+from copyplan.symbolic import Expr, Facts, as_expr, product
 from copyplan.symbolic.conditions import Condition, all_of, at_least, equal
 from copyplan.symbolic.facts import typical_value
 
 _POSITION, _LENGTH = local("position"), local("length")
 
 
-def _on_stream(site: CopySite, steps: Steps) -> Steps:
-    # CUDA may carry out a copy between two host ends at once.
-    before = waits(site) if site.src.on_host and site.dst.on_host else ()
-    return (*before, *queued(site), *steps)
+def _direction(site: CopySite) -> Direction:
+    if site.src.on_host:
+        return "HostToHost" if site.dst.on_host else "HostToDevice"
+    return "DeviceToHost" if site.dst.on_host else "DeviceToDevice"
 
 
 def _flat(kind: Direction, layout: CopyLayout) -> Steps:
-    return (Memcpy(kind, layout.src_offset, layout.dst_offset, layout.run * layout.runs),)
+    return (Memcpy(kind, *addresses(layout), layout.run * layout.runs),)
 
 
 def _pitched(kind: Direction, layout: CopyLayout) -> Steps:
-    return (Memcpy2D(kind, layout.src_offset, layout.dst_offset, layout.run, layout.axes[0]),)
+    return (Memcpy2D(kind, *addresses(layout), layout.run, layout.axes[0]),)
 
 
 def _legal_pitches(axis: Axis, width: Expr, facts: Facts) -> Condition:
@@ -61,7 +44,7 @@ def _legal_pitches(axis: Axis, width: Expr, facts: Facts) -> Condition:
 
 def _not_one_run(layout: CopyLayout) -> str:
     if layout.knot:
-        return "the two shapes of the reshape share no common axes"
+        return KNOTTED.reason
     count = len(layout.axes)
     return "one strided axis is left" if count == 1 else f"{count} strided axes are left"
 
@@ -75,50 +58,41 @@ def needs_dense(site: CopySite) -> Declined | None:
     )
 
 
-def memcpy_1d(site: CopySite, options: Options) -> Match:
-    """One flat call."""
+def _match_flat(site: CopySite, options: Options) -> Match | Declined:
     if declined := HOST_LEVEL_ONLY if site.scope.kernel else needs_dense(site):
         return declined
-    return Lowering(
-        "MemcpyCUDA1D",
-        f"both ends are one contiguous run of {site.layout.run} bytes",
-        ONE,
-        lambda: _on_stream(site, _flat(direction(site), site.layout)),
-        "memcpy",
-    )
+    return Match(f"both ends are one contiguous run of {site.layout.run} bytes")
 
 
-def memcpy_2d(site: CopySite, options: Options) -> Match:
-    """One pitched call, with a flat call and a fallback where symbols decide."""
+def _match_pitched(site: CopySite, options: Options) -> Match | Declined:
     if site.scope.kernel:
         return HOST_LEVEL_ONLY
-    layout, facts, kind = site.layout, site.facts, direction(site)
+    layout = site.layout
     if layout.dense:
-        reason = "both ends are one contiguous run, which needs no pitch"
-        return Lowering("MemcpyCUDA2D", reason, ONE, lambda: _on_stream(site, _flat(kind, layout)), "memcpy")
+        return Match("both ends are one contiguous run, which needs no pitch")
     if layout.knot or len(layout.axes) > 1:
         return Declined(f"it takes one strided axis, but {_not_one_run(layout)}")
     rows = layout.axes[0]
-    legal = _legal_pitches(rows, layout.run, facts)
-    if legal is False:
+    if _legal_pitches(rows, layout.run, site.facts) is False:
         return Declined(
             f"the pitches, {rows.src} and {rows.dst} bytes, "
             f"must lie between the width, {layout.run}, and {MAX_PITCH}"
         )
+    return Match(f"{rows.extent} rows of {layout.run} bytes, pitch {rows.src} to {rows.dst}")
 
-    def steps() -> Steps:
-        last = (
-            kernel_steps(layout)
-            if kind == "DeviceToDevice"
-            else loop_nest(layout, lambda part: _flat(kind, part))
-        )
-        dense = all_of(equal(pitch, layout.run, facts) for pitch in (rows.src, rows.dst))
-        return _on_stream(
-            site, branch(dense, _flat(kind, layout), branch(legal, _pitched(kind, layout), last))
-        )
 
-    reason = f"{rows.extent} rows of {layout.run} bytes, pitch {rows.src} to {rows.dst}"
-    return Lowering("MemcpyCUDA2D", reason, ONE, steps, "memcpy")
+def _lower_one_call(site: CopySite, options: Options) -> Steps:
+    """One flat or pitched call, and a fallback where symbols decide."""
+    layout, facts, kind = site.layout, site.facts, _direction(site)
+    if layout.dense:
+        return _flat(kind, layout)
+    rows = layout.axes[0]
+    last = (
+        kernel_steps(site) if kind == "DeviceToDevice" else loop_nest(layout, lambda part: _flat(kind, part))
+    )
+    dense = all_of(equal(pitch, layout.run, facts) for pitch in (rows.src, rows.dst))
+    pitched = branch(_legal_pitches(rows, layout.run, facts), _pitched(kind, layout), last)
+    return branch(dense, _flat(kind, layout), pitched)
 
 
 def _element_axis(layout: CopyLayout, facts: Facts) -> tuple[Axis, Condition] | None:
@@ -153,10 +127,10 @@ def _chunk_calls(layout: CopyLayout, facts: Facts) -> Expr:
     return product(axis.extent for axis in others)
 
 
-def chunk_steps(kind: Direction, layout: CopyLayout, facts: Facts) -> Steps:
+def _chunk_steps(kind: Direction, layout: CopyLayout, facts: Facts) -> Steps:
     """A call for each contiguous chunk; pitched calls where a chunk would be one element."""
     if layout.knot:
-        body = chunk_steps(kind, _segment(layout, facts), facts)
+        body = _chunk_steps(kind, _segment(layout, facts), facts)
         return (
             Segments(
                 str(_POSITION), layout.knot.positions, str(_LENGTH), layout.knot.segment(_POSITION), body
@@ -172,7 +146,7 @@ def chunk_steps(kind: Direction, layout: CopyLayout, facts: Facts) -> Steps:
     return branch(legal, pitched, chunks)
 
 
-def memcpy_chunked(site: CopySite, options: Options) -> Match:
+def _match_chunked(site: CopySite, options: Options) -> Match | Declined:
     """A loop of calls. It can do any host-level copy."""
     if site.scope.kernel:
         return HOST_LEVEL_ONLY
@@ -191,21 +165,14 @@ def memcpy_chunked(site: CopySite, options: Options) -> Match:
         reason = f"{why}: a call for each chunk of {layout.run} bytes"
     else:
         reason = f"{_not_one_run(layout)} over single elements: a loop of pitched calls"
-    return Lowering(
-        "MemcpyCUDANDStrided",
-        reason,
-        calls,
-        lambda: _on_stream(site, chunk_steps(direction(site), layout, site.facts)),
-        "memcpy",
-    )
+    return Match(reason, calls)
 
 
-def transfer_steps(site: CopySite) -> Steps:
-    """The described copy in as few calls as its pitches allow."""
-    return _on_stream(site, (Transfer(direction(site)),))
+def _lower_chunked(site: CopySite, options: Options) -> Steps:
+    return _chunk_steps(_direction(site), site.layout, site.facts)
 
 
-def memcpy_3d(site: CopySite, options: Options) -> Match:
+def _match_deep(site: CopySite, options: Options) -> Match | Declined:
     """3-D calls, looped where more axes are left; 2-D calls where the slices allow no more."""
     if site.scope.kernel:
         return HOST_LEVEL_ONLY
@@ -218,10 +185,18 @@ def memcpy_3d(site: CopySite, options: Options) -> Match:
         shape = measure(layout)
         if shape.calls == shape.rows:
             return Declined(f"no axis has pitches between the width, {layout.run}, and {MAX_PITCH}")
-        calls, form = ONE * shape.calls, "3-D" if shape.deep else "2-D"
+        calls, form = as_expr(shape.calls), "3-D" if shape.deep else "2-D"
     else:
         calls, form = product(axis.extent for axis in layout.axes[2:]), "3-D"
     reason = f"{_not_one_run(layout)} over rows of {layout.run} bytes, which go in {form} calls"
-    return Lowering(
-        "MemcpyCUDA3D", reason, calls, lambda: (Describe(layout), *transfer_steps(site)), "memcpy"
-    )
+    return Match(reason, calls)
+
+
+def _lower_deep(site: CopySite, options: Options) -> Steps:
+    return (RunCopy("memcpy", route_of(site), SRC, DST, site.layout),)
+
+
+FLAT = Implementation("MemcpyCUDA1D", _match_flat, _lower_one_call, "memcpy")
+PITCHED = Implementation("MemcpyCUDA2D", _match_pitched, _lower_one_call, "memcpy")
+CHUNKED = Implementation("MemcpyCUDANDStrided", _match_chunked, _lower_chunked, "memcpy")
+DEEP = Implementation("MemcpyCUDA3D", _match_deep, _lower_deep, "memcpy")

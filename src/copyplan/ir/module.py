@@ -1,146 +1,35 @@
-"""The parts of a lowered program. Labels are unique within their kind, and still text."""
+"""A lowered program. Labels are unique within their kind, and still text."""
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-from typing import Literal, NamedTuple
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field, replace
 
 from copyplan.analysis.placement import Memory
-from copyplan.analysis.site import End
-from copyplan.checks.requirements import Requirement
-from copyplan.ir.signature import ArrayParameter, EntryPoint
-from copyplan.ir.steps import Call, Steps
-from copyplan.model.dtypes import DType
-from copyplan.model.nodes import Array, Map, Tasklet
-from copyplan.plan import CopyChoice
-from copyplan.symbolic import Expr, Range
-from copyplan.symbolic.conditions import Condition
+from copyplan.analysis.site import CopySite
+from copyplan.cost.profile import DeviceProfile
+from copyplan.ir.checks import Check
+from copyplan.ir.signature import EntryPoint, Interface
+from copyplan.ir.steps import Step, Steps, TaskletFunction
+from copyplan.ir.traversal import flattened
+from copyplan.model.nodes import Array
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True)
 class CopyFunction:
-    """One copy as a function of two pointers and `symbols`; a device function if it is in a kernel."""
+    """One copy as a function of the pointers `SRC` and `DST`, and `symbols`."""
 
     label: str
-    choice: CopyChoice
+    site: CopySite
+    implementation: str
+    reason: str
     symbols: tuple[str, ...]
     steps: Steps
 
-
-@dataclass(frozen=True, eq=False)
-class TaskletFunction:
-    """A tasklet's code as a function of its connectors and the symbols that it names."""
-
-    label: str
-    node: Tasklet
-    on_device: bool
-    inputs: tuple[tuple[str, DType], ...]
-    outputs: tuple[tuple[str, DType], ...]
-    symbols: tuple[tuple[str, Expr], ...]
-
-
-class Address(NamedTuple):
-    """`offset` bytes from an array's pointer."""
-
-    pointer: str
-    offset: Expr
-
-
-@dataclass(frozen=True)
-class CallCopy(Call):
-    """Run a copy on two arrays."""
-
-    function: CopyFunction
-    src: str
-    dst: str
-
-
-@dataclass(frozen=True)
-class RunTasklet(Call):
-    """Read the inputs, run the code, write the outputs.
-
-    Outputs marked in `once` are written by the block's first thread alone, after a barrier.
-    """
-
-    function: TaskletFunction
-    inputs: tuple[Address, ...]
-    outputs: tuple[Address, ...]
-    once: tuple[bool, ...]
-
-
-@dataclass(frozen=True)
-class Once(Call):
-    """Only the block's first thread runs `body`."""
-
-    body: Steps
-
-
-@dataclass(frozen=True)
-class Local(Call):
-    """Declare storage for an array that covers `low` up to `high` bytes from its pointer."""
-
-    array: str
-    low: int
-    high: int
-    shared: bool = False
-
-
-@dataclass(frozen=True)
-class Scoped(Call):
-    """The steps of one map, under its name."""
-
-    node: Map
-    body: Steps
-
-
-@dataclass(frozen=True)
-class Parallel(Call):
-    """A host loop whose iterations threads share. `items` estimates the work."""
-
-    variable: str
-    values: Range
-    items: Expr
-    body: Steps
-
-
-@dataclass(frozen=True, eq=False)
-class MapKernel(Call):
-    """A `GPU_Device` map, and as a step its launch.
-
-    `values` are host elements passed by value, each under the name of a pointer to it.
-    """
-
-    label: str
-    node: Map
-    arrays: tuple[ArrayParameter, ...]
-    values: tuple[tuple[str, End], ...]
-    symbols: tuple[str, ...]
-    threads: int
-    iterations: Expr
-    iterations_per_block: int
-    steps: Steps
-
-
-class Visit(NamedTuple):
-    """Which values of a map parameter a check must try; with `none`, only whether there are any."""
-
-    variable: str
-    values: Range
-    which: Literal["none", "ends", "all"]
-
-
-@dataclass(frozen=True)
-class Check:
-    """Requirements to test at call time, for the visited iterations in which `when` holds.
-
-    With `if_sharing`, they can fail only if those two arrays' addresses interleave.
-    """
-
-    pointer: str
-    visits: tuple[Visit, ...]
-    when: Condition
-    requirements: tuple[Requirement, ...]
-    if_sharing: tuple[str, str] | None = None
+    @property
+    def on_device(self) -> bool:
+        """Whether it is a device function."""
+        return self.site.scope.kernel is not None
 
 
 @dataclass(frozen=True)
@@ -159,9 +48,26 @@ class EntryFunction:
 
 @dataclass(frozen=True)
 class Module:
-    """Everything that the emitters spell."""
+    """Everything that the emitters spell.
 
+    Attributes:
+        profile: The coefficients for choices that are made at call time.
+        separate_copies: Whether other code calls the copies' functions.
+    """
+
+    interface: Interface
+    policy: str
+    profile: DeviceProfile = field(repr=False)
+    separate_copies: bool
     copies: tuple[CopyFunction, ...]
     tasklets: tuple[TaskletFunction, ...]
-    kernels: tuple[MapKernel, ...]
     entries: tuple[EntryFunction, ...]
+
+    def steps(self) -> Iterator[Step]:
+        """Every step at any depth, of the copies and then of the entry points."""
+        yield from (step for function in self.copies for step in flattened(function.steps))
+        yield from (step for entry in self.entries for step in flattened(entry.steps))
+
+    def with_entry_steps(self, function: Callable[[Steps], Steps]) -> Module:
+        """The module with `function` applied to the steps of each entry point."""
+        return replace(self, entries=tuple(replace(e, steps=function(e.steps)) for e in self.entries))

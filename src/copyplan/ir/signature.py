@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from typing import Literal
 
 from copyplan.analysis.placement import Memory
 from copyplan.analysis.site import BoundGraph, CopySite
@@ -36,6 +37,16 @@ class EntryPoint:
     arrays: tuple[ArrayParameter, ...]
     symbols: tuple[str, ...]
     body: tuple[Node, ...]
+    runs: Literal["graph", "copy"] = "graph"
+
+
+@dataclass(frozen=True)
+class Interface:
+    """What one handle offers. `symbols` are those that are compiled in."""
+
+    name: str
+    symbols: Mapping[str, int]
+    entries: tuple[EntryPoint, ...]
 
 
 def unique_labels(names: Iterable[str]) -> list[str]:
@@ -72,5 +83,5 @@ def entry_points(bound: BoundGraph, lowered: Sequence[CopySite]) -> tuple[EntryP
             arrays = parameters({site.src.array.name, site.dst.array.name}, body)
             sizes = (size.symbols for p in arrays for size in (*p.array.shape, *p.array.strides))
             names = site.src.access.symbols.union(site.dst.access.symbols, *sizes)
-            entries.append(EntryPoint(label, arrays, tuple(sorted(names)), body))
+            entries.append(EntryPoint(label, arrays, tuple(sorted(names)), body, "copy"))
     return tuple(entries)

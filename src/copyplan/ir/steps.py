@@ -1,78 +1,25 @@
-"""The steps that one copy is lowered to. Emitters spell them and decide nothing.
-
-Steps run inside a function of the two arrays' pointers, `src` and `dst`, and the symbols.
-Offsets and sizes count bytes.
-"""
+"""The steps that programs are lowered to. Emitters spell them and decide nothing."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal, NamedTuple, TypeAlias
 
+from copyplan.cost.model import Method, Route
+from copyplan.ir.copy_kernels import CopyKernel
+from copyplan.ir.effects import Effect
+from copyplan.ir.operands import Address, Operand
 from copyplan.layout import Axis, CopyLayout, View
-from copyplan.symbolic import Expr, Range, symbol
+from copyplan.model.data import GraphData
+from copyplan.model.dtypes import DType
+from copyplan.model.nodes import Tasklet
+from copyplan.symbolic import Expr, Range
 from copyplan.symbolic.conditions import Compare, Condition, Junction
 
 Direction: TypeAlias = Literal["HostToDevice", "DeviceToHost", "DeviceToDevice", "HostToHost"]
-Family: TypeAlias = Literal["words", "rows", "gather", "tiles", "wide"]
-
-LOCAL_MARK = "\ud800"
-"""A lone surrogate: no valid text holds it, so no user's name starts with it."""
-SRC, DST = LOCAL_MARK + "src", LOCAL_MARK + "dst"
 
 
-def local(name: str) -> Expr:
-    """A variable of the generated code. Its mark keeps it apart from every user's symbol."""
-    return symbol(LOCAL_MARK + name)
-
-
-class MoveKernel(NamedTuple):
-    """One of the copy kernels of support/device/move_kernels.cuh, for one word size and rank."""
-
-    family: Family
-    word: int
-    rank: int
-
-
-@dataclass(frozen=True)
-class Memcpy:
-    """One flat `cudaMemcpyAsync`."""
-
-    direction: Direction
-    src: Expr
-    dst: Expr
-    size: Expr
-
-
-@dataclass(frozen=True)
-class Memcpy2D:
-    """One `cudaMemcpy2DAsync`."""
-
-    direction: Direction
-    src: Expr
-    dst: Expr
-    width: Expr
-    rows: Axis
-
-
-@dataclass(frozen=True)
-class MoveBytes:
-    """A `memcpy` on the host."""
-
-    src: Expr
-    dst: Expr
-    size: Expr
-
-
-@dataclass(frozen=True)
-class MoveElement:
-    """An assignment in device code. Without a known `alignment`, the addresses are tested."""
-
-    src: Expr
-    dst: Expr
-    size: int
-    alignment: int | None
+# Steps of both sides.
 
 
 @dataclass(frozen=True)
@@ -81,7 +28,131 @@ class Loop:
 
     variable: str
     values: Range
-    body: tuple[Step, ...]
+    body: Steps
+
+
+@dataclass(frozen=True)
+class Branch:
+    """`then` if the test holds, else `otherwise`."""
+
+    test: Compare | Junction
+    then: Steps
+    otherwise: Steps = ()
+
+
+@dataclass(frozen=True)
+class Scoped:
+    """The steps of one map. `title` is text."""
+
+    title: str
+    body: Steps
+
+
+@dataclass(frozen=True)
+class Local:
+    """Declare storage for an array that covers `low` up to `high` bytes from its pointer."""
+
+    array: str
+    low: int
+    high: int
+    shared: bool = False
+
+
+@dataclass(frozen=True)
+class CallCopy:
+    """Call the function of a copy, which has `effect` on its two ends."""
+
+    label: str
+    src: Operand
+    dst: Operand
+    symbols: tuple[str, ...]
+    effect: Effect
+
+
+@dataclass(frozen=True)
+class TaskletFunction:
+    """A tasklet's code as a function of its connectors and the symbols that it names."""
+
+    label: str
+    graph: GraphData = field(repr=False, compare=False)
+    node: Tasklet
+    on_device: bool
+    inputs: tuple[tuple[str, DType], ...]
+    outputs: tuple[tuple[str, DType], ...]
+    symbols: tuple[tuple[str, Expr], ...]
+
+
+@dataclass(frozen=True)
+class RunTasklet:
+    """Read the inputs, run the code, write the outputs.
+
+    Outputs marked in `once` are written by the block's first thread alone, after a barrier.
+    """
+
+    function: TaskletFunction
+    inputs: tuple[Operand, ...]
+    outputs: tuple[Operand, ...]
+    once: tuple[bool, ...]
+
+
+@dataclass(frozen=True)
+class Statement:
+    """C++ of an implementation's own, over the copy's two pointers and the constants `values`."""
+
+    code: str
+    values: tuple[tuple[str, Expr], ...]
+    definitions: str = ""
+
+
+# Steps of host code.
+
+
+@dataclass(frozen=True)
+class Memcpy:
+    """One flat `cudaMemcpyAsync`."""
+
+    direction: Direction
+    src: Address
+    dst: Address
+    size: Expr
+
+
+@dataclass(frozen=True)
+class Memcpy2D:
+    """One `cudaMemcpy2DAsync`."""
+
+    direction: Direction
+    src: Address
+    dst: Address
+    width: Expr
+    rows: Axis
+
+
+@dataclass(frozen=True)
+class MoveBytes:
+    """A `memcpy` on the host."""
+
+    src: Address
+    dst: Address
+    size: Expr
+
+
+@dataclass(frozen=True)
+class RunCopy:
+    """Give the runtime a descriptor of a copy, which it normalises again with the symbols' values.
+
+    Attributes:
+        method: How to do it, or that the cost model decides at call time.
+        route: None within host memory.
+        kernels: Those that the runtime may want for it. Code that builds alone holds no others.
+    """
+
+    method: Method | Literal["fastest", "fastest_without_zero_copy"]
+    route: Route | None
+    src: str
+    dst: str
+    layout: CopyLayout
+    kernels: frozenset[CopyKernel] = frozenset()
 
 
 @dataclass(frozen=True)
@@ -92,57 +163,53 @@ class Segments:
     count: Expr
     length: str
     size: Expr
-    body: tuple[Step, ...]
+    body: Steps
 
 
 @dataclass(frozen=True)
-class Spread:
-    """A loop nest, outermost first, whose iterations are dealt out in device code."""
+class Parallel:
+    """A loop whose iterations host threads share. `items` estimates the work."""
 
-    over: Literal["grid_threads", "grid_blocks", "block_threads"]
-    loops: tuple[tuple[str, Range], ...]
-    body: tuple[Step, ...]
+    variable: str
+    values: Range
+    items: Expr
+    body: Steps
+
+
+class KernelName(NamedTuple):
+    """What a kernel was made for, and a label that is unique among such. The label is still text."""
+
+    kind: Literal["map", "reshape", "copy"]
+    label: str
 
 
 @dataclass(frozen=True)
-class Fits:
-    """The described copy suits a kernel: its alignment, its size and its shape.
+class Launch:
+    """Launch a kernel whose code is `body`, with enough blocks of `threads` for `items`.
 
-    With `if_worthwhile`, a kernel without tiles must also read much of the source more than once.
+    Attributes:
+        arrays: What it takes by address.
+        values: The host elements that it takes by value.
+        per_block: Whether an item is a block's, not a thread's.
     """
 
-    kernel: MoveKernel
-    if_worthwhile: bool = False
-
-
-Probe: TypeAlias = Literal["src_mapped", "dst_mapped", "scratch", "packs"]
-"""What only the running program knows.
-
-`src_mapped`, `dst_mapped`: that end is pinned; the described copy then uses its device address.
-`scratch`: the stage has the memory that it needs. `packs`: host threads will touch the host end.
-"""
-
-
-@dataclass(frozen=True)
-class Branch:
-    """`then` if the test holds, else `otherwise`. Fallbacks and run-time dispatch are both this."""
-
-    test: Compare | Junction | Fits | Probe
-    then: tuple[Step, ...]
-    otherwise: tuple[Step, ...] = ()
+    name: KernelName
+    arrays: tuple[Operand, ...]
+    values: tuple[Operand, ...]
+    symbols: tuple[str, ...]
+    items: Expr
+    threads: int
+    per_block: bool
+    body: Steps
 
 
 @dataclass(frozen=True)
 class Wait:
-    """Wait for the stream if queued work conflicts with the host's touching this memory.
-
-    The caller's own work on the stream may use any argument.
-    """
+    """Wait for the stream if queued work conflicts with the host's touching this memory."""
 
     pointer: str
     view: View
     write: bool
-    argument: bool
 
 
 @dataclass(frozen=True)
@@ -154,56 +221,33 @@ class Queued:
     write: bool
 
 
-@dataclass(frozen=True)
-class Describe:
-    """Describe the copy at run time, where it is normalised again with the symbols' values."""
-
-    layout: CopyLayout
+# Steps of device code.
 
 
 @dataclass(frozen=True)
-class Estimate:
-    """Measure the described copy, and name the predicted time of each way to do it."""
+class MoveElement:
+    """An assignment. Without a known `alignment`, the addresses are tested."""
 
-    costs: tuple[tuple[str, Expr], ...]
-
-
-@dataclass(frozen=True)
-class Transfer:
-    """Do the described copy in the fewest flat, 2-D and 3-D memcpy calls."""
-
-    direction: Direction
+    src: Address
+    dst: Address
+    size: int
+    alignment: int | None
 
 
 @dataclass(frozen=True)
-class Launch:
-    """Do the described copy with a kernel."""
+class Spread:
+    """A loop nest, outermost first, whose iterations are dealt out."""
 
-    kernel: MoveKernel
-
-
-@dataclass(frozen=True)
-class LaunchOwn:
-    """Launch a kernel made for this copy alone, with a thread for each of `count` items."""
-
-    count: Expr
-    body: tuple[Step, ...]
+    over: Literal["grid_threads", "grid_blocks", "block_threads"]
+    loops: tuple[tuple[str, Range], ...]
+    body: Steps
 
 
 @dataclass(frozen=True)
-class Stage:
-    """Prepare to stage the described copy, or `knotted`, whose ends share no description."""
+class Once:
+    """Only the block's first thread runs `body`."""
 
-    direction: Direction
-    pinned: bool
-    knotted: CopyLayout | None = None
-
-
-@dataclass(frozen=True)
-class RunStage:
-    """Run the stage. `reorder` copies between the device end and scratch, one described box at a time."""
-
-    reorder: tuple[Step, ...]
+    body: Steps
 
 
 @dataclass(frozen=True)
@@ -211,31 +255,10 @@ class Barrier:
     """Wait for every thread of the block."""
 
 
-class Call:
-    """Base of the steps of whole programs, which ir/module.py defines."""
-
-
-Step: TypeAlias = (
-    Memcpy
-    | Memcpy2D
-    | MoveBytes
-    | MoveElement
-    | Loop
-    | Segments
-    | Spread
-    | Branch
-    | Wait
-    | Queued
-    | Describe
-    | Estimate
-    | Transfer
-    | Launch
-    | LaunchOwn
-    | Stage
-    | RunStage
-    | Barrier
-    | Call
-)
+CommonStep: TypeAlias = Loop | Branch | Scoped | Local | CallCopy | RunTasklet | Statement
+HostStep: TypeAlias = Memcpy | Memcpy2D | MoveBytes | RunCopy | Segments | Parallel | Launch | Wait | Queued
+DeviceStep: TypeAlias = MoveElement | Spread | Once | Barrier
+Step: TypeAlias = CommonStep | HostStep | DeviceStep
 Steps: TypeAlias = tuple[Step, ...]
 
 
@@ -244,11 +267,3 @@ def branch(condition: Condition, then: Steps, otherwise: Steps = ()) -> Steps:
     if isinstance(condition, bool):
         return then if condition else otherwise
     return (Branch(condition, then, otherwise),) if then or otherwise else ()
-
-
-def flattened(steps: Sequence[Step]) -> Iterator[Step]:
-    """Every step at any depth."""
-    for step in steps:
-        yield step
-        for part in ("body", "then", "otherwise", "reorder"):
-            yield from flattened(getattr(step, part, ()))

@@ -8,7 +8,7 @@ from copyplan.cost.estimate import flat_microseconds, route_of
 from copyplan.cost.shape import measure
 from copyplan.diagnostics import Diagnostic, duration, quoted
 from copyplan.graph.graph import Graph
-from copyplan.implementations import by_cost, predicted_us
+from copyplan.implementations.policies import by_cost, predicted_us
 from copyplan.plan import CopyChoice
 from copyplan.symbolic import Expr, Facts
 

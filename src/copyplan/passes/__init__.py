@@ -5,13 +5,20 @@ from typing import TYPE_CHECKING
 from copyplan._lazy import lazy_names
 
 if TYPE_CHECKING:
+    from copyplan.passes.lower import Lower
     from copyplan.passes.mirrors import InsertMirrors
     from copyplan.passes.pipeline import Pass, Pipeline
     from copyplan.passes.select import SelectCopies
 
-__all__ = ["InsertMirrors", "Pass", "Pipeline", "SelectCopies"]
+__all__ = ["InsertMirrors", "Lower", "Pass", "Pipeline", "SelectCopies"]
 
 __getattr__, __dir__ = lazy_names(
     globals(),
-    {"InsertMirrors": "mirrors", "Pass": "pipeline", "Pipeline": "pipeline", "SelectCopies": "select"},
+    {
+        "InsertMirrors": "mirrors",
+        "Lower": "lower",
+        "Pass": "pipeline",
+        "Pipeline": "pipeline",
+        "SelectCopies": "select",
+    },
 )

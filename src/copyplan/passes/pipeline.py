@@ -4,30 +4,38 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import Protocol, TextIO, runtime_checkable
+from typing import Any, Protocol, TextIO, TypeAlias, runtime_checkable
 
 from copyplan.diagnostics import CopyPlanError, quoted
 from copyplan.graph.graph import Graph, require_graph
 from copyplan.graph.problems import refusal
 from copyplan.graph.rewriting import MalformedGraphError, blamed, faults_of, with_distinct_nodes
+from copyplan.ir.module import Module
+from copyplan.ir.printer import module_text
 from copyplan.model.nodes import Copy
 from copyplan.model.scopes import walk
 from copyplan.plan import Plan
 
+Form: TypeAlias = Graph | Plan | Module
+"""What a program is between two passes."""
+
 
 @runtime_checkable
 class Pass(Protocol):
-    """A step of a pipeline: an object whose fields are its options."""
+    """A step of a pipeline: an object whose fields are its options.
 
-    def apply(self, graph: Graph) -> Graph | Plan:
-        """Return a new graph, or a plan for this one, and change nothing. Refusals raise `CopyPlanError`."""
+    It gets a graph. To get the plan of an earlier pass, it has the attribute `takes = Plan`.
+    """
+
+    def apply(self, graph: Any, /) -> Form:
+        """Return a new graph or plan, and change nothing. Refusals raise `CopyPlanError`."""
 
 
 @dataclass(frozen=True)
 class Pipeline:
     """Passes that run in order. It is a pass itself.
 
-    After a pass that returns a plan, the next one gets that plan's graph.
+    After a pass that returns a plan, one that takes a graph gets that plan's graph.
 
     Attributes:
         passes: The passes.
@@ -43,21 +51,27 @@ class Pipeline:
             if isinstance(step, type) or not isinstance(step, Pass):
                 raise TypeError(f"{step!r} is no pass: give an instance of a class with an `apply` method")
 
-    def apply(self, graph: Graph) -> Graph | Plan:
+    @property
+    def takes(self) -> type:
+        """What its first pass takes."""
+        return _takes(self.passes[0]) if self.passes else Graph
+
+    def apply(self, graph: Form) -> Form:
         """The result of the last pass.
 
         Raises:
             CopyPlanError: A pass refused the graph, or made a graph that is malformed.
         """
-        require_graph(graph)
-        result: Graph | Plan = graph
+        if self.takes is Graph:
+            require_graph(graph)
+        result = graph
         self._print("input", result)
         for step in self.passes:
-            result = run_pass(step, result.graph if isinstance(result, Plan) else result)
+            result = run_pass(step, result)
             self._print(f"after {type(step).__name__}", result)
         return result
 
-    def _print(self, title: str, result: Graph | Plan) -> None:
+    def _print(self, title: str, result: Form) -> None:
         if self.print_to is not None:
             print(f"# {title}", *_lines(result), sep="\n", file=self.print_to, flush=True)
 
@@ -66,15 +80,25 @@ class _NoResultError(CopyPlanError, TypeError):
     """A pass returned neither a graph nor a plan."""
 
 
-def run_pass(step: Pass, graph: Graph) -> Graph | Plan:
-    """What `step` makes of `graph`. A malformed result raises `CopyPlanError`, which names the pass."""
-    name = type(step).__name__
+def _takes(step: Pass) -> type:
+    return getattr(step, "takes", Graph)
+
+
+def run_pass(step: Pass, given: Form) -> Form:
+    """What `step` makes of `given`. A malformed result raises `CopyPlanError`, which names the pass."""
+    name, takes = type(step).__name__, _takes(step)
     maker = f"the pass {quoted(name)}"
+    if takes is Graph and isinstance(given, Plan):
+        given = given.graph
+    if not isinstance(given, takes):
+        found = type(given).__name__
+        order = "SelectCopies makes a Plan of a Graph, and Lower a Module of a Plan"
+        raise TypeError(f"{name} takes a {takes.__name__}, but would get a {found}: {order}")
     try:
-        result = step.apply(graph)
+        result = step.apply(given)
     except MalformedGraphError as error:
         raise CopyPlanError(blamed(error.diagnostics, maker)) from error
-    if isinstance(result, Plan):
+    if isinstance(result, Plan | Module):
         return result
     if not isinstance(result, Graph):
         message = f"{name}.apply returned {type(result).__name__}, not a Graph or a Plan"
@@ -84,10 +108,13 @@ def run_pass(step: Pass, graph: Graph) -> Graph | Plan:
     return with_distinct_nodes(result)
 
 
-def _lines(result: Graph | Plan) -> Iterator[str]:
-    """A plan's choices, a native graph's file, or the outline of a graph that has no native file."""
+def _lines(result: Form) -> Iterator[str]:
+    """A module's steps, a plan's choices, a graph's file, or the outline of a graph that has none."""
     from copyplan.readers import dumps
 
+    if isinstance(result, Module):
+        yield module_text(result)
+        return
     if isinstance(result, Plan):
         yield from (f"{quoted(c.name)}: {c.implementation or 'none'} ({c.reason})" for c in result.copies)
         return

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 from copyplan.analysis.site import BoundGraph, CopySite
@@ -13,8 +13,8 @@ from copyplan.checks.requirements import Requirement
 from copyplan.cost.profile import DeviceProfile
 from copyplan.diagnostics import CopyPlanError, Diagnostic, has_error, quoted
 from copyplan.graph.graph import Graph, require_graph
-from copyplan.implementations import NAMES, choose, possible
-from copyplan.implementations.base import Declined, Options
+from copyplan.implementations.policies import NAMES, choose, possible, records
+from copyplan.implementations.record import Declined, Implementation, Options
 from copyplan.lints import dace_miscompile
 from copyplan.lints.slow_copy import slow_copy
 from copyplan.lints.uninitialized_read import uninitialized_reads
@@ -41,6 +41,7 @@ class SelectCopies:
         zero_copy: Whether kernels may address pinned memory, which takes multiprocessors from
             other work for the length of the transfer.
         force: An implementation to use for every copy that it can do.
+        implementations: A compiler's own implementations, to consider beside copyplan's.
     """
 
     policy: str = "rules"
@@ -48,12 +49,27 @@ class SelectCopies:
     profile: DeviceProfile | None = None
     zero_copy: bool = True
     force: str | None = None
+    implementations: Sequence[Implementation] = field(default=(), kw_only=True)
 
     def __post_init__(self) -> None:
         if self.policy not in POLICIES:
             raise ValueError(f"unknown policy {self.policy!r}: use 'rules' or 'tuned'")
-        if self.force is not None and self.force not in NAMES:
-            raise ValueError(f"unknown implementation {self.force!r}: use one of {', '.join(NAMES)}")
+        object.__setattr__(self, "implementations", tuple(self.implementations))
+        names = list(NAMES)
+        for own in self.implementations:
+            if not isinstance(own, Implementation):
+                raise TypeError(
+                    f"expected a copyplan.implementations.Implementation, not {type(own).__name__}"
+                )
+            if own.name in names:
+                raise ValueError(f"two implementations are called {own.name!r}: give each a name of its own")
+            if not (own.cost is None or callable(own.cost)):
+                raise TypeError(
+                    f"the cost of {own.name} must be a function of the site and the options, or None"
+                )
+            names.append(own.name)
+        if self.force is not None and self.force not in names:
+            raise ValueError(f"unknown implementation {self.force!r}: use one of {', '.join(names)}")
         if not isinstance(self.profile, DeviceProfile | None):
             kind = type(self.profile).__name__
             raise TypeError(f"expected a DeviceProfile, not {kind}: DeviceProfile.load reads a file")
@@ -70,7 +86,11 @@ class SelectCopies:
         require_graph(graph)
         symbols = {name: operator.index(value) for name, value in (self.symbols or {}).items()}
         options = Options(
-            str(self.policy), self.profile or DeviceProfile.default(), self.zero_copy, self.force
+            str(self.policy),
+            self.profile or DeviceProfile.default(),
+            self.zero_copy,
+            self.force,
+            tuple(self.implementations),
         )
         return _Selection(graph, symbols, options).run()
 
@@ -100,7 +120,15 @@ class _Selection:
         elif not graph.separate_copies and not has_error(self.findings):
             self.findings.update(dict.fromkeys([*uninitialized_reads(bound), *write_races(bound)]))
         ordered = sorted(self.findings, key=lambda finding: (finding.line or 0, finding.column or 0))
-        return Plan(graph, self.options.policy, bound.symbols, tuple(self.choices), tuple(ordered), bound)
+        return Plan(
+            graph,
+            self.options.policy,
+            bound.symbols,
+            tuple(self.choices),
+            tuple(ordered),
+            bound,
+            self.options,
+        )
 
     def _visit(self, node: Node, scope: Scope) -> None:
         bound = self.bound
@@ -137,17 +165,14 @@ class _Selection:
         if self.graph.separate_copies:
             site = self.bound.detached(site)
         forced = node.implementation
-        found = (
-            choose(site, self.options)
-            if forced in (None, *NAMES)
-            else Declined("there is no such implementation")
-        )
+        found = choose(site, self.options)
         if not isinstance(found, Declined):
             return CopyChoice(site, self.options, found, found.reason, legal=True)
         assert forced is not None
         able = [way.implementation for way in possible(site, self.options)]
         message = f"copy {quoted(node.name)} forces {quoted(forced)}, which cannot do it: {found.reason}"
-        near = "" if forced in NAMES else did_you_mean(forced, NAMES)
+        known = records(self.options)
+        near = "" if forced in known else did_you_mean(forced, known)
         help = f"{near}leave the choice to the policy, or force one that can: {', '.join(able)}"
         self.findings[self.graph.diagnostic("forced-implementation", node.origin, message, help)] = None
         return replace(undecided, reason="refused: forced-implementation", legal=True)

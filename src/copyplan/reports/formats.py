@@ -7,8 +7,8 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import quote
 
+from copyplan._version import VERSION
 from copyplan.diagnostics import Diagnostic
-from copyplan.reports import version
 from copyplan.reports.words import printable
 
 _FIELDS = ("code", "severity", "message", "help", "file", "pointer", "line", "column")
@@ -68,7 +68,7 @@ def render_sarif(findings: Iterable[Diagnostic], failures: Sequence[str] = ()) -
     ]
     notifications = [{"level": "error", "message": _sarif_message(failure)} for failure in failures]
     run = {
-        "tool": {"driver": {"name": "copyplan", "version": version(), "rules": descriptors}},
+        "tool": {"driver": {"name": "copyplan", "version": VERSION, "rules": descriptors}},
         "invocations": [{"executionSuccessful": not failures, "toolExecutionNotifications": notifications}],
         "columnKind": "unicodeCodePoints",
         "results": results,

@@ -14,7 +14,7 @@ from copyplan.reports.terminal import cells, paint
 from copyplan.reports.words import counted, printable
 
 if TYPE_CHECKING:
-    from copyplan.implementations import Alternative
+    from copyplan.implementations.policies import Alternative
     from copyplan.plan import CopyChoice, Plan
 
 _FIELDS = ("name", "pointer", "src", "dst", "kernel", "implementation", "calls", "reason")

@@ -15,6 +15,7 @@ from copyplan.cost.model import Method, Route
 from copyplan.cost.profile import DeviceProfile
 from copyplan.cost.shape import Shape, measure
 from copyplan.graph.graph import Graph
+from copyplan.implementations.dispatch import BY_METHOD
 from copyplan.implementations.kernels import tile_kernel
 from copyplan.model.dtypes import DTYPES
 from copyplan.model.nodes import Access, Array, Copy, Storage
@@ -35,13 +36,6 @@ _ENDS: dict[Route, tuple[Storage, Storage]] = {
     "pageable_upload": (Storage.CPU_Heap, Storage.GPU_Global),
     "pageable_download": (Storage.GPU_Global, Storage.CPU_Heap),
     "device": (Storage.GPU_Global, Storage.GPU_Global),
-}
-_IMPLEMENTATIONS: dict[Method, str] = {
-    "memcpy": "MemcpyCUDA3D",
-    "kernel": "MappedTasklet",
-    "tiles": "TiledTranspose",
-    "zero_copy": "ZeroCopyKernel",
-    "staged": "StagedMemcpy",
 }
 
 Buffers = Mapping[tuple[Storage, str], Any]
@@ -89,7 +83,7 @@ def _probe_graph() -> Graph:
                     label,
                     Access.whole(ends[0]),
                     Access.whole(ends[1]),
-                    implementation=_IMPLEMENTATIONS[method],
+                    implementation=BY_METHOD[method].name,
                 )
             )
     symbols = tuple(f"{kind}{axis}" for kind in ("N", "src", "dst") for axis in range(RANK))

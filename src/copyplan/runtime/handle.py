@@ -73,7 +73,7 @@ class Session:
 
     def __init__(self, plan: Plan, backend: Backend, options: Mapping[abi.Option, int]) -> None:
         self.plan, self.backend, self._options = plan, backend, options
-        self.functions = abi.functions(plan)
+        self.functions = abi.functions(plan.interface)
         self._roles = {function.role: function for function in self.functions}
         self.handle: Handle | None = None
         self._library: ctypes.CDLL | None = None

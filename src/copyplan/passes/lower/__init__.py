@@ -1,1 +1,5 @@
-"""From a plan to a program of steps: checks, loops, kernels, waits and barriers."""
+"""From a plan to a module of steps: checks, loops and kernels."""
+
+from copyplan.passes.lower.entries import Lower
+
+__all__ = ["Lower"]

@@ -17,7 +17,7 @@ from copyplan.checks.requirements import (
     Requirement,
 )
 from copyplan.diagnostics import quoted
-from copyplan.ir.module import Check
+from copyplan.ir.checks import Check
 from copyplan.ir.signature import EntryPoint
 from copyplan.model.nodes import Copy, Map, Node, Tasklet
 from copyplan.model.scopes import Scope, starts_kernel
@@ -87,7 +87,7 @@ def body_checks(functions: Functions, body: Iterable[tuple[Node, Scope]]) -> Ite
             yield from body_checks(functions, ((inner, scope.enter(node)) for inner in node.body))
             continue
         if isinstance(node, Copy):
-            site = functions.copy(node, scope).choice.site
+            site = functions.copy(node, scope).site
             place = site.place
             offsets = [expr for end in (site.src, site.dst) for expr in end.view.expressions()]
             yield from _checks(pointer, place, exact(node, place.facts, site.extents, offsets))

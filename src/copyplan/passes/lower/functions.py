@@ -3,10 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from itertools import count
 
-from copyplan.ir.module import CopyFunction, TaskletFunction
+from copyplan.ir.module import CopyFunction
+from copyplan.ir.operands import LOCAL_MARK, Operand
 from copyplan.ir.signature import unique_labels
-from copyplan.ir.steps import Barrier, Steps, branch
+from copyplan.ir.steps import CallCopy, Launch, Step, Steps, TaskletFunction, branch
+from copyplan.ir.traversal import effect, rewritten
 from copyplan.model.cpp_words import words
 from copyplan.model.dtypes import DType
 from copyplan.model.nodes import Access, Node, Tasklet
@@ -28,9 +32,7 @@ class Functions:
         self.bound = plan.bound
         lowered = [choice for choice in plan.copies if choice.lowering]
         self._copies = {
-            _key(choice.site.node, choice.site.scope): _copy_function(
-                label, choice, plan.graph.separate_copies
-            )
+            _key(choice.site.node, choice.site.scope): _copy_function(label, choice)
             for label, choice in zip(unique_labels(choice.name for choice in lowered), lowered, strict=True)
         }
         nodes = [] if plan.graph.separate_copies else list(walk(plan.graph.body))
@@ -58,6 +60,11 @@ class Functions:
         """The function of a copy node."""
         return self._copies[_key(node, scope)]
 
+    def call(self, node: Node, scope: Scope, src: Operand, dst: Operand) -> CallCopy:
+        """The step that runs a copy node."""
+        function = self.copy(node, scope)
+        return CallCopy(function.label, src, dst, function.symbols, effect(*function.steps))
+
     def tasklet(self, node: Node, scope: Scope) -> TaskletFunction:
         """The function of a tasklet."""
         return self._tasklets[_key(node, scope)]
@@ -76,7 +83,7 @@ class Functions:
         named = sorted(visible.intersection(words(node.code)))
         symbols = tuple((name, symbol(name).subs(self.bound.symbols)) for name in named)
         return TaskletFunction(
-            label, node, scope.kernel is not None, typed(node.inputs), typed(node.outputs), symbols
+            label, graph, node, scope.kernel is not None, typed(node.inputs), typed(node.outputs), symbols
         )
 
 
@@ -84,13 +91,19 @@ def _labels(nodes: Sequence[tuple[Node, Scope]]) -> list[str]:
     return unique_labels(node.name for node, _ in nodes)
 
 
-def _copy_function(label: str, choice: CopyChoice, stands_alone: bool) -> CopyFunction:
+def _copy_function(label: str, choice: CopyChoice) -> CopyFunction:
     site, lowering = choice.site, choice.lowering
     assert lowering is not None
     if site.empty:
-        return CopyFunction(label, choice, (), ())
-    steps: Steps = branch(nonempty(site.src.view.extents, site.place.facts), lowering.steps())
-    if stands_alone and lowering.implementation == "SharedMemoryCollective":
-        steps = (Barrier(), *steps, Barrier())
-    exprs = (*site.src.view.expressions(), *site.dst.view.expressions())
-    return CopyFunction(label, choice, tuple(sorted(frozenset().union(*(e.symbols for e in exprs)))), steps)
+        return CopyFunction(label, site, lowering.implementation, choice.reason, (), ())
+    numbers = count(1)
+
+    def labelled(step: Step) -> Steps:
+        if isinstance(step, Launch):
+            own = label if (number := next(numbers)) == 1 else f"{label}{LOCAL_MARK}{number}"
+            step = replace(step, name=step.name._replace(label=own))
+        return (step,)
+
+    steps = rewritten(lowering.record.lower(site, choice.options), labelled)
+    guarded = branch(nonempty(site.src.view.extents, site.place.facts), steps)
+    return CopyFunction(label, site, lowering.implementation, choice.reason, site.parameters, guarded)

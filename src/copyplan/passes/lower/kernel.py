@@ -1,35 +1,27 @@
-"""Lowering a `GPU_Device` map to a kernel.
-
-In a kernel with a block for each iteration, every node outside the thread-block maps that touches
-shared or global memory is followed by a barrier, and so is each thread-block map. All threads
-reach those nodes together, so a tile can be reused in a loop.
-"""
+"""Lowering a `GPU_Device` map to a kernel."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
+from typing import assert_never
 
 from copyplan.analysis.placement import Memory
-from copyplan.analysis.site import End
 from copyplan.checks.kernels import MAX_BLOCK_THREADS, carries_registers
-from copyplan.ir.module import Address, CallCopy, MapKernel, Once, RunTasklet, Scoped
-from copyplan.ir.signature import ArrayParameter
-from copyplan.ir.steps import LOCAL_MARK, Barrier, Spread, Steps
-from copyplan.model.nodes import Copy, Map, Node, Schedule, Tasklet
+from copyplan.ir.effects import Effect
+from copyplan.ir.operands import LOCAL_MARK, Operand
+from copyplan.ir.steps import KernelName, Launch, Once, RunTasklet, Spread, Steps
+from copyplan.model.nodes import Access, Copy, Map, Node, Region, Schedule, Tasklet
 from copyplan.model.scopes import Scope
 from copyplan.passes.lower.functions import Functions
-from copyplan.passes.lower.nests import body_ends, ends, local_storage, rectangular, sequential
-from copyplan.symbolic import ZERO
+from copyplan.passes.lower.nests import body_ends, ends, local_storage, rectangular, scoped, sequential
 from copyplan.symbolic.ranges import iterations
 
 _WARP = 32
 _DEFAULT_THREADS = 256
-_OWN = (Memory.PRIVATE, Memory.PAGEABLE)
-"""What each thread has for itself; a pageable element arrives by value."""
 
 
-def lower_kernel(functions: Functions, node: Map, scope: Scope) -> MapKernel:
-    """The kernel of a `GPU_Device` map at host level."""
+def lower_kernel(functions: Functions, node: Map, scope: Scope) -> Launch:
+    """The launch of a `GPU_Device` map at host level."""
     return _KernelLowering(functions, node, scope).run()
 
 
@@ -41,7 +33,7 @@ class _KernelLowering:
         self.arrays = {
             end.array.name: end for end, _ in sorted(self.touched, key=lambda use: use[0].array.name)
         }
-        self.values: dict[tuple[str, object], tuple[str, End]] = {}
+        self.values: dict[tuple[str, object], Operand] = {}
         self.block_maps = [
             m
             for m, at in self.bound.live(node.body, self.inside)
@@ -51,7 +43,7 @@ class _KernelLowering:
             end.memory is Memory.SHARED for end in self.arrays.values()
         )
 
-    def run(self) -> MapKernel:
+    def run(self) -> Launch:
         grid, rest = rectangular(self.bound.ranges(self.node))
         body = (*self._locals(Memory.PRIVATE), *self._body(self.node.body, self.inside))
         spread = Spread(
@@ -59,20 +51,18 @@ class _KernelLowering:
         )
         written = {end.array.name for end, writes in self.touched if writes}
         arrays = tuple(
-            ArrayParameter(end.array, end.memory, name in written)
+            Operand.of(self.bound.end(Access.whole(self.bound.graph.arrays[name])), name in written)
             for name, end in self.arrays.items()
             if end.memory in (Memory.GLOBAL, Memory.PINNED)
         )
-        threads = self._threads()
-        return MapKernel(
-            self.functions.kernel_label(self.node, self.outside),
-            self.node,
+        return Launch(
+            KernelName("map", self.functions.kernel_label(self.node, self.outside)),
             arrays,
             tuple(self.values.values()),
             self._symbols(),
-            threads,
             iterations(grid),
-            1 if self.per_block else threads,
+            self._threads(),
+            self.per_block,
             (*self._locals(Memory.SHARED), spread),
         )
 
@@ -97,11 +87,15 @@ class _KernelLowering:
                 names.update(*(value.symbols for _, value in self.functions.tasklet(node, scope).symbols))
         return tuple(sorted(names - own))
 
-    def _address(self, end: End) -> Address:
-        if end.memory is not Memory.PAGEABLE:
-            return Address(end.array.name, end.view.offset)
-        fresh = f"{LOCAL_MARK}value{len(self.values)}", end
-        return Address(self.values.setdefault((end.array.name, end.view.offset), fresh)[0], ZERO)
+    def _operands(self, node: Node, scope: Scope) -> list[Operand]:
+        found = []
+        for end, written in ends(self.functions, node, scope):
+            operand = Operand.of(end, written)
+            if end.memory is Memory.PAGEABLE:
+                by_value = operand._replace(pointer=f"{LOCAL_MARK}value{len(self.values)}")
+                operand = self.values.setdefault((end.array.name, end.view.offset), by_value)
+            found.append(operand)
+        return found
 
     def _body(self, body: Sequence[Node], scope: Scope) -> Steps:
         return tuple(
@@ -109,33 +103,44 @@ class _KernelLowering:
         )
 
     def _node(self, node: Node, scope: Scope) -> Steps:
-        if isinstance(node, Map):
-            return self._map(node, scope)
-        touched = ends(self.functions, node, scope)
-        collective = self.per_block and not scope.in_thread_block
-        once = tuple(collective and end.memory not in _OWN for end, written in touched if written)
-        barrier = (Barrier(),) if collective and any(end.memory not in _OWN for end, _ in touched) else ()
-        inputs = tuple(self._address(end) for end, written in touched if not written)
-        outputs = tuple(self._address(end) for end, written in touched if written)
-        steps: Steps
-        if isinstance(node, Copy):
-            if not touched:
-                return ()
-            function = self.functions.copy(node, scope)
-            steps = (CallCopy(function, inputs[0].pointer, outputs[0].pointer),)
-            alone = all(once) and function.choice.implementation != "SharedMemoryCollective"
-        else:
-            alone = collective and all(once)
-            late = (False,) * len(once) if alone else once
-            steps = (RunTasklet(self.functions.tasklet(node, scope), inputs, outputs, late),)
-        return (*((Once(steps),) if alone else steps), *barrier)
+        match node:
+            case Map():
+                return self._map(node, scope)
+            case Copy():
+                return self._copy(node, scope)
+            case Tasklet():
+                return self._tasklet(node, scope)
+            case Region():
+                raise TypeError("control flow is never lowered")
+        assert_never(node)
+
+    def _written_once(self, output: Operand, scope: Scope) -> bool:
+        """Whether every thread of a block would write the same elements."""
+        return self.per_block and not scope.in_thread_block and not output.is_threads_own
+
+    def _copy(self, node: Copy, scope: Scope) -> Steps:
+        if not (touched := self._operands(node, scope)):
+            return ()
+        call = self.functions.call(node, scope, *touched)
+        alone = self._written_once(call.dst, scope) and Effect.COLLECTIVE not in call.effect
+        return (Once((call,)) if alone else call,)
+
+    def _tasklet(self, node: Tasklet, scope: Scope) -> Steps:
+        touched = self._operands(node, scope)
+        inputs, outputs = (tuple(each for each in touched if each.written is side) for side in (False, True))
+        once = tuple(self._written_once(output, scope) for output in outputs)
+        alone = self.per_block and not scope.in_thread_block and all(once)
+        run = RunTasklet(
+            self.functions.tasklet(node, scope), inputs, outputs, (False,) * len(once) if alone else once
+        )
+        return (Once((run,)) if alone else run,)
 
     def _map(self, node: Map, scope: Scope) -> Steps:
         loops, body = self.bound.ranges(node), self._body(node.body, scope.enter(node))
         if not _splits_block(node, scope):
-            return (Scoped(node, sequential(loops, body)),)
+            return scoped(node, sequential(loops, body))
         threads, rest = rectangular(loops)
-        return (Scoped(node, (Spread("block_threads", tuple(threads), sequential(rest, body)), Barrier())),)
+        return scoped(node, (Spread("block_threads", tuple(threads), sequential(rest, body)),))
 
 
 def _splits_block(node: Map, scope: Scope) -> bool:

@@ -6,12 +6,16 @@ from collections.abc import Iterator, Sequence
 
 from copyplan.analysis.site import End
 from copyplan.checks.kernels import literal_span
-from copyplan.ir.module import Local
-from copyplan.ir.steps import Loop, Steps
-from copyplan.model.nodes import Array, Copy, Node, Tasklet
+from copyplan.ir.steps import Local, Loop, Scoped, Steps
+from copyplan.model.nodes import Array, Copy, Map, Node, Tasklet
 from copyplan.model.scopes import Scope, accesses
 from copyplan.passes.lower.functions import Functions
 from copyplan.symbolic.ranges import Loops
+
+
+def scoped(node: Map, body: Steps) -> Steps:
+    """The steps of a map, under its name."""
+    return (Scoped(f"map {node.name} ({node.schedule})", body),)
 
 
 def sequential(loops: Loops, body: Steps) -> Steps:
@@ -32,7 +36,7 @@ def rectangular(loops: Loops) -> tuple[Loops, Loops]:
 def ends(functions: Functions, node: Node, scope: Scope) -> list[tuple[End, bool]]:
     """What a copy or tasklet really touches, reads first, each with whether it is written."""
     if isinstance(node, Copy):
-        site = functions.copy(node, scope).choice.site
+        site = functions.copy(node, scope).site
         return [] if site.empty else [(site.src, False), (site.dst, True)]
     return [(functions.bound.end(access), written) for access, written in accesses(node)]
 

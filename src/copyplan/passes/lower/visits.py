@@ -11,7 +11,7 @@ from copyplan.checks.requirements import (
     Representable,
     Requirement,
 )
-from copyplan.ir.module import Visit
+from copyplan.ir.checks import Visit
 from copyplan.symbolic import Call, Expr, Facts
 from copyplan.symbolic.conditions import Compare, Condition, Junction, comparisons, nonempty
 

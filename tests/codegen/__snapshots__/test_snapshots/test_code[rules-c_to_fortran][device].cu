@@ -4,8 +4,8 @@
 
 namespace cp::cp_c_to_fortran {
 
-extern "C" __global__ void __launch_bounds__(256) cp_c_to_fortran_kernel_wide_rank3(const WideWalk<3> walk) {
-  move_wide<3>(walk);
+extern "C" __global__ void __launch_bounds__(256) cp_c_to_fortran_kernel_wide(const WideWalk walk) {
+  move_wide(walk);
 }
 
 extern "C" __global__ void __launch_bounds__(256) cp_c_to_fortran_kernel_words8_rank3(const Walk<3> walk) {
@@ -19,7 +19,7 @@ extern "C" __global__ void __launch_bounds__(256) cp_c_to_fortran_kernel_words16
 #ifndef __CUDACC_RTC__
 extern "C" const void* cp_c_to_fortran_linked_kernel(int index) {
   static const void* const kernels[] = {
-    CP_KERNEL_ADDRESS(cp_c_to_fortran_kernel_wide_rank3),
+    CP_KERNEL_ADDRESS(cp_c_to_fortran_kernel_wide),
     CP_KERNEL_ADDRESS(cp_c_to_fortran_kernel_words8_rank3),
     CP_KERNEL_ADDRESS(cp_c_to_fortran_kernel_words16_rank3),
     nullptr,

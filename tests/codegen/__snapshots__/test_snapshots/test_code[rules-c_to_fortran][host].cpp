@@ -9,22 +9,20 @@ namespace cp::cp_c_to_fortran {
 extern "C" __attribute__((weak)) const void* cp_c_to_fortran_linked_kernel(int index);
 
 enum Kernel : int {
-  kernel_wide_rank3,
-  kernel_words8_rank3,
-  kernel_words16_rank3,
+  kLastCopyKernel = kFirstOwnKernel - 1,
+  kKernelSlots,
 };
-static const char* const kKernelNames[] = {
-  "cp_c_to_fortran_kernel_wide_rank3",
-  "cp_c_to_fortran_kernel_words8_rank3",
-  "cp_c_to_fortran_kernel_words16_rank3",
-  nullptr,
+static const KernelName kKernelNames[] = {
+  {copy_kernel(Family::kWide, 0, 0), "cp_c_to_fortran_kernel_wide"},
+  {copy_kernel(Family::kWords, 8, 3), "cp_c_to_fortran_kernel_words8_rank3"},
+  {copy_kernel(Family::kWords, 16, 3), "cp_c_to_fortran_kernel_words16_rank3"},
+  {},
 };
 
 // upload: host_c[0:M, 0:N] -> device_f[0:M, 0:N]
 // MemcpyCUDANDStrided: 2 strided axes are left over single elements: a loop of pitched calls
 static inline int32_t copy_upload(Context& cx, const char* src, char* dst, int64_t M_, int64_t N_) {
   if (M_ >= 1 && N_ >= 1) {
-    cx.queued(span(src, 0, 8, {{M_, 8*N_}, {N_, 8}}), kRead);
     if (2147483647 >= 8*N_) {
       for (int64_t i1 = 0; i1 < N_; ++i1) {
         CP_CUDA(cudaMemcpy2DAsync(dst + 8*M_*i1, 8, src + 8*i1, 8*N_, 8, M_, cudaMemcpyHostToDevice, cx.stream));
@@ -45,14 +43,7 @@ static inline int32_t copy_upload(Context& cx, const char* src, char* dst, int64
 // MappedTasklet: a kernel over M x N runs of 8 bytes
 static inline int32_t copy_reorder(Context& cx, const char* src, char* dst, int64_t M_, int64_t N_) {
   if (M_ >= 1 && N_ >= 1) {
-    Copy copy(src, dst, 8, {{N_, {8*M_, 8}}, {M_, {8, 8*N_}}});
-    if (fits_words<16, 3>(copy)) {
-      CP_TRY(launch_words<16, 3>(cx, kernel_words16_rank3, copy));
-    } else if (fits_words<8, 3>(copy)) {
-      CP_TRY(launch_words<8, 3>(cx, kernel_words8_rank3, copy));
-    } else {
-      CP_TRY(launch_wide<3>(cx, kernel_wide_rank3, copy));
-    }
+    CP_TRY(run_kernel(cx, kDevice, Copy(src, dst, 8, {{N_, {8*M_, 8}}, {M_, {8, 8*N_}}})));
   }
   return kOk;
 }
@@ -84,13 +75,14 @@ static int32_t check_for_run(char* device_c_, char* device_f_, char* host_c_, In
 }
 
 static int32_t steps_of_run(Context& cx, char* device_c_, char* device_f_, char* host_c_, int64_t M_, int64_t N_) {
+  cx.queued(span(host_c_, 0, 8, {{M_, 8*N_}, {N_, 8}}), kRead);
   CP_TRY(copy_upload(cx, host_c_, device_f_, M_, N_));
   CP_TRY(copy_reorder(cx, device_f_, device_c_, M_, N_));
   return kOk;
 }
 
 extern "C" int32_t cp_c_to_fortran_create(cp_c_to_fortran_handle** handle, const void* image) {
-  return create(handle, image, kKernelNames, cp_c_to_fortran_linked_kernel, 0);
+  return create(handle, image, {kKernelNames, cp_c_to_fortran_linked_kernel}, kKernelSlots, 0, nullptr);
 }
 
 extern "C" void cp_c_to_fortran_destroy(cp_c_to_fortran_handle* handle) {

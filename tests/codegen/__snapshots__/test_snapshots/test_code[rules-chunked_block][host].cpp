@@ -9,16 +9,17 @@ namespace cp::cp_chunked_block {
 extern "C" __attribute__((weak)) const void* cp_chunked_block_linked_kernel(int index);
 
 enum Kernel : int {
+  kLastCopyKernel = kFirstOwnKernel - 1,
+  kKernelSlots,
 };
-static const char* const kKernelNames[] = {
-  nullptr,
+static const KernelName kKernelNames[] = {
+  {},
 };
 
 // upload: volume[2:N + 2, 2:N + 2, 2:N + 2] -> block[0:N, 0:N, 0:N]
 // MemcpyCUDANDStrided: 2 strided axes are left: a call for each chunk of 4*N bytes
 static inline int32_t copy_upload(Context& cx, const char* src, char* dst, int64_t N_) {
   if (N_ >= 1) {
-    cx.queued(span(src, 8*N_*N_ + 72*N_ + 168, 4, {{N_, 4*N_*N_ + 32*N_ + 64}, {N_, 4*N_ + 16}, {N_, 4}}), kRead);
     if (4*N_ == 4 && 2147483647 >= 4*N_ + 16 && 2147483647 >= 4*N_) {
       for (int64_t i1 = 0; i1 < N_; ++i1) {
         CP_CUDA(cudaMemcpy2DAsync(dst + 4*N_*N_*i1, 4*N_,
@@ -56,12 +57,13 @@ static int32_t check_for_run(char* block_, char* volume_, Int N_) {
 }
 
 static int32_t steps_of_run(Context& cx, char* block_, char* volume_, int64_t N_) {
+  cx.queued(span(volume_, 8*N_*N_ + 72*N_ + 168, 4, {{N_, 4*N_*N_ + 32*N_ + 64}, {N_, 4*N_ + 16}, {N_, 4}}), kRead);
   CP_TRY(copy_upload(cx, volume_, block_, N_));
   return kOk;
 }
 
 extern "C" int32_t cp_chunked_block_create(cp_chunked_block_handle** handle, const void* image) {
-  return create(handle, image, kKernelNames, cp_chunked_block_linked_kernel, 0);
+  return create(handle, image, {kKernelNames, cp_chunked_block_linked_kernel}, kKernelSlots, 0, nullptr);
 }
 
 extern "C" void cp_chunked_block_destroy(cp_chunked_block_handle* handle) {

@@ -9,16 +9,17 @@ namespace cp::cp_halo_exchange {
 extern "C" __attribute__((weak)) const void* cp_halo_exchange_linked_kernel(int index);
 
 enum Kernel : int {
+  kLastCopyKernel = kFirstOwnKernel - 1,
+  kKernelSlots,
 };
-static const char* const kKernelNames[] = {
-  nullptr,
+static const KernelName kKernelNames[] = {
+  {},
 };
 
 // pack_z: field[N, 1:N + 1, 1:N + 1] -> send_z[0:N, 0:N]
 // MemcpyCUDA2D: N rows of 8*N bytes, pitch 8*N + 16 to 8*N
 static inline int32_t copy_pack_z(Context& cx, const char* src, char* dst, int64_t N_) {
   if (N_ >= 1) {
-    cx.queued(span(dst, 0, 8, {{N_, 8*N_}, {N_, 8}}), kWrite);
     if (2147483647 >= 8*N_ + 16 && 2147483647 >= 8*N_) {
       CP_CUDA(cudaMemcpy2DAsync(dst, 8*N_, src + (8*N_*N_*N_ + 32*N_*N_ + 40*N_ + 24), 8*N_ + 16, 8*N_, N_,
           cudaMemcpyDeviceToHost, cx.stream));
@@ -36,7 +37,6 @@ static inline int32_t copy_pack_z(Context& cx, const char* src, char* dst, int64
 // MemcpyCUDA2D: N rows of 8*N bytes, pitch 8*N*N + 32*N + 32 to 8*N
 static inline int32_t copy_pack_y(Context& cx, const char* src, char* dst, int64_t N_) {
   if (N_ >= 1) {
-    cx.queued(span(dst, 0, 8, {{N_, 8*N_}, {N_, 8}}), kWrite);
     if (2147483647 >= 8*N_*N_ + 32*N_ + 32 && 2147483647 >= 8*N_) {
       CP_CUDA(cudaMemcpy2DAsync(dst, 8*N_, src + (16*N_*N_ + 48*N_ + 40), 8*N_*N_ + 32*N_ + 32, 8*N_, N_,
           cudaMemcpyDeviceToHost, cx.stream));
@@ -54,7 +54,6 @@ static inline int32_t copy_pack_y(Context& cx, const char* src, char* dst, int64
 // MemcpyCUDANDStrided: 2 strided axes are left over single elements: a loop of pitched calls
 static inline int32_t copy_pack_x(Context& cx, const char* src, char* dst, int64_t N_) {
   if (N_ >= 1) {
-    cx.queued(span(dst, 0, 8, {{N_, 8*N_}, {N_, 8}}), kWrite);
     if (2147483647 >= 8*N_ + 16) {
       for (int64_t i1 = 0; i1 < N_; ++i1) {
         CP_CUDA(cudaMemcpy2DAsync(dst + 8*N_*i1, 8, src + (8*N_*N_*i1 + 8*N_*N_ + 32*N_*i1 + 48*N_ + 32*i1 + 48),
@@ -77,7 +76,6 @@ static inline int32_t copy_pack_x(Context& cx, const char* src, char* dst, int64
 // MemcpyCUDA2D: N rows of 8*N bytes, pitch 8*N to 8*N + 16
 static inline int32_t copy_unpack_z(Context& cx, const char* src, char* dst, int64_t N_) {
   if (N_ >= 1) {
-    cx.queued(span(src, 0, 8, {{N_, 8*N_}, {N_, 8}}), kRead);
     if (2147483647 >= 8*N_ && 2147483647 >= 8*N_ + 16) {
       CP_CUDA(cudaMemcpy2DAsync(dst + (8*N_ + 24), 8*N_ + 16, src, 8*N_, 8*N_, N_, cudaMemcpyHostToDevice,
           cx.stream));
@@ -95,7 +93,6 @@ static inline int32_t copy_unpack_z(Context& cx, const char* src, char* dst, int
 // MemcpyCUDA2D: N rows of 8*N bytes, pitch 8*N to 8*N*N + 32*N + 32
 static inline int32_t copy_unpack_y(Context& cx, const char* src, char* dst, int64_t N_) {
   if (N_ >= 1) {
-    cx.queued(span(src, 0, 8, {{N_, 8*N_}, {N_, 8}}), kRead);
     if (2147483647 >= 8*N_ && 2147483647 >= 8*N_*N_ + 32*N_ + 32) {
       CP_CUDA(cudaMemcpy2DAsync(dst + (8*N_*N_ + 32*N_ + 40), 8*N_*N_ + 32*N_ + 32, src, 8*N_, 8*N_, N_,
           cudaMemcpyHostToDevice, cx.stream));
@@ -113,7 +110,6 @@ static inline int32_t copy_unpack_y(Context& cx, const char* src, char* dst, int
 // MemcpyCUDANDStrided: 2 strided axes are left over single elements: a loop of pitched calls
 static inline int32_t copy_unpack_x(Context& cx, const char* src, char* dst, int64_t N_) {
   if (N_ >= 1) {
-    cx.queued(span(src, 0, 8, {{N_, 8*N_}, {N_, 8}}), kRead);
     if (2147483647 >= 8*N_ + 16) {
       for (int64_t i1 = 0; i1 < N_; ++i1) {
         CP_CUDA(cudaMemcpy2DAsync(dst + (8*N_*N_*i1 + 8*N_*N_ + 32*N_*i1 + 40*N_ + 32*i1 + 48), 8*N_ + 16,
@@ -194,17 +190,23 @@ static int32_t check_for_run(char* field_, char* recv_x_, char* recv_y_, char* r
 
 static int32_t steps_of_run(Context& cx, char* field_, char* recv_x_, char* recv_y_, char* recv_z_, char* send_x_,
     char* send_y_, char* send_z_, int64_t N_) {
+  cx.queued(span(send_z_, 0, 8, {{N_, 8*N_}, {N_, 8}}), kWrite);
   CP_TRY(copy_pack_z(cx, field_, send_z_, N_));
+  cx.queued(span(send_y_, 0, 8, {{N_, 8*N_}, {N_, 8}}), kWrite);
   CP_TRY(copy_pack_y(cx, field_, send_y_, N_));
+  cx.queued(span(send_x_, 0, 8, {{N_, 8*N_}, {N_, 8}}), kWrite);
   CP_TRY(copy_pack_x(cx, field_, send_x_, N_));
+  cx.queued(span(recv_z_, 0, 8, {{N_, 8*N_}, {N_, 8}}), kRead);
   CP_TRY(copy_unpack_z(cx, recv_z_, field_, N_));
+  cx.queued(span(recv_y_, 0, 8, {{N_, 8*N_}, {N_, 8}}), kRead);
   CP_TRY(copy_unpack_y(cx, recv_y_, field_, N_));
+  cx.queued(span(recv_x_, 0, 8, {{N_, 8*N_}, {N_, 8}}), kRead);
   CP_TRY(copy_unpack_x(cx, recv_x_, field_, N_));
   return kOk;
 }
 
 extern "C" int32_t cp_halo_exchange_create(cp_halo_exchange_handle** handle, const void* image) {
-  return create(handle, image, kKernelNames, cp_halo_exchange_linked_kernel, 0);
+  return create(handle, image, {kKernelNames, cp_halo_exchange_linked_kernel}, kKernelSlots, 0, nullptr);
 }
 
 extern "C" void cp_halo_exchange_destroy(cp_halo_exchange_handle* handle) {

@@ -9,16 +9,17 @@ namespace cp::cp_pitched_tile {
 extern "C" __attribute__((weak)) const void* cp_pitched_tile_linked_kernel(int index);
 
 enum Kernel : int {
+  kLastCopyKernel = kFirstOwnKernel - 1,
+  kKernelSlots,
 };
-static const char* const kKernelNames[] = {
-  nullptr,
+static const KernelName kKernelNames[] = {
+  {},
 };
 
 // upload: image[8:H + 8, 16:W + 16] -> tile[0:H, 0:W]
 // MemcpyCUDA2D: H rows of 4*W bytes, pitch 4*W + 128 to 4*P
 static inline int32_t copy_upload(Context& cx, const char* src, char* dst, int64_t H_, int64_t P_, int64_t W_) {
   if (H_ >= 1 && W_ >= 1) {
-    cx.queued(span(src, 32*W_ + 1088, 4, {{H_, 4*W_ + 128}, {W_, 4}}), kRead);
     if (2147483647 >= 4*W_ + 128 && 2147483647 >= 4*P_) {
       CP_CUDA(cudaMemcpy2DAsync(dst, 4*P_, src + (32*W_ + 1088), 4*W_ + 128, 4*W_, H_, cudaMemcpyHostToDevice,
           cx.stream));
@@ -36,7 +37,6 @@ static inline int32_t copy_upload(Context& cx, const char* src, char* dst, int64
 // MemcpyCUDA2D: H rows of 4*W bytes, pitch 4*P to 4*W
 static inline int32_t copy_download(Context& cx, const char* src, char* dst, int64_t H_, int64_t P_, int64_t W_) {
   if (H_ >= 1 && W_ >= 1) {
-    cx.queued(span(dst, 0, 4, {{H_, 4*W_}, {W_, 4}}), kWrite);
     if (4*P_ == 4*W_) {
       CP_CUDA(cudaMemcpyAsync(dst, src, 4*H_*W_, cudaMemcpyDeviceToHost, cx.stream));
     } else if (2147483647 >= 4*P_ && 2147483647 >= 4*W_) {
@@ -79,13 +79,15 @@ static int32_t check_for_run(char* image_, char* result_, char* tile_, Int H_, I
 
 static int32_t steps_of_run(Context& cx, char* image_, char* result_, char* tile_, int64_t H_, int64_t P_,
     int64_t W_) {
+  cx.queued(span(image_, 32*W_ + 1088, 4, {{H_, 4*W_ + 128}, {W_, 4}}), kRead);
   CP_TRY(copy_upload(cx, image_, tile_, H_, P_, W_));
+  cx.queued(span(result_, 0, 4, {{H_, 4*W_}, {W_, 4}}), kWrite);
   CP_TRY(copy_download(cx, tile_, result_, H_, P_, W_));
   return kOk;
 }
 
 extern "C" int32_t cp_pitched_tile_create(cp_pitched_tile_handle** handle, const void* image) {
-  return create(handle, image, kKernelNames, cp_pitched_tile_linked_kernel, 0);
+  return create(handle, image, {kKernelNames, cp_pitched_tile_linked_kernel}, kKernelSlots, 0, nullptr);
 }
 
 extern "C" void cp_pitched_tile_destroy(cp_pitched_tile_handle* handle) {

@@ -9,11 +9,13 @@ namespace cp::cp_register_and_pinned {
 extern "C" __attribute__((weak)) const void* cp_register_and_pinned_linked_kernel(int index);
 
 enum Kernel : int {
+  kLastCopyKernel = kFirstOwnKernel - 1,
   kernel_map_shift,
+  kKernelSlots,
 };
-static const char* const kKernelNames[] = {
-  "cp_register_and_pinned_kernel_map_shift",
-  nullptr,
+static const KernelName kKernelNames[] = {
+  {kernel_map_shift, "cp_register_and_pinned_kernel_map_shift"},
+  {},
 };
 
 static inline void tasklet_measure(double a, double b, double& s) {
@@ -23,7 +25,6 @@ static inline void tasklet_measure(double a, double b, double& s) {
 // fetch_first: values[0] -> ends[0]
 // MemcpyCUDA1D: both ends are one contiguous run of 8 bytes
 static inline int32_t copy_fetch_first(Context& cx, const char* src, char* dst) {
-  cx.queued(span(dst, 0, 8, {}), kWrite);
   CP_CUDA(cudaMemcpyAsync(dst, src, 8, cudaMemcpyDeviceToHost, cx.stream));
   return kOk;
 }
@@ -31,7 +32,6 @@ static inline int32_t copy_fetch_first(Context& cx, const char* src, char* dst) 
 // fetch_last: values[N] -> ends[1]
 // MemcpyCUDA1D: both ends are one contiguous run of 8 bytes
 static inline int32_t copy_fetch_last(Context& cx, const char* src, char* dst, int64_t N_) {
-  cx.queued(span(dst, 8, 8, {}), kWrite);
   CP_CUDA(cudaMemcpyAsync(dst + 8, src + 8*N_, 8, cudaMemcpyDeviceToHost, cx.stream));
   return kOk;
 }
@@ -39,7 +39,6 @@ static inline int32_t copy_fetch_last(Context& cx, const char* src, char* dst, i
 // download: values[0:N + 1] -> result[0:N + 1]
 // MemcpyCUDA1D: both ends are one contiguous run of 8*N + 8 bytes
 static inline int32_t copy_download(Context& cx, const char* src, char* dst, int64_t N_) {
-  cx.queued(span(dst, 0, 8, {{N_ + 1, 8}}), kWrite);
   CP_CUDA(cudaMemcpyAsync(dst, src, 8*N_ + 8, cudaMemcpyDeviceToHost, cx.stream));
   return kOk;
 }
@@ -75,11 +74,13 @@ static int32_t check_for_run(char* result_, char* span_, char* values_, Int N_) 
 static int32_t steps_of_run(Context& cx, char* result_, char* span_, char* values_, int64_t N_) {
   char* ends_ = nullptr;
   CP_TRY(cx.transient(0, Memory::kPageable, span(nullptr, 0, 8, {{2, 8}}), &ends_));
+  cx.queued(span(ends_, 0, 8, {}), kWrite);
   CP_TRY(copy_fetch_first(cx, values_, ends_));
+  cx.queued(span(ends_, 8, 8, {}), kWrite);
   CP_TRY(copy_fetch_last(cx, values_, ends_, N_));
-  CP_TRY(cx.before_host(kRead, kTransient, span(ends_, 0, 8, {})));
-  CP_TRY(cx.before_host(kRead, kTransient, span(ends_, 8, 8, {})));
-  CP_TRY(cx.before_host(kWrite, kArgument, span(span_, 0, 8, {})));
+  CP_TRY(cx.before_host(span(ends_, 0, 8, {}), kRead));
+  CP_TRY(cx.before_host(span(ends_, 8, 8, {}), kRead));
+  CP_TRY(cx.before_host(span(span_, 0, 8, {}), kWrite));
   {
     double out0 = {};
     tasklet_measure(read<Plain<double>>(ends_), read<Plain<double>>(ends_ + 8), out0);
@@ -93,12 +94,13 @@ static int32_t steps_of_run(Context& cx, char* result_, char* span_, char* value
     void* arguments[] = {(void*)&span_mapped, (void*)&values_, (void*)&N_};
     CP_TRY(cx.launch_over(kernel_map_shift, max(0, N_ + 1), 256, 256, arguments));
   }
+  cx.queued(span(result_, 0, 8, {{N_ + 1, 8}}), kWrite);
   CP_TRY(copy_download(cx, values_, result_, N_));
   return kOk;
 }
 
 extern "C" int32_t cp_register_and_pinned_create(cp_register_and_pinned_handle** handle, const void* image) {
-  return create(handle, image, kKernelNames, cp_register_and_pinned_linked_kernel, 1);
+  return create(handle, image, {kKernelNames, cp_register_and_pinned_linked_kernel}, kKernelSlots, 1, nullptr);
 }
 
 extern "C" void cp_register_and_pinned_destroy(cp_register_and_pinned_handle* handle) {

@@ -9,82 +9,22 @@ namespace cp::cp_c_to_fortran {
 extern "C" __attribute__((weak)) const void* cp_c_to_fortran_linked_kernel(int index);
 
 enum Kernel : int {
-  kernel_tiles8_rank2,
-  kernel_wide_rank3,
-  kernel_words8_rank3,
-  kernel_words16_rank3,
+  kLastCopyKernel = kFirstOwnKernel - 1,
+  kKernelSlots,
 };
-static const char* const kKernelNames[] = {
-  "cp_c_to_fortran_kernel_tiles8_rank2",
-  "cp_c_to_fortran_kernel_wide_rank3",
-  "cp_c_to_fortran_kernel_words8_rank3",
-  "cp_c_to_fortran_kernel_words16_rank3",
-  nullptr,
+static const KernelName kKernelNames[] = {
+  {copy_kernel(Family::kTiles, 8, 2), "cp_c_to_fortran_kernel_tiles8_rank2"},
+  {copy_kernel(Family::kWide, 0, 0), "cp_c_to_fortran_kernel_wide"},
+  {copy_kernel(Family::kWords, 8, 3), "cp_c_to_fortran_kernel_words8_rank3"},
+  {copy_kernel(Family::kWords, 16, 3), "cp_c_to_fortran_kernel_words16_rank3"},
+  {},
 };
 
 // upload: host_c[0:M, 0:N] -> device_f[0:M, 0:N]
 // RuntimeDispatch: symbol values decide between MemcpyCUDA3D, ZeroCopyKernel and StagedMemcpy
 static inline int32_t copy_upload(Context& cx, const char* src, char* dst, int64_t M_, int64_t N_) {
   if (M_ >= 1 && N_ >= 1) {
-    Copy copy(src, dst, 8, {{M_, {8*N_, 8}}, {N_, {8, 8*M_}}});
-    const Shape shape = measure(copy);
-    // Predicted femtoseconds, weighted to favour plain calls across the bus.
-    const double memcpy_time = 675070000*shape.calls*shape.deep + 327750*shape.deep*shape.rows +
-        max(48*max(shape.dst_gaps, shape.src_gaps)*shape.bytes + 22572*shape.bytes, 375060*shape.rows) +
-        2242950000*shape.calls + 555845*shape.partial_word_rows + 1140950*shape.rows +
-        19000000*shape.same_line_rows + 8038900000;
-    const double zero_copy_time = 13580*shape.rows*shape.tiled +
-        max(max(23300*shape.bytes, 79*shape.src_chunks + 23720*shape.src_touched), 49130*shape.words) +
-        728000*shape.unaligned_rows + 14670000000;
-    const double staged_time = 6549000000*max(min(1, shape.rows - shape.src_chunks), shape.dst_gaps) +
-        max(min(max(20430*shape.src_touched - 342200000000, 394*shape.src_chunks + 10810*shape.src_touched) +
-        26160000000, 2126*shape.src_chunks + 148400*shape.src_touched)*shape.src_gaps,
-        13580*shape.bytes*shape.src_gaps + 24250*shape.bytes) + 556*shape.dst_touched + 10870000000;
-    if (zero_copy_time >= memcpy_time && staged_time >= memcpy_time) {
-      cx.queued(span(src, 0, 8, {{M_, 8*N_}, {N_, 8}}), kRead);
-      CP_TRY(transfer(cx, copy, cudaMemcpyHostToDevice));
-    } else if (staged_time >= zero_copy_time) {
-      if (copy.map(kSrc)) {
-        cx.queued(span(src, 0, 8, {{M_, 8*N_}, {N_, 8}}), kRead);
-        if (worth_tiling(copy) && fits_tiles<8, 2>(copy)) {
-          CP_TRY(launch_tiles<8, 2>(cx, kernel_tiles8_rank2, copy));
-        } else if (fits_words<16, 3>(copy)) {
-          CP_TRY(launch_words<16, 3>(cx, kernel_words16_rank3, copy));
-        } else if (fits_words<8, 3>(copy)) {
-          CP_TRY(launch_words<8, 3>(cx, kernel_words8_rank3, copy));
-        } else {
-          CP_TRY(launch_wide<3>(cx, kernel_wide_rank3, copy));
-        }
-      } else {
-        cx.queued(span(src, 0, 8, {{M_, 8*N_}, {N_, 8}}), kRead);
-        CP_TRY(transfer(cx, copy, cudaMemcpyHostToDevice));
-      }
-    } else {
-      Stage stage(copy, kSrc, /*pinned=*/true);
-      if (stage.reserve(cx)) {
-        if (stage.packs) {
-          CP_TRY(cx.before_host(kRead, kArgument, span(src, 0, 8, {{M_, 8*N_}, {N_, 8}})));
-        } else {
-          cx.queued(span(src, 0, 8, {{M_, 8*N_}, {N_, 8}}), kRead);
-        }
-        const auto reorder = [&](const Copy& copy) -> int32_t {
-          if (worth_tiling(copy) && fits_tiles<8, 2>(copy)) {
-            CP_TRY(launch_tiles<8, 2>(cx, kernel_tiles8_rank2, copy));
-          } else if (fits_words<16, 3>(copy)) {
-            CP_TRY(launch_words<16, 3>(cx, kernel_words16_rank3, copy));
-          } else if (fits_words<8, 3>(copy)) {
-            CP_TRY(launch_words<8, 3>(cx, kernel_words8_rank3, copy));
-          } else {
-            CP_TRY(launch_wide<3>(cx, kernel_wide_rank3, copy));
-          }
-          return kOk;
-        };
-        CP_TRY(run_stage(cx, stage, reorder));
-      } else {
-        cx.queued(span(src, 0, 8, {{M_, 8*N_}, {N_, 8}}), kRead);
-        CP_TRY(transfer(cx, copy, cudaMemcpyHostToDevice));
-      }
-    }
+    CP_TRY(run_fastest(cx, kPinnedUpload, Copy(src, dst, 8, {{M_, {8*N_, 8}}, {N_, {8, 8*M_}}})));
   }
   return kOk;
 }
@@ -93,33 +33,7 @@ static inline int32_t copy_upload(Context& cx, const char* src, char* dst, int64
 // RuntimeDispatch: symbol values decide between MemcpyCUDA3D, MappedTasklet and TiledTranspose
 static inline int32_t copy_reorder(Context& cx, const char* src, char* dst, int64_t M_, int64_t N_) {
   if (M_ >= 1 && N_ >= 1) {
-    Copy copy(src, dst, 8, {{N_, {8*M_, 8}}, {M_, {8, 8*N_}}});
-    const Shape shape = measure(copy);
-    // Predicted femtoseconds, weighted to favour plain calls across the bus.
-    const double memcpy_time = 2550000*shape.calls*shape.deep + 359500*shape.deep*shape.rows +
-        max(401*max(shape.dst_gaps, shape.src_gaps)*shape.bytes + 694*shape.bytes, 70040*shape.rows) +
-        4394000000*shape.calls + 778*shape.partial_word_rows + 105700*shape.rows + 448100*shape.same_line_rows +
-        8840000000;
-    const double kernel_time = max(321*shape.dst_touched + 233*shape.scattered + 321*shape.src_touched,
-        1724*shape.words) + 12210000000;
-    const double tiles_time = max(max(174*shape.dst_touched + 174*shape.src_touched, 2344*shape.words) +
-        1134*shape.rows + 13810000000 - 1134*shape.rows*shape.tiled,
-        4611686018427387904 - 4611686018427387904*shape.tiled);
-    if (kernel_time >= memcpy_time && tiles_time >= memcpy_time) {
-      CP_TRY(transfer(cx, copy, cudaMemcpyDeviceToDevice));
-    } else if (tiles_time >= kernel_time) {
-      if (fits_words<16, 3>(copy)) {
-        CP_TRY(launch_words<16, 3>(cx, kernel_words16_rank3, copy));
-      } else if (fits_words<8, 3>(copy)) {
-        CP_TRY(launch_words<8, 3>(cx, kernel_words8_rank3, copy));
-      } else {
-        CP_TRY(launch_wide<3>(cx, kernel_wide_rank3, copy));
-      }
-    } else if (fits_tiles<8, 2>(copy)) {
-      CP_TRY(launch_tiles<8, 2>(cx, kernel_tiles8_rank2, copy));
-    } else {
-      CP_TRY(launch_wide<3>(cx, kernel_wide_rank3, copy));
-    }
+    CP_TRY(run_fastest(cx, kDevice, Copy(src, dst, 8, {{N_, {8*M_, 8}}, {M_, {8, 8*N_}}})));
   }
   return kOk;
 }
@@ -157,7 +71,7 @@ static int32_t steps_of_run(Context& cx, char* device_c_, char* device_f_, char*
 }
 
 extern "C" int32_t cp_c_to_fortran_create(cp_c_to_fortran_handle** handle, const void* image) {
-  return create(handle, image, kKernelNames, cp_c_to_fortran_linked_kernel, 0);
+  return create(handle, image, {kKernelNames, cp_c_to_fortran_linked_kernel}, kKernelSlots, 0, kProfile);
 }
 
 extern "C" void cp_c_to_fortran_destroy(cp_c_to_fortran_handle* handle) {

@@ -8,8 +8,8 @@ extern "C" __global__ void __launch_bounds__(256) cp_chunked_block_kernel_rows_r
   move_rows<3>(walk);
 }
 
-extern "C" __global__ void __launch_bounds__(256) cp_chunked_block_kernel_wide_rank3(const WideWalk<3> walk) {
-  move_wide<3>(walk);
+extern "C" __global__ void __launch_bounds__(256) cp_chunked_block_kernel_wide(const WideWalk walk) {
+  move_wide(walk);
 }
 
 extern "C" __global__ void __launch_bounds__(256) cp_chunked_block_kernel_words4_rank3(const Walk<3> walk) {
@@ -28,7 +28,7 @@ extern "C" __global__ void __launch_bounds__(256) cp_chunked_block_kernel_words1
 extern "C" const void* cp_chunked_block_linked_kernel(int index) {
   static const void* const kernels[] = {
     CP_KERNEL_ADDRESS(cp_chunked_block_kernel_rows_rank3),
-    CP_KERNEL_ADDRESS(cp_chunked_block_kernel_wide_rank3),
+    CP_KERNEL_ADDRESS(cp_chunked_block_kernel_wide),
     CP_KERNEL_ADDRESS(cp_chunked_block_kernel_words4_rank3),
     CP_KERNEL_ADDRESS(cp_chunked_block_kernel_words8_rank3),
     CP_KERNEL_ADDRESS(cp_chunked_block_kernel_words16_rank3),

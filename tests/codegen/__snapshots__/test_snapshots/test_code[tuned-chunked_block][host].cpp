@@ -9,71 +9,25 @@ namespace cp::cp_chunked_block {
 extern "C" __attribute__((weak)) const void* cp_chunked_block_linked_kernel(int index);
 
 enum Kernel : int {
-  kernel_rows_rank3,
-  kernel_wide_rank3,
-  kernel_words4_rank3,
-  kernel_words8_rank3,
-  kernel_words16_rank3,
+  kLastCopyKernel = kFirstOwnKernel - 1,
+  kKernelSlots,
 };
-static const char* const kKernelNames[] = {
-  "cp_chunked_block_kernel_rows_rank3",
-  "cp_chunked_block_kernel_wide_rank3",
-  "cp_chunked_block_kernel_words4_rank3",
-  "cp_chunked_block_kernel_words8_rank3",
-  "cp_chunked_block_kernel_words16_rank3",
-  nullptr,
+static const KernelName kKernelNames[] = {
+  {copy_kernel(Family::kRows, 0, 3), "cp_chunked_block_kernel_rows_rank3"},
+  {copy_kernel(Family::kWide, 0, 0), "cp_chunked_block_kernel_wide"},
+  {copy_kernel(Family::kWords, 4, 3), "cp_chunked_block_kernel_words4_rank3"},
+  {copy_kernel(Family::kWords, 8, 3), "cp_chunked_block_kernel_words8_rank3"},
+  {copy_kernel(Family::kWords, 16, 3), "cp_chunked_block_kernel_words16_rank3"},
+  {},
 };
 
 // upload: volume[2:N + 2, 2:N + 2, 2:N + 2] -> block[0:N, 0:N, 0:N]
 // RuntimeDispatch: symbol values decide between MemcpyCUDA3D and StagedMemcpy
 static inline int32_t copy_upload(Context& cx, const char* src, char* dst, int64_t N_) {
   if (N_ >= 1) {
-    Copy copy(src + (8*N_*N_ + 72*N_ + 168), dst, 4*N_,
-        {{N_, {4*N_ + 16, 4*N_}}, {N_, {4*N_*N_ + 32*N_ + 64, 4*N_*N_}}});
-    const Shape shape = measure(copy);
-    // Predicted femtoseconds, weighted to favour plain calls across the bus.
-    const double memcpy_time = 16891000*shape.calls*shape.deep + 1337600*shape.deep*shape.rows +
-        max(11808*max(shape.dst_gaps, shape.src_gaps)*shape.bytes + 98610*shape.bytes, 6793450*shape.rows) +
-        3448500000*shape.calls + 282910000*shape.partial_word_rows + 2056750*shape.rows +
-        6307050*shape.same_line_rows + 7432800000;
-    const double staged_time = 8289000000*max(min(1, shape.rows - shape.src_chunks), shape.dst_gaps) +
-        max(min(max(21910*shape.src_touched - 684400000000, 87*shape.src_chunks + 18800*shape.src_touched) +
-        34420000000, 815*shape.src_chunks + 153100*shape.src_touched), 33300*shape.bytes) + 866*shape.dst_touched +
-        10970000000;
-    if (staged_time >= memcpy_time) {
-      cx.queued(span(src, 8*N_*N_ + 72*N_ + 168, 4, {{N_, 4*N_*N_ + 32*N_ + 64}, {N_, 4*N_ + 16}, {N_, 4}}), kRead);
-      CP_TRY(transfer(cx, copy, cudaMemcpyHostToDevice));
-    } else {
-      Stage stage(copy, kSrc, /*pinned=*/false);
-      if (stage.reserve(cx)) {
-        if (stage.packs) {
-          CP_TRY(cx.before_host(kRead, kArgument,
-              span(src, 8*N_*N_ + 72*N_ + 168, 4, {{N_, 4*N_*N_ + 32*N_ + 64}, {N_, 4*N_ + 16}, {N_, 4}})));
-        } else {
-          cx.queued(span(src, 8*N_*N_ + 72*N_ + 168, 4, {{N_, 4*N_*N_ + 32*N_ + 64}, {N_, 4*N_ + 16}, {N_, 4}}),
-              kRead);
-        }
-        const auto reorder = [&](const Copy& copy) -> int32_t {
-          if (fits_words<16, 3>(copy)) {
-            CP_TRY(launch_words<16, 3>(cx, kernel_words16_rank3, copy));
-          } else if (fits_words<8, 3>(copy)) {
-            CP_TRY(launch_words<8, 3>(cx, kernel_words8_rank3, copy));
-          } else if (fits_rows<3>(copy)) {
-            CP_TRY(launch_rows<3>(cx, kernel_rows_rank3, copy));
-          } else if (fits_words<4, 3>(copy)) {
-            CP_TRY(launch_words<4, 3>(cx, kernel_words4_rank3, copy));
-          } else {
-            CP_TRY(launch_wide<3>(cx, kernel_wide_rank3, copy));
-          }
-          return kOk;
-        };
-        CP_TRY(run_stage(cx, stage, reorder));
-      } else {
-        cx.queued(span(src, 8*N_*N_ + 72*N_ + 168, 4, {{N_, 4*N_*N_ + 32*N_ + 64}, {N_, 4*N_ + 16}, {N_, 4}}),
-            kRead);
-        CP_TRY(transfer(cx, copy, cudaMemcpyHostToDevice));
-      }
-    }
+    CP_TRY(run_fastest(cx, kPageableUpload,
+        Copy(src + (8*N_*N_ + 72*N_ + 168), dst, 4*N_,
+        {{N_, {4*N_ + 16, 4*N_}}, {N_, {4*N_*N_ + 32*N_ + 64, 4*N_*N_}}})));
   }
   return kOk;
 }
@@ -101,7 +55,7 @@ static int32_t steps_of_run(Context& cx, char* block_, char* volume_, int64_t N_
 }
 
 extern "C" int32_t cp_chunked_block_create(cp_chunked_block_handle** handle, const void* image) {
-  return create(handle, image, kKernelNames, cp_chunked_block_linked_kernel, 0);
+  return create(handle, image, {kKernelNames, cp_chunked_block_linked_kernel}, kKernelSlots, 0, kProfile);
 }
 
 extern "C" void cp_chunked_block_destroy(cp_chunked_block_handle* handle) {

@@ -4,12 +4,8 @@
 
 namespace cp::cp_halo_exchange {
 
-extern "C" __global__ void __launch_bounds__(256) cp_halo_exchange_kernel_wide_rank2(const WideWalk<2> walk) {
-  move_wide<2>(walk);
-}
-
-extern "C" __global__ void __launch_bounds__(256) cp_halo_exchange_kernel_wide_rank3(const WideWalk<3> walk) {
-  move_wide<3>(walk);
+extern "C" __global__ void __launch_bounds__(256) cp_halo_exchange_kernel_wide(const WideWalk walk) {
+  move_wide(walk);
 }
 
 extern "C" __global__ void __launch_bounds__(256) cp_halo_exchange_kernel_words8_rank2(const Walk<2> walk) {
@@ -31,8 +27,7 @@ extern "C" __global__ void __launch_bounds__(256) cp_halo_exchange_kernel_words1
 #ifndef __CUDACC_RTC__
 extern "C" const void* cp_halo_exchange_linked_kernel(int index) {
   static const void* const kernels[] = {
-    CP_KERNEL_ADDRESS(cp_halo_exchange_kernel_wide_rank2),
-    CP_KERNEL_ADDRESS(cp_halo_exchange_kernel_wide_rank3),
+    CP_KERNEL_ADDRESS(cp_halo_exchange_kernel_wide),
     CP_KERNEL_ADDRESS(cp_halo_exchange_kernel_words8_rank2),
     CP_KERNEL_ADDRESS(cp_halo_exchange_kernel_words8_rank3),
     CP_KERNEL_ADDRESS(cp_halo_exchange_kernel_words16_rank2),

@@ -9,81 +9,24 @@ namespace cp::cp_halo_exchange {
 extern "C" __attribute__((weak)) const void* cp_halo_exchange_linked_kernel(int index);
 
 enum Kernel : int {
-  kernel_wide_rank2,
-  kernel_wide_rank3,
-  kernel_words8_rank2,
-  kernel_words8_rank3,
-  kernel_words16_rank2,
-  kernel_words16_rank3,
+  kLastCopyKernel = kFirstOwnKernel - 1,
+  kKernelSlots,
 };
-static const char* const kKernelNames[] = {
-  "cp_halo_exchange_kernel_wide_rank2",
-  "cp_halo_exchange_kernel_wide_rank3",
-  "cp_halo_exchange_kernel_words8_rank2",
-  "cp_halo_exchange_kernel_words8_rank3",
-  "cp_halo_exchange_kernel_words16_rank2",
-  "cp_halo_exchange_kernel_words16_rank3",
-  nullptr,
+static const KernelName kKernelNames[] = {
+  {copy_kernel(Family::kWide, 0, 0), "cp_halo_exchange_kernel_wide"},
+  {copy_kernel(Family::kWords, 8, 2), "cp_halo_exchange_kernel_words8_rank2"},
+  {copy_kernel(Family::kWords, 8, 3), "cp_halo_exchange_kernel_words8_rank3"},
+  {copy_kernel(Family::kWords, 16, 2), "cp_halo_exchange_kernel_words16_rank2"},
+  {copy_kernel(Family::kWords, 16, 3), "cp_halo_exchange_kernel_words16_rank3"},
+  {},
 };
 
 // pack_z: field[N, 1:N + 1, 1:N + 1] -> send_z[0:N, 0:N]
 // RuntimeDispatch: symbol values decide between MemcpyCUDA2D, ZeroCopyKernel and StagedMemcpy
 static inline int32_t copy_pack_z(Context& cx, const char* src, char* dst, int64_t N_) {
   if (N_ >= 1) {
-    Copy copy(src + (8*N_*N_*N_ + 32*N_*N_ + 40*N_ + 24), dst, 8*N_, {{N_, {8*N_ + 16, 8*N_}}});
-    const Shape shape = measure(copy);
-    // Predicted femtoseconds, weighted to favour plain calls across the bus.
-    const double memcpy_time = 184300000*shape.calls*shape.deep + 105165*shape.deep*shape.rows +
-        max(132*max(shape.dst_gaps, shape.src_gaps)*shape.bytes + 19019*shape.bytes, 352735*shape.rows) +
-        1679600000*shape.calls + 143735*shape.partial_word_rows + 891575*shape.rows + 25213*shape.same_line_rows +
-        7174400000;
-    const double zero_copy_time = 33760*shape.rows*shape.tiled +
-        max(max(20370*shape.bytes, 1939000*shape.dst_chunks + 41*shape.dst_touched), 21220*shape.words) +
-        3091000*shape.unaligned_rows + 12830000000;
-    const double staged_time = 9220000000*max(min(1, shape.rows - shape.dst_chunks), shape.src_gaps) +
-        max(min(max(28670*shape.dst_touched - 689900000000, 3062*shape.dst_chunks + 12660*shape.dst_touched) +
-        37760000000, 2040*shape.dst_chunks + 134400*shape.dst_touched)*shape.dst_gaps,
-        15480*shape.bytes*shape.dst_gaps + 20420*shape.bytes) + 470*shape.src_touched + 9758000000;
-    if (zero_copy_time >= memcpy_time && staged_time >= memcpy_time) {
-      cx.queued(span(dst, 0, 8, {{N_, 8*N_}, {N_, 8}}), kWrite);
-      CP_TRY(transfer(cx, copy, cudaMemcpyDeviceToHost));
-    } else if (staged_time >= zero_copy_time) {
-      if (copy.map(kDst)) {
-        cx.queued(span(dst, 0, 8, {{N_, 8*N_}, {N_, 8}}), kWrite);
-        if (fits_words<16, 2>(copy)) {
-          CP_TRY(launch_words<16, 2>(cx, kernel_words16_rank2, copy));
-        } else if (fits_words<8, 2>(copy)) {
-          CP_TRY(launch_words<8, 2>(cx, kernel_words8_rank2, copy));
-        } else {
-          CP_TRY(launch_wide<2>(cx, kernel_wide_rank2, copy));
-        }
-      } else {
-        cx.queued(span(dst, 0, 8, {{N_, 8*N_}, {N_, 8}}), kWrite);
-        CP_TRY(transfer(cx, copy, cudaMemcpyDeviceToHost));
-      }
-    } else {
-      Stage stage(copy, kDst, /*pinned=*/true);
-      if (stage.reserve(cx)) {
-        if (stage.packs) {
-        } else {
-          cx.queued(span(dst, 0, 8, {{N_, 8*N_}, {N_, 8}}), kWrite);
-        }
-        const auto reorder = [&](const Copy& copy) -> int32_t {
-          if (fits_words<16, 2>(copy)) {
-            CP_TRY(launch_words<16, 2>(cx, kernel_words16_rank2, copy));
-          } else if (fits_words<8, 2>(copy)) {
-            CP_TRY(launch_words<8, 2>(cx, kernel_words8_rank2, copy));
-          } else {
-            CP_TRY(launch_wide<2>(cx, kernel_wide_rank2, copy));
-          }
-          return kOk;
-        };
-        CP_TRY(run_stage(cx, stage, reorder));
-      } else {
-        cx.queued(span(dst, 0, 8, {{N_, 8*N_}, {N_, 8}}), kWrite);
-        CP_TRY(transfer(cx, copy, cudaMemcpyDeviceToHost));
-      }
-    }
+    CP_TRY(run_fastest(cx, kPinnedDownload,
+        Copy(src + (8*N_*N_*N_ + 32*N_*N_ + 40*N_ + 24), dst, 8*N_, {{N_, {8*N_ + 16, 8*N_}}})));
   }
   return kOk;
 }
@@ -92,60 +35,8 @@ static inline int32_t copy_pack_z(Context& cx, const char* src, char* dst, int64
 // RuntimeDispatch: symbol values decide between MemcpyCUDA2D, ZeroCopyKernel and StagedMemcpy
 static inline int32_t copy_pack_y(Context& cx, const char* src, char* dst, int64_t N_) {
   if (N_ >= 1) {
-    Copy copy(src + (16*N_*N_ + 48*N_ + 40), dst, 8*N_, {{N_, {8*N_*N_ + 32*N_ + 32, 8*N_}}});
-    const Shape shape = measure(copy);
-    // Predicted femtoseconds, weighted to favour plain calls across the bus.
-    const double memcpy_time = 184300000*shape.calls*shape.deep + 105165*shape.deep*shape.rows +
-        max(132*max(shape.dst_gaps, shape.src_gaps)*shape.bytes + 19019*shape.bytes, 352735*shape.rows) +
-        1679600000*shape.calls + 143735*shape.partial_word_rows + 891575*shape.rows + 25213*shape.same_line_rows +
-        7174400000;
-    const double zero_copy_time = 33760*shape.rows*shape.tiled +
-        max(max(20370*shape.bytes, 1939000*shape.dst_chunks + 41*shape.dst_touched), 21220*shape.words) +
-        3091000*shape.unaligned_rows + 12830000000;
-    const double staged_time = 9220000000*max(min(1, shape.rows - shape.dst_chunks), shape.src_gaps) +
-        max(min(max(28670*shape.dst_touched - 689900000000, 3062*shape.dst_chunks + 12660*shape.dst_touched) +
-        37760000000, 2040*shape.dst_chunks + 134400*shape.dst_touched)*shape.dst_gaps,
-        15480*shape.bytes*shape.dst_gaps + 20420*shape.bytes) + 470*shape.src_touched + 9758000000;
-    if (zero_copy_time >= memcpy_time && staged_time >= memcpy_time) {
-      cx.queued(span(dst, 0, 8, {{N_, 8*N_}, {N_, 8}}), kWrite);
-      CP_TRY(transfer(cx, copy, cudaMemcpyDeviceToHost));
-    } else if (staged_time >= zero_copy_time) {
-      if (copy.map(kDst)) {
-        cx.queued(span(dst, 0, 8, {{N_, 8*N_}, {N_, 8}}), kWrite);
-        if (fits_words<16, 2>(copy)) {
-          CP_TRY(launch_words<16, 2>(cx, kernel_words16_rank2, copy));
-        } else if (fits_words<8, 2>(copy)) {
-          CP_TRY(launch_words<8, 2>(cx, kernel_words8_rank2, copy));
-        } else {
-          CP_TRY(launch_wide<2>(cx, kernel_wide_rank2, copy));
-        }
-      } else {
-        cx.queued(span(dst, 0, 8, {{N_, 8*N_}, {N_, 8}}), kWrite);
-        CP_TRY(transfer(cx, copy, cudaMemcpyDeviceToHost));
-      }
-    } else {
-      Stage stage(copy, kDst, /*pinned=*/true);
-      if (stage.reserve(cx)) {
-        if (stage.packs) {
-        } else {
-          cx.queued(span(dst, 0, 8, {{N_, 8*N_}, {N_, 8}}), kWrite);
-        }
-        const auto reorder = [&](const Copy& copy) -> int32_t {
-          if (fits_words<16, 2>(copy)) {
-            CP_TRY(launch_words<16, 2>(cx, kernel_words16_rank2, copy));
-          } else if (fits_words<8, 2>(copy)) {
-            CP_TRY(launch_words<8, 2>(cx, kernel_words8_rank2, copy));
-          } else {
-            CP_TRY(launch_wide<2>(cx, kernel_wide_rank2, copy));
-          }
-          return kOk;
-        };
-        CP_TRY(run_stage(cx, stage, reorder));
-      } else {
-        cx.queued(span(dst, 0, 8, {{N_, 8*N_}, {N_, 8}}), kWrite);
-        CP_TRY(transfer(cx, copy, cudaMemcpyDeviceToHost));
-      }
-    }
+    CP_TRY(run_fastest(cx, kPinnedDownload,
+        Copy(src + (16*N_*N_ + 48*N_ + 40), dst, 8*N_, {{N_, {8*N_*N_ + 32*N_ + 32, 8*N_}}})));
   }
   return kOk;
 }
@@ -154,60 +45,8 @@ static inline int32_t copy_pack_y(Context& cx, const char* src, char* dst, int64
 // RuntimeDispatch: symbol values decide between MemcpyCUDA3D, ZeroCopyKernel and StagedMemcpy
 static inline int32_t copy_pack_x(Context& cx, const char* src, char* dst, int64_t N_) {
   if (N_ >= 1) {
-    Copy copy(src + (8*N_*N_ + 48*N_ + 48), dst, 8, {{N_, {8*N_ + 16, 8}}, {N_, {8*N_*N_ + 32*N_ + 32, 8*N_}}});
-    const Shape shape = measure(copy);
-    // Predicted femtoseconds, weighted to favour plain calls across the bus.
-    const double memcpy_time = 184300000*shape.calls*shape.deep + 105165*shape.deep*shape.rows +
-        max(132*max(shape.dst_gaps, shape.src_gaps)*shape.bytes + 19019*shape.bytes, 352735*shape.rows) +
-        1679600000*shape.calls + 143735*shape.partial_word_rows + 891575*shape.rows + 25213*shape.same_line_rows +
-        7174400000;
-    const double zero_copy_time = 33760*shape.rows*shape.tiled +
-        max(max(20370*shape.bytes, 1939000*shape.dst_chunks + 41*shape.dst_touched), 21220*shape.words) +
-        3091000*shape.unaligned_rows + 12830000000;
-    const double staged_time = 9220000000*max(min(1, shape.rows - shape.dst_chunks), shape.src_gaps) +
-        max(min(max(28670*shape.dst_touched - 689900000000, 3062*shape.dst_chunks + 12660*shape.dst_touched) +
-        37760000000, 2040*shape.dst_chunks + 134400*shape.dst_touched)*shape.dst_gaps,
-        15480*shape.bytes*shape.dst_gaps + 20420*shape.bytes) + 470*shape.src_touched + 9758000000;
-    if (zero_copy_time >= memcpy_time && staged_time >= memcpy_time) {
-      cx.queued(span(dst, 0, 8, {{N_, 8*N_}, {N_, 8}}), kWrite);
-      CP_TRY(transfer(cx, copy, cudaMemcpyDeviceToHost));
-    } else if (staged_time >= zero_copy_time) {
-      if (copy.map(kDst)) {
-        cx.queued(span(dst, 0, 8, {{N_, 8*N_}, {N_, 8}}), kWrite);
-        if (fits_words<16, 3>(copy)) {
-          CP_TRY(launch_words<16, 3>(cx, kernel_words16_rank3, copy));
-        } else if (fits_words<8, 3>(copy)) {
-          CP_TRY(launch_words<8, 3>(cx, kernel_words8_rank3, copy));
-        } else {
-          CP_TRY(launch_wide<3>(cx, kernel_wide_rank3, copy));
-        }
-      } else {
-        cx.queued(span(dst, 0, 8, {{N_, 8*N_}, {N_, 8}}), kWrite);
-        CP_TRY(transfer(cx, copy, cudaMemcpyDeviceToHost));
-      }
-    } else {
-      Stage stage(copy, kDst, /*pinned=*/true);
-      if (stage.reserve(cx)) {
-        if (stage.packs) {
-        } else {
-          cx.queued(span(dst, 0, 8, {{N_, 8*N_}, {N_, 8}}), kWrite);
-        }
-        const auto reorder = [&](const Copy& copy) -> int32_t {
-          if (fits_words<16, 3>(copy)) {
-            CP_TRY(launch_words<16, 3>(cx, kernel_words16_rank3, copy));
-          } else if (fits_words<8, 3>(copy)) {
-            CP_TRY(launch_words<8, 3>(cx, kernel_words8_rank3, copy));
-          } else {
-            CP_TRY(launch_wide<3>(cx, kernel_wide_rank3, copy));
-          }
-          return kOk;
-        };
-        CP_TRY(run_stage(cx, stage, reorder));
-      } else {
-        cx.queued(span(dst, 0, 8, {{N_, 8*N_}, {N_, 8}}), kWrite);
-        CP_TRY(transfer(cx, copy, cudaMemcpyDeviceToHost));
-      }
-    }
+    CP_TRY(run_fastest(cx, kPinnedDownload,
+        Copy(src + (8*N_*N_ + 48*N_ + 48), dst, 8, {{N_, {8*N_ + 16, 8}}, {N_, {8*N_*N_ + 32*N_ + 32, 8*N_}}})));
   }
   return kOk;
 }
@@ -216,61 +55,7 @@ static inline int32_t copy_pack_x(Context& cx, const char* src, char* dst, int64
 // RuntimeDispatch: symbol values decide between MemcpyCUDA2D, ZeroCopyKernel and StagedMemcpy
 static inline int32_t copy_unpack_z(Context& cx, const char* src, char* dst, int64_t N_) {
   if (N_ >= 1) {
-    Copy copy(src, dst + (8*N_ + 24), 8*N_, {{N_, {8*N_, 8*N_ + 16}}});
-    const Shape shape = measure(copy);
-    // Predicted femtoseconds, weighted to favour plain calls across the bus.
-    const double memcpy_time = 675070000*shape.calls*shape.deep + 327750*shape.deep*shape.rows +
-        max(48*max(shape.dst_gaps, shape.src_gaps)*shape.bytes + 22572*shape.bytes, 375060*shape.rows) +
-        2242950000*shape.calls + 555845*shape.partial_word_rows + 1140950*shape.rows +
-        19000000*shape.same_line_rows + 8038900000;
-    const double zero_copy_time = 13580*shape.rows*shape.tiled +
-        max(max(23300*shape.bytes, 79*shape.src_chunks + 23720*shape.src_touched), 49130*shape.words) +
-        728000*shape.unaligned_rows + 14670000000;
-    const double staged_time = 6549000000*max(min(1, shape.rows - shape.src_chunks), shape.dst_gaps) +
-        max(min(max(20430*shape.src_touched - 342200000000, 394*shape.src_chunks + 10810*shape.src_touched) +
-        26160000000, 2126*shape.src_chunks + 148400*shape.src_touched)*shape.src_gaps,
-        13580*shape.bytes*shape.src_gaps + 24250*shape.bytes) + 556*shape.dst_touched + 10870000000;
-    if (zero_copy_time >= memcpy_time && staged_time >= memcpy_time) {
-      cx.queued(span(src, 0, 8, {{N_, 8*N_}, {N_, 8}}), kRead);
-      CP_TRY(transfer(cx, copy, cudaMemcpyHostToDevice));
-    } else if (staged_time >= zero_copy_time) {
-      if (copy.map(kSrc)) {
-        cx.queued(span(src, 0, 8, {{N_, 8*N_}, {N_, 8}}), kRead);
-        if (fits_words<16, 2>(copy)) {
-          CP_TRY(launch_words<16, 2>(cx, kernel_words16_rank2, copy));
-        } else if (fits_words<8, 2>(copy)) {
-          CP_TRY(launch_words<8, 2>(cx, kernel_words8_rank2, copy));
-        } else {
-          CP_TRY(launch_wide<2>(cx, kernel_wide_rank2, copy));
-        }
-      } else {
-        cx.queued(span(src, 0, 8, {{N_, 8*N_}, {N_, 8}}), kRead);
-        CP_TRY(transfer(cx, copy, cudaMemcpyHostToDevice));
-      }
-    } else {
-      Stage stage(copy, kSrc, /*pinned=*/true);
-      if (stage.reserve(cx)) {
-        if (stage.packs) {
-          CP_TRY(cx.before_host(kRead, kArgument, span(src, 0, 8, {{N_, 8*N_}, {N_, 8}})));
-        } else {
-          cx.queued(span(src, 0, 8, {{N_, 8*N_}, {N_, 8}}), kRead);
-        }
-        const auto reorder = [&](const Copy& copy) -> int32_t {
-          if (fits_words<16, 2>(copy)) {
-            CP_TRY(launch_words<16, 2>(cx, kernel_words16_rank2, copy));
-          } else if (fits_words<8, 2>(copy)) {
-            CP_TRY(launch_words<8, 2>(cx, kernel_words8_rank2, copy));
-          } else {
-            CP_TRY(launch_wide<2>(cx, kernel_wide_rank2, copy));
-          }
-          return kOk;
-        };
-        CP_TRY(run_stage(cx, stage, reorder));
-      } else {
-        cx.queued(span(src, 0, 8, {{N_, 8*N_}, {N_, 8}}), kRead);
-        CP_TRY(transfer(cx, copy, cudaMemcpyHostToDevice));
-      }
-    }
+    CP_TRY(run_fastest(cx, kPinnedUpload, Copy(src, dst + (8*N_ + 24), 8*N_, {{N_, {8*N_, 8*N_ + 16}}})));
   }
   return kOk;
 }
@@ -279,61 +64,8 @@ static inline int32_t copy_unpack_z(Context& cx, const char* src, char* dst, int
 // RuntimeDispatch: symbol values decide between MemcpyCUDA2D, ZeroCopyKernel and StagedMemcpy
 static inline int32_t copy_unpack_y(Context& cx, const char* src, char* dst, int64_t N_) {
   if (N_ >= 1) {
-    Copy copy(src, dst + (8*N_*N_ + 32*N_ + 40), 8*N_, {{N_, {8*N_, 8*N_*N_ + 32*N_ + 32}}});
-    const Shape shape = measure(copy);
-    // Predicted femtoseconds, weighted to favour plain calls across the bus.
-    const double memcpy_time = 675070000*shape.calls*shape.deep + 327750*shape.deep*shape.rows +
-        max(48*max(shape.dst_gaps, shape.src_gaps)*shape.bytes + 22572*shape.bytes, 375060*shape.rows) +
-        2242950000*shape.calls + 555845*shape.partial_word_rows + 1140950*shape.rows +
-        19000000*shape.same_line_rows + 8038900000;
-    const double zero_copy_time = 13580*shape.rows*shape.tiled +
-        max(max(23300*shape.bytes, 79*shape.src_chunks + 23720*shape.src_touched), 49130*shape.words) +
-        728000*shape.unaligned_rows + 14670000000;
-    const double staged_time = 6549000000*max(min(1, shape.rows - shape.src_chunks), shape.dst_gaps) +
-        max(min(max(20430*shape.src_touched - 342200000000, 394*shape.src_chunks + 10810*shape.src_touched) +
-        26160000000, 2126*shape.src_chunks + 148400*shape.src_touched)*shape.src_gaps,
-        13580*shape.bytes*shape.src_gaps + 24250*shape.bytes) + 556*shape.dst_touched + 10870000000;
-    if (zero_copy_time >= memcpy_time && staged_time >= memcpy_time) {
-      cx.queued(span(src, 0, 8, {{N_, 8*N_}, {N_, 8}}), kRead);
-      CP_TRY(transfer(cx, copy, cudaMemcpyHostToDevice));
-    } else if (staged_time >= zero_copy_time) {
-      if (copy.map(kSrc)) {
-        cx.queued(span(src, 0, 8, {{N_, 8*N_}, {N_, 8}}), kRead);
-        if (fits_words<16, 2>(copy)) {
-          CP_TRY(launch_words<16, 2>(cx, kernel_words16_rank2, copy));
-        } else if (fits_words<8, 2>(copy)) {
-          CP_TRY(launch_words<8, 2>(cx, kernel_words8_rank2, copy));
-        } else {
-          CP_TRY(launch_wide<2>(cx, kernel_wide_rank2, copy));
-        }
-      } else {
-        cx.queued(span(src, 0, 8, {{N_, 8*N_}, {N_, 8}}), kRead);
-        CP_TRY(transfer(cx, copy, cudaMemcpyHostToDevice));
-      }
-    } else {
-      Stage stage(copy, kSrc, /*pinned=*/true);
-      if (stage.reserve(cx)) {
-        if (stage.packs) {
-          CP_TRY(cx.before_host(kRead, kArgument, span(src, 0, 8, {{N_, 8*N_}, {N_, 8}})));
-        } else {
-          cx.queued(span(src, 0, 8, {{N_, 8*N_}, {N_, 8}}), kRead);
-        }
-        const auto reorder = [&](const Copy& copy) -> int32_t {
-          if (fits_words<16, 2>(copy)) {
-            CP_TRY(launch_words<16, 2>(cx, kernel_words16_rank2, copy));
-          } else if (fits_words<8, 2>(copy)) {
-            CP_TRY(launch_words<8, 2>(cx, kernel_words8_rank2, copy));
-          } else {
-            CP_TRY(launch_wide<2>(cx, kernel_wide_rank2, copy));
-          }
-          return kOk;
-        };
-        CP_TRY(run_stage(cx, stage, reorder));
-      } else {
-        cx.queued(span(src, 0, 8, {{N_, 8*N_}, {N_, 8}}), kRead);
-        CP_TRY(transfer(cx, copy, cudaMemcpyHostToDevice));
-      }
-    }
+    CP_TRY(run_fastest(cx, kPinnedUpload,
+        Copy(src, dst + (8*N_*N_ + 32*N_ + 40), 8*N_, {{N_, {8*N_, 8*N_*N_ + 32*N_ + 32}}})));
   }
   return kOk;
 }
@@ -342,61 +74,8 @@ static inline int32_t copy_unpack_y(Context& cx, const char* src, char* dst, int
 // RuntimeDispatch: symbol values decide between MemcpyCUDA3D, ZeroCopyKernel and StagedMemcpy
 static inline int32_t copy_unpack_x(Context& cx, const char* src, char* dst, int64_t N_) {
   if (N_ >= 1) {
-    Copy copy(src, dst + (8*N_*N_ + 40*N_ + 48), 8, {{N_, {8, 8*N_ + 16}}, {N_, {8*N_, 8*N_*N_ + 32*N_ + 32}}});
-    const Shape shape = measure(copy);
-    // Predicted femtoseconds, weighted to favour plain calls across the bus.
-    const double memcpy_time = 675070000*shape.calls*shape.deep + 327750*shape.deep*shape.rows +
-        max(48*max(shape.dst_gaps, shape.src_gaps)*shape.bytes + 22572*shape.bytes, 375060*shape.rows) +
-        2242950000*shape.calls + 555845*shape.partial_word_rows + 1140950*shape.rows +
-        19000000*shape.same_line_rows + 8038900000;
-    const double zero_copy_time = 13580*shape.rows*shape.tiled +
-        max(max(23300*shape.bytes, 79*shape.src_chunks + 23720*shape.src_touched), 49130*shape.words) +
-        728000*shape.unaligned_rows + 14670000000;
-    const double staged_time = 6549000000*max(min(1, shape.rows - shape.src_chunks), shape.dst_gaps) +
-        max(min(max(20430*shape.src_touched - 342200000000, 394*shape.src_chunks + 10810*shape.src_touched) +
-        26160000000, 2126*shape.src_chunks + 148400*shape.src_touched)*shape.src_gaps,
-        13580*shape.bytes*shape.src_gaps + 24250*shape.bytes) + 556*shape.dst_touched + 10870000000;
-    if (zero_copy_time >= memcpy_time && staged_time >= memcpy_time) {
-      cx.queued(span(src, 0, 8, {{N_, 8*N_}, {N_, 8}}), kRead);
-      CP_TRY(transfer(cx, copy, cudaMemcpyHostToDevice));
-    } else if (staged_time >= zero_copy_time) {
-      if (copy.map(kSrc)) {
-        cx.queued(span(src, 0, 8, {{N_, 8*N_}, {N_, 8}}), kRead);
-        if (fits_words<16, 3>(copy)) {
-          CP_TRY(launch_words<16, 3>(cx, kernel_words16_rank3, copy));
-        } else if (fits_words<8, 3>(copy)) {
-          CP_TRY(launch_words<8, 3>(cx, kernel_words8_rank3, copy));
-        } else {
-          CP_TRY(launch_wide<3>(cx, kernel_wide_rank3, copy));
-        }
-      } else {
-        cx.queued(span(src, 0, 8, {{N_, 8*N_}, {N_, 8}}), kRead);
-        CP_TRY(transfer(cx, copy, cudaMemcpyHostToDevice));
-      }
-    } else {
-      Stage stage(copy, kSrc, /*pinned=*/true);
-      if (stage.reserve(cx)) {
-        if (stage.packs) {
-          CP_TRY(cx.before_host(kRead, kArgument, span(src, 0, 8, {{N_, 8*N_}, {N_, 8}})));
-        } else {
-          cx.queued(span(src, 0, 8, {{N_, 8*N_}, {N_, 8}}), kRead);
-        }
-        const auto reorder = [&](const Copy& copy) -> int32_t {
-          if (fits_words<16, 3>(copy)) {
-            CP_TRY(launch_words<16, 3>(cx, kernel_words16_rank3, copy));
-          } else if (fits_words<8, 3>(copy)) {
-            CP_TRY(launch_words<8, 3>(cx, kernel_words8_rank3, copy));
-          } else {
-            CP_TRY(launch_wide<3>(cx, kernel_wide_rank3, copy));
-          }
-          return kOk;
-        };
-        CP_TRY(run_stage(cx, stage, reorder));
-      } else {
-        cx.queued(span(src, 0, 8, {{N_, 8*N_}, {N_, 8}}), kRead);
-        CP_TRY(transfer(cx, copy, cudaMemcpyHostToDevice));
-      }
-    }
+    CP_TRY(run_fastest(cx, kPinnedUpload,
+        Copy(src, dst + (8*N_*N_ + 40*N_ + 48), 8, {{N_, {8, 8*N_ + 16}}, {N_, {8*N_, 8*N_*N_ + 32*N_ + 32}}})));
   }
   return kOk;
 }
@@ -474,7 +153,7 @@ static int32_t steps_of_run(Context& cx, char* field_, char* recv_x_, char* recv
 }
 
 extern "C" int32_t cp_halo_exchange_create(cp_halo_exchange_handle** handle, const void* image) {
-  return create(handle, image, kKernelNames, cp_halo_exchange_linked_kernel, 0);
+  return create(handle, image, {kKernelNames, cp_halo_exchange_linked_kernel}, kKernelSlots, 0, kProfile);
 }
 
 extern "C" void cp_halo_exchange_destroy(cp_halo_exchange_handle* handle) {

@@ -8,8 +8,8 @@ extern "C" __global__ void __launch_bounds__(256) cp_pitched_tile_kernel_rows_ra
   move_rows<2>(walk);
 }
 
-extern "C" __global__ void __launch_bounds__(256) cp_pitched_tile_kernel_wide_rank2(const WideWalk<2> walk) {
-  move_wide<2>(walk);
+extern "C" __global__ void __launch_bounds__(256) cp_pitched_tile_kernel_wide(const WideWalk walk) {
+  move_wide(walk);
 }
 
 extern "C" __global__ void __launch_bounds__(256) cp_pitched_tile_kernel_words4_rank2(const Walk<2> walk) {
@@ -28,7 +28,7 @@ extern "C" __global__ void __launch_bounds__(256) cp_pitched_tile_kernel_words16
 extern "C" const void* cp_pitched_tile_linked_kernel(int index) {
   static const void* const kernels[] = {
     CP_KERNEL_ADDRESS(cp_pitched_tile_kernel_rows_rank2),
-    CP_KERNEL_ADDRESS(cp_pitched_tile_kernel_wide_rank2),
+    CP_KERNEL_ADDRESS(cp_pitched_tile_kernel_wide),
     CP_KERNEL_ADDRESS(cp_pitched_tile_kernel_words4_rank2),
     CP_KERNEL_ADDRESS(cp_pitched_tile_kernel_words8_rank2),
     CP_KERNEL_ADDRESS(cp_pitched_tile_kernel_words16_rank2),

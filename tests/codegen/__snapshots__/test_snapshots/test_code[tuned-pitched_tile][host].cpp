@@ -9,67 +9,23 @@ namespace cp::cp_pitched_tile {
 extern "C" __attribute__((weak)) const void* cp_pitched_tile_linked_kernel(int index);
 
 enum Kernel : int {
-  kernel_rows_rank2,
-  kernel_wide_rank2,
-  kernel_words4_rank2,
-  kernel_words8_rank2,
-  kernel_words16_rank2,
+  kLastCopyKernel = kFirstOwnKernel - 1,
+  kKernelSlots,
 };
-static const char* const kKernelNames[] = {
-  "cp_pitched_tile_kernel_rows_rank2",
-  "cp_pitched_tile_kernel_wide_rank2",
-  "cp_pitched_tile_kernel_words4_rank2",
-  "cp_pitched_tile_kernel_words8_rank2",
-  "cp_pitched_tile_kernel_words16_rank2",
-  nullptr,
+static const KernelName kKernelNames[] = {
+  {copy_kernel(Family::kRows, 0, 2), "cp_pitched_tile_kernel_rows_rank2"},
+  {copy_kernel(Family::kWide, 0, 0), "cp_pitched_tile_kernel_wide"},
+  {copy_kernel(Family::kWords, 4, 2), "cp_pitched_tile_kernel_words4_rank2"},
+  {copy_kernel(Family::kWords, 8, 2), "cp_pitched_tile_kernel_words8_rank2"},
+  {copy_kernel(Family::kWords, 16, 2), "cp_pitched_tile_kernel_words16_rank2"},
+  {},
 };
 
 // upload: image[8:H + 8, 16:W + 16] -> tile[0:H, 0:W]
 // RuntimeDispatch: symbol values decide between MemcpyCUDA2D and StagedMemcpy
 static inline int32_t copy_upload(Context& cx, const char* src, char* dst, int64_t H_, int64_t P_, int64_t W_) {
   if (H_ >= 1 && W_ >= 1) {
-    Copy copy(src + (32*W_ + 1088), dst, 4*W_, {{H_, {4*W_ + 128, 4*P_}}});
-    const Shape shape = measure(copy);
-    // Predicted femtoseconds, weighted to favour plain calls across the bus.
-    const double memcpy_time = 16891000*shape.calls*shape.deep + 1337600*shape.deep*shape.rows +
-        max(11808*max(shape.dst_gaps, shape.src_gaps)*shape.bytes + 98610*shape.bytes, 6793450*shape.rows) +
-        3448500000*shape.calls + 282910000*shape.partial_word_rows + 2056750*shape.rows +
-        6307050*shape.same_line_rows + 7432800000;
-    const double staged_time = 8289000000*max(min(1, shape.rows - shape.src_chunks), shape.dst_gaps) +
-        max(min(max(21910*shape.src_touched - 684400000000, 87*shape.src_chunks + 18800*shape.src_touched) +
-        34420000000, 815*shape.src_chunks + 153100*shape.src_touched), 33300*shape.bytes) + 866*shape.dst_touched +
-        10970000000;
-    if (staged_time >= memcpy_time) {
-      cx.queued(span(src, 32*W_ + 1088, 4, {{H_, 4*W_ + 128}, {W_, 4}}), kRead);
-      CP_TRY(transfer(cx, copy, cudaMemcpyHostToDevice));
-    } else {
-      Stage stage(copy, kSrc, /*pinned=*/false);
-      if (stage.reserve(cx)) {
-        if (stage.packs) {
-          CP_TRY(cx.before_host(kRead, kArgument, span(src, 32*W_ + 1088, 4, {{H_, 4*W_ + 128}, {W_, 4}})));
-        } else {
-          cx.queued(span(src, 32*W_ + 1088, 4, {{H_, 4*W_ + 128}, {W_, 4}}), kRead);
-        }
-        const auto reorder = [&](const Copy& copy) -> int32_t {
-          if (fits_words<16, 2>(copy)) {
-            CP_TRY(launch_words<16, 2>(cx, kernel_words16_rank2, copy));
-          } else if (fits_words<8, 2>(copy)) {
-            CP_TRY(launch_words<8, 2>(cx, kernel_words8_rank2, copy));
-          } else if (fits_rows<2>(copy)) {
-            CP_TRY(launch_rows<2>(cx, kernel_rows_rank2, copy));
-          } else if (fits_words<4, 2>(copy)) {
-            CP_TRY(launch_words<4, 2>(cx, kernel_words4_rank2, copy));
-          } else {
-            CP_TRY(launch_wide<2>(cx, kernel_wide_rank2, copy));
-          }
-          return kOk;
-        };
-        CP_TRY(run_stage(cx, stage, reorder));
-      } else {
-        cx.queued(span(src, 32*W_ + 1088, 4, {{H_, 4*W_ + 128}, {W_, 4}}), kRead);
-        CP_TRY(transfer(cx, copy, cudaMemcpyHostToDevice));
-      }
-    }
+    CP_TRY(run_fastest(cx, kPageableUpload, Copy(src + (32*W_ + 1088), dst, 4*W_, {{H_, {4*W_ + 128, 4*P_}}})));
   }
   return kOk;
 }
@@ -78,47 +34,7 @@ static inline int32_t copy_upload(Context& cx, const char* src, char* dst, int64
 // RuntimeDispatch: symbol values decide between MemcpyCUDA2D and StagedMemcpy
 static inline int32_t copy_download(Context& cx, const char* src, char* dst, int64_t H_, int64_t P_, int64_t W_) {
   if (H_ >= 1 && W_ >= 1) {
-    Copy copy(src, dst, 4*W_, {{H_, {4*P_, 4*W_}}});
-    const Shape shape = measure(copy);
-    // Predicted femtoseconds, weighted to favour plain calls across the bus.
-    const double memcpy_time = 177555000*shape.calls*shape.deep + 1483900*shape.deep*shape.rows +
-        max(12360*max(shape.dst_gaps, shape.src_gaps)*shape.bytes + 109535*shape.bytes, 988950*shape.rows) +
-        7600000000*shape.calls + 317205000*shape.partial_word_rows + 6684200*shape.rows +
-        5404*shape.same_line_rows + 4638850000;
-    const double staged_time = 9914000000*max(min(1, shape.rows - shape.dst_chunks), shape.src_gaps) +
-        max(min(max(26320*shape.dst_touched - 436500000000, 27*shape.dst_chunks + 20200*shape.dst_touched) +
-        36300000000, 1203*shape.dst_chunks + 138000*shape.dst_touched), 20685*shape.bytes) +
-        1107*shape.src_touched + 10260000000;
-    if (staged_time >= memcpy_time) {
-      cx.queued(span(dst, 0, 4, {{H_, 4*W_}, {W_, 4}}), kWrite);
-      CP_TRY(transfer(cx, copy, cudaMemcpyDeviceToHost));
-    } else {
-      Stage stage(copy, kDst, /*pinned=*/false);
-      if (stage.reserve(cx)) {
-        if (stage.packs) {
-        } else {
-          cx.queued(span(dst, 0, 4, {{H_, 4*W_}, {W_, 4}}), kWrite);
-        }
-        const auto reorder = [&](const Copy& copy) -> int32_t {
-          if (fits_words<16, 2>(copy)) {
-            CP_TRY(launch_words<16, 2>(cx, kernel_words16_rank2, copy));
-          } else if (fits_words<8, 2>(copy)) {
-            CP_TRY(launch_words<8, 2>(cx, kernel_words8_rank2, copy));
-          } else if (fits_rows<2>(copy)) {
-            CP_TRY(launch_rows<2>(cx, kernel_rows_rank2, copy));
-          } else if (fits_words<4, 2>(copy)) {
-            CP_TRY(launch_words<4, 2>(cx, kernel_words4_rank2, copy));
-          } else {
-            CP_TRY(launch_wide<2>(cx, kernel_wide_rank2, copy));
-          }
-          return kOk;
-        };
-        CP_TRY(run_stage(cx, stage, reorder));
-      } else {
-        cx.queued(span(dst, 0, 4, {{H_, 4*W_}, {W_, 4}}), kWrite);
-        CP_TRY(transfer(cx, copy, cudaMemcpyDeviceToHost));
-      }
-    }
+    CP_TRY(run_fastest(cx, kPageableDownload, Copy(src, dst, 4*W_, {{H_, {4*P_, 4*W_}}})));
   }
   return kOk;
 }
@@ -158,7 +74,7 @@ static int32_t steps_of_run(Context& cx, char* image_, char* result_, char* tile
 }
 
 extern "C" int32_t cp_pitched_tile_create(cp_pitched_tile_handle** handle, const void* image) {
-  return create(handle, image, kKernelNames, cp_pitched_tile_linked_kernel, 0);
+  return create(handle, image, {kKernelNames, cp_pitched_tile_linked_kernel}, kKernelSlots, 0, kProfile);
 }
 
 extern "C" void cp_pitched_tile_destroy(cp_pitched_tile_handle* handle) {

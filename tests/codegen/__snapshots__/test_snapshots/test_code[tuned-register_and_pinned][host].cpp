@@ -9,17 +9,16 @@ namespace cp::cp_register_and_pinned {
 extern "C" __attribute__((weak)) const void* cp_register_and_pinned_linked_kernel(int index);
 
 enum Kernel : int {
-  kernel_wide_rank1,
-  kernel_words8_rank1,
-  kernel_words16_rank1,
+  kLastCopyKernel = kFirstOwnKernel - 1,
   kernel_map_shift,
+  kKernelSlots,
 };
-static const char* const kKernelNames[] = {
-  "cp_register_and_pinned_kernel_wide_rank1",
-  "cp_register_and_pinned_kernel_words8_rank1",
-  "cp_register_and_pinned_kernel_words16_rank1",
-  "cp_register_and_pinned_kernel_map_shift",
-  nullptr,
+static const KernelName kKernelNames[] = {
+  {copy_kernel(Family::kWide, 0, 0), "cp_register_and_pinned_kernel_wide"},
+  {copy_kernel(Family::kWords, 8, 1), "cp_register_and_pinned_kernel_words8_rank1"},
+  {copy_kernel(Family::kWords, 16, 1), "cp_register_and_pinned_kernel_words16_rank1"},
+  {kernel_map_shift, "cp_register_and_pinned_kernel_map_shift"},
+  {},
 };
 
 static inline void tasklet_measure(double a, double b, double& s) {
@@ -29,63 +28,20 @@ static inline void tasklet_measure(double a, double b, double& s) {
 // fetch_first: values[0] -> ends[0]
 // StagedMemcpy: the host end crosses the bus in flat pieces, in its own order, and the device reorders
 static inline int32_t copy_fetch_first(Context& cx, const char* src, char* dst) {
-  Copy copy(src, dst, 8, {});
-  Stage stage(copy, kDst, /*pinned=*/false);
-  if (stage.reserve(cx)) {
-    if (stage.packs) {
-    } else {
-      cx.queued(span(dst, 0, 8, {}), kWrite);
-    }
-    const auto reorder = [&](const Copy& copy) -> int32_t {
-      if (fits_words<16, 1>(copy)) {
-        CP_TRY(launch_words<16, 1>(cx, kernel_words16_rank1, copy));
-      } else if (fits_words<8, 1>(copy)) {
-        CP_TRY(launch_words<8, 1>(cx, kernel_words8_rank1, copy));
-      } else {
-        CP_TRY(launch_wide<1>(cx, kernel_wide_rank1, copy));
-      }
-      return kOk;
-    };
-    CP_TRY(run_stage(cx, stage, reorder));
-  } else {
-    cx.queued(span(dst, 0, 8, {}), kWrite);
-    CP_TRY(transfer(cx, copy, cudaMemcpyDeviceToHost));
-  }
+  CP_TRY(run_staged(cx, kPageableDownload, Copy(src, dst, 8, {})));
   return kOk;
 }
 
 // fetch_last: values[N] -> ends[1]
 // StagedMemcpy: the host end crosses the bus in flat pieces, in its own order, and the device reorders
 static inline int32_t copy_fetch_last(Context& cx, const char* src, char* dst, int64_t N_) {
-  Copy copy(src + 8*N_, dst + 8, 8, {});
-  Stage stage(copy, kDst, /*pinned=*/false);
-  if (stage.reserve(cx)) {
-    if (stage.packs) {
-    } else {
-      cx.queued(span(dst, 8, 8, {}), kWrite);
-    }
-    const auto reorder = [&](const Copy& copy) -> int32_t {
-      if (fits_words<16, 1>(copy)) {
-        CP_TRY(launch_words<16, 1>(cx, kernel_words16_rank1, copy));
-      } else if (fits_words<8, 1>(copy)) {
-        CP_TRY(launch_words<8, 1>(cx, kernel_words8_rank1, copy));
-      } else {
-        CP_TRY(launch_wide<1>(cx, kernel_wide_rank1, copy));
-      }
-      return kOk;
-    };
-    CP_TRY(run_stage(cx, stage, reorder));
-  } else {
-    cx.queued(span(dst, 8, 8, {}), kWrite);
-    CP_TRY(transfer(cx, copy, cudaMemcpyDeviceToHost));
-  }
+  CP_TRY(run_staged(cx, kPageableDownload, Copy(src + 8*N_, dst + 8, 8, {})));
   return kOk;
 }
 
 // download: values[0:N + 1] -> result[0:N + 1]
 // MemcpyCUDA1D: both ends are one contiguous run of 8*N + 8 bytes
 static inline int32_t copy_download(Context& cx, const char* src, char* dst, int64_t N_) {
-  cx.queued(span(dst, 0, 8, {{N_ + 1, 8}}), kWrite);
   CP_CUDA(cudaMemcpyAsync(dst, src, 8*N_ + 8, cudaMemcpyDeviceToHost, cx.stream));
   return kOk;
 }
@@ -123,9 +79,9 @@ static int32_t steps_of_run(Context& cx, char* result_, char* span_, char* value
   CP_TRY(cx.transient(0, Memory::kPageable, span(nullptr, 0, 8, {{2, 8}}), &ends_));
   CP_TRY(copy_fetch_first(cx, values_, ends_));
   CP_TRY(copy_fetch_last(cx, values_, ends_, N_));
-  CP_TRY(cx.before_host(kRead, kTransient, span(ends_, 0, 8, {})));
-  CP_TRY(cx.before_host(kRead, kTransient, span(ends_, 8, 8, {})));
-  CP_TRY(cx.before_host(kWrite, kArgument, span(span_, 0, 8, {})));
+  CP_TRY(cx.before_host(span(ends_, 0, 8, {}), kRead));
+  CP_TRY(cx.before_host(span(ends_, 8, 8, {}), kRead));
+  CP_TRY(cx.before_host(span(span_, 0, 8, {}), kWrite));
   {
     double out0 = {};
     tasklet_measure(read<Plain<double>>(ends_), read<Plain<double>>(ends_ + 8), out0);
@@ -139,12 +95,13 @@ static int32_t steps_of_run(Context& cx, char* result_, char* span_, char* value
     void* arguments[] = {(void*)&span_mapped, (void*)&values_, (void*)&N_};
     CP_TRY(cx.launch_over(kernel_map_shift, max(0, N_ + 1), 256, 256, arguments));
   }
+  cx.queued(span(result_, 0, 8, {{N_ + 1, 8}}), kWrite);
   CP_TRY(copy_download(cx, values_, result_, N_));
   return kOk;
 }
 
 extern "C" int32_t cp_register_and_pinned_create(cp_register_and_pinned_handle** handle, const void* image) {
-  return create(handle, image, kKernelNames, cp_register_and_pinned_linked_kernel, 1);
+  return create(handle, image, {kKernelNames, cp_register_and_pinned_linked_kernel}, kKernelSlots, 1, nullptr);
 }
 
 extern "C" void cp_register_and_pinned_destroy(cp_register_and_pinned_handle* handle) {

@@ -9,11 +9,13 @@ namespace cp::cp_shared_tile {
 extern "C" __attribute__((weak)) const void* cp_shared_tile_linked_kernel(int index);
 
 enum Kernel : int {
+  kLastCopyKernel = kFirstOwnKernel - 1,
   kernel_map_transpose,
+  kKernelSlots,
 };
-static const char* const kKernelNames[] = {
-  "cp_shared_tile_kernel_map_transpose",
-  nullptr,
+static const KernelName kKernelNames[] = {
+  {kernel_map_transpose, "cp_shared_tile_kernel_map_transpose"},
+  {},
 };
 
 static int32_t check_for_run(char* a_, char* b_, Int M_, Int N_) {
@@ -46,7 +48,7 @@ static int32_t steps_of_run(Context& cx, char* a_, char* b_, int64_t M_, int64_t
 }
 
 extern "C" int32_t cp_shared_tile_create(cp_shared_tile_handle** handle, const void* image) {
-  return create(handle, image, kKernelNames, cp_shared_tile_linked_kernel, 0);
+  return create(handle, image, {kKernelNames, cp_shared_tile_linked_kernel}, kKernelSlots, 0, nullptr);
 }
 
 extern "C" void cp_shared_tile_destroy(cp_shared_tile_handle* handle) {

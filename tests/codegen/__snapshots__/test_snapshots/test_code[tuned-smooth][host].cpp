@@ -9,78 +9,24 @@ namespace cp::cp_smooth {
 extern "C" __attribute__((weak)) const void* cp_smooth_linked_kernel(int index);
 
 enum Kernel : int {
-  kernel_wide_rank3,
-  kernel_words8_rank3,
-  kernel_words16_rank3,
+  kLastCopyKernel = kFirstOwnKernel - 1,
   kernel_map_ends,
+  kKernelSlots,
 };
-static const char* const kKernelNames[] = {
-  "cp_smooth_kernel_wide_rank3",
-  "cp_smooth_kernel_words8_rank3",
-  "cp_smooth_kernel_words16_rank3",
-  "cp_smooth_kernel_map_ends",
-  nullptr,
+static const KernelName kKernelNames[] = {
+  {copy_kernel(Family::kWide, 0, 0), "cp_smooth_kernel_wide"},
+  {copy_kernel(Family::kWords, 8, 3), "cp_smooth_kernel_words8_rank3"},
+  {copy_kernel(Family::kWords, 16, 3), "cp_smooth_kernel_words16_rank3"},
+  {kernel_map_ends, "cp_smooth_kernel_map_ends"},
+  {},
 };
 
 // upload: h[1:N + 1, 1:N + 1, 1:5] -> d[0:N, 0:N, 0:4]
 // RuntimeDispatch: symbol values decide between MemcpyCUDA3D, ZeroCopyKernel and StagedMemcpy
 static inline int32_t copy_upload(Context& cx, const char* src, char* dst, int64_t N_) {
   if (N_ >= 1) {
-    Copy copy(src + (48*N_ + 152), dst, 32, {{N_, {48, 32}}, {N_, {48*N_ + 96, 32*N_}}});
-    const Shape shape = measure(copy);
-    // Predicted femtoseconds, weighted to favour plain calls across the bus.
-    const double memcpy_time = 675070000*shape.calls*shape.deep + 327750*shape.deep*shape.rows +
-        max(48*max(shape.dst_gaps, shape.src_gaps)*shape.bytes + 22572*shape.bytes, 375060*shape.rows) +
-        2242950000*shape.calls + 555845*shape.partial_word_rows + 1140950*shape.rows +
-        19000000*shape.same_line_rows + 8038900000;
-    const double zero_copy_time = 13580*shape.rows*shape.tiled +
-        max(max(23300*shape.bytes, 79*shape.src_chunks + 23720*shape.src_touched), 49130*shape.words) +
-        728000*shape.unaligned_rows + 14670000000;
-    const double staged_time = 6549000000*max(min(1, shape.rows - shape.src_chunks), shape.dst_gaps) +
-        max(min(max(20430*shape.src_touched - 342200000000, 394*shape.src_chunks + 10810*shape.src_touched) +
-        26160000000, 2126*shape.src_chunks + 148400*shape.src_touched)*shape.src_gaps,
-        13580*shape.bytes*shape.src_gaps + 24250*shape.bytes) + 556*shape.dst_touched + 10870000000;
-    if (zero_copy_time >= memcpy_time && staged_time >= memcpy_time) {
-      cx.queued(span(src, 48*N_ + 152, 8, {{N_, 48*N_ + 96}, {N_, 48}, {4, 8}}), kRead);
-      CP_TRY(transfer(cx, copy, cudaMemcpyHostToDevice));
-    } else if (staged_time >= zero_copy_time) {
-      if (copy.map(kSrc)) {
-        cx.queued(span(src, 48*N_ + 152, 8, {{N_, 48*N_ + 96}, {N_, 48}, {4, 8}}), kRead);
-        if (fits_words<16, 3>(copy)) {
-          CP_TRY(launch_words<16, 3>(cx, kernel_words16_rank3, copy));
-        } else if (fits_words<8, 3>(copy)) {
-          CP_TRY(launch_words<8, 3>(cx, kernel_words8_rank3, copy));
-        } else {
-          CP_TRY(launch_wide<3>(cx, kernel_wide_rank3, copy));
-        }
-      } else {
-        cx.queued(span(src, 48*N_ + 152, 8, {{N_, 48*N_ + 96}, {N_, 48}, {4, 8}}), kRead);
-        CP_TRY(transfer(cx, copy, cudaMemcpyHostToDevice));
-      }
-    } else {
-      Stage stage(copy, kSrc, /*pinned=*/true);
-      if (stage.reserve(cx)) {
-        if (stage.packs) {
-          CP_TRY(cx.before_host(kRead, kArgument, span(src, 48*N_ + 152, 8, {{N_, 48*N_ + 96}, {N_, 48}, {4, 8}})));
-        } else {
-          cx.queued(span(src, 48*N_ + 152, 8, {{N_, 48*N_ + 96}, {N_, 48}, {4, 8}}), kRead);
-        }
-        const auto reorder = [&](const Copy& copy) -> int32_t {
-          if (fits_words<16, 3>(copy)) {
-            CP_TRY(launch_words<16, 3>(cx, kernel_words16_rank3, copy));
-          } else if (fits_words<8, 3>(copy)) {
-            CP_TRY(launch_words<8, 3>(cx, kernel_words8_rank3, copy));
-          } else {
-            CP_TRY(launch_wide<3>(cx, kernel_wide_rank3, copy));
-          }
-          return kOk;
-        };
-        CP_TRY(run_stage(cx, stage, reorder));
-      } else {
-        cx.queued(span(src, 48*N_ + 152, 8, {{N_, 48*N_ + 96}, {N_, 48}, {4, 8}}), kRead);
-        CP_TRY(transfer(cx, copy, cudaMemcpyHostToDevice));
-      }
-    }
+    CP_TRY(run_fastest(cx, kPinnedUpload,
+        Copy(src + (48*N_ + 152), dst, 32, {{N_, {48, 32}}, {N_, {48*N_ + 96, 32*N_}}})));
   }
   return kOk;
 }
@@ -120,7 +66,7 @@ static int32_t steps_of_run(Context& cx, char* d_, char* h_, int64_t N_) {
 }
 
 extern "C" int32_t cp_smooth_create(cp_smooth_handle** handle, const void* image) {
-  return create(handle, image, kKernelNames, cp_smooth_linked_kernel, 0);
+  return create(handle, image, {kKernelNames, cp_smooth_linked_kernel}, kKernelSlots, 0, kProfile);
 }
 
 extern "C" void cp_smooth_destroy(cp_smooth_handle* handle) {

@@ -1,4 +1,7 @@
 // The arguments of the copy kernels: how a thread's number becomes two offsets.
+//
+// The axes come last, so an argument of one rank starts with those of all lower ranks. Host code
+// fills the largest, and a launch takes as much of it as its kernel declares.
 #ifndef COPYPLAN_WALK_H
 #define COPYPLAN_WALK_H
 #include "common/prelude.h"
@@ -6,10 +9,13 @@
 namespace cp {
 
 constexpr int kBlockThreads = 256;
+// A kernel of this rank reads the number of axes at run time. The others unroll theirs, padding included.
+constexpr int kAnyRank = 32;
 
 // The loads that a thread has in flight before its first store.
 CP_INLINE constexpr int words_per_thread(int word) { return word < 4 ? 8 : 4; }
-CP_INLINE constexpr int tile_turns(int word) { return word <= 4 ? 16 : 64 / word; }
+constexpr int kMostTurns = 16;
+CP_INLINE constexpr int tile_turns(int word) { return word <= 4 ? kMostTurns : 64 / word; }
 // Half as much again as a tile holds, for the padding that spreads its columns over the banks.
 CP_INLINE constexpr int tile_bytes(int word) { return kBlockThreads * tile_turns(word) * word * 3 / 2; }
 
@@ -19,26 +25,29 @@ struct Divisor {
   T value, magic, shift;
 };
 
+template <class Index, class Offset>
+struct WalkAxis {
+  Divisor<Index> extent;
+  Offset src_stride, dst_stride;
+};
+
 // Axes are innermost first. Strides count words; in a walk of rows, bytes.
 template <int Rank>
 struct Walk {
   const char* src;
   char* dst;
-  uint32_t count;
-  uint32_t row_bytes;
-  Divisor<uint32_t> extent[Rank];
-  int32_t src_stride[Rank], dst_stride[Rank];
+  uint32_t count, row_bytes;
+  int32_t rank;
+  WalkAxis<uint32_t, int32_t> axes[Rank];
 };
 
 // A walk for copies that 32 bits cannot index. Strides count bytes.
-template <int Rank>
 struct WideWalk {
   const char* src;
   char* dst;
   uint64_t count;
-  uint64_t word;
-  Divisor<uint64_t> extent[Rank];
-  int64_t src_stride[Rank], dst_stride[Rank];
+  int32_t word, rank;
+  WalkAxis<uint64_t, int64_t> axes[64];
 };
 
 // A word of a tile, or a step from one to another. Each part is a sum over the tile's axes, and may wrap.
@@ -48,20 +57,26 @@ struct TilePlace {
   uint32_t digits;  // The index along each axis, in a bit field of its own.
 };
 
-// How a block covers a tile, in the order of one end. A thread's words are at its own place plus each turn's.
-template <int Size, int Rank>
-struct TilePass {
-  Divisor<uint32_t> threads[Rank];
-  TilePlace step[Rank], turn[tile_turns(Size)];
+// A block covers a tile twice: to read it in the source's order, and to write it in the destination's.
+enum TilePass { kReadPass, kWritePass };
+
+struct TileAxis {
+  WalkAxis<uint32_t, int32_t> walk;  // From tile to tile.
+  uint32_t cut;                      // Added to `start` in the last tile along `walk`.
+  Divisor<uint32_t> threads[2];      // By pass, as is `step`.
+  TilePlace step[2];
 };
 
-// `walk` steps from tile to tile. `start` sets each field of the digits so that an index past the
-// tile's side carries into a bit of `outside`; `cut` is added to it in the last tile along an axis.
-template <int Size, int Rank>
+// A thread's words are at its own place plus each turn's. `start` sets each field of the digits so
+// that an index past the tile's side carries into a bit of `outside`.
+template <int Rank>
 struct Tiles {
-  Walk<Rank> walk;
-  TilePass<Size, Rank> read, write;
-  uint32_t start, outside, cut[Rank];
+  const char* src;
+  char* dst;
+  uint32_t start, outside;
+  int32_t rank;
+  TilePlace turn[2][kMostTurns];
+  TileAxis axes[Rank];
 };
 
 // Bits of `outside` for the threads and the turns that a tile has no use for.

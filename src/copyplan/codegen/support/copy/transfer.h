@@ -2,6 +2,7 @@
 #ifndef COPYPLAN_TRANSFER_H
 #define COPYPLAN_TRANSFER_H
 #include "copy/pitches.h"
+#include "copy/routines.h"
 
 namespace cp {
 namespace {
@@ -47,6 +48,41 @@ inline int32_t transfer(Context& cx, const Copy& copy, cudaMemcpyKind kind) {
       rest /= axis.extent;
     }
     CP_TRY(transfer_once(cx, copy, call, src, dst, kind));
+  }
+  return kOk;
+}
+
+CP_API int32_t run_memcpy(Context& cx, Route route, const Copy& copy) {
+  const bool from_host = on_host(route, kSrc), to_host = on_host(route, kDst);
+  // CUDA may carry out a copy between two host ends at once.
+  for (const End end : {kSrc, kDst}) {
+    if (route == kWithinHost) CP_TRY(cx.before_host(copy.span(end), access_to(end)));
+  }
+  for (const End end : {kSrc, kDst}) {
+    if (on_host(route, end)) cx.queued(copy.span(end), access_to(end));
+  }
+  const cudaMemcpyKind from_device = to_host ? cudaMemcpyDeviceToHost : cudaMemcpyDeviceToDevice;
+  return transfer(cx, copy, !from_host ? from_device : to_host ? cudaMemcpyHostToHost : cudaMemcpyHostToDevice);
+}
+
+// Does a reshape in the segments within which both ends stay on their innermost axis.
+inline int32_t transfer_segments(Context& cx, Route route, const Reshape& reshape) {
+  const Copy* const ends = reshape.ends;
+  for (int64_t position = 0, total = ends[kSrc].rows(); position < total;) {
+    char* start[2];
+    Axis segment = {total - position, {0, 0}};
+    for (const End end : {kSrc, kDst}) {
+      start[end] = ends[end].base[end];
+      int64_t rest = position;
+      for (int at = 0; at < ends[end].rank; ++at) {
+        const Axis& axis = ends[end].axes[at];
+        if (at == 0) segment.extent = min(segment.extent, axis.extent - rest % axis.extent), segment.stride[end] = axis.stride[end];
+        start[end] += rest % axis.extent * axis.stride[end];
+        rest /= axis.extent;
+      }
+    }
+    CP_TRY(run_memcpy(cx, route, Copy(start[kSrc], start[kDst], ends[kSrc].run, {segment})));
+    position += segment.extent;
   }
   return kOk;
 }

@@ -1,6 +1,7 @@
 // What a handle owns: kernels, transients and scratch, and what it knows of queued work.
 #ifndef COPYPLAN_CONTEXT_H
 #define COPYPLAN_CONTEXT_H
+#include "handle/kernels.h"
 #include "handle/memcpy.h"
 
 #include <pthread.h>
@@ -16,7 +17,6 @@ namespace {
 
 enum class Memory { kPageable, kPinned, kDevice };
 enum Access { kRead, kWrite };
-enum Owner { kTransient, kArgument };
 enum Option { kThreads, kPinnedScratch, kDeviceScratch, kOptionCount };
 
 struct Buffer {
@@ -71,7 +71,8 @@ struct Context {
   int generation;               // Of the process that first used it.
   int devices, device_plus_one;  // How many there are, and its own. 0 until that is known.
   cudaLibrary_t library;
-  const void** kernels;
+  const void** kernels;   // By slot; null where the program lacks one.
+  const double* profile;  // The cost model's coefficients, if it chooses at call time.
   Buffer* transients;
   int transient_count;
   int64_t options[kOptionCount];
@@ -118,9 +119,16 @@ struct Context {
     return kOk;
   }
 
+  bool is_transient(Span span) const {
+    for (const Buffer* own = transients; own < transients + transient_count; ++own) {
+      if (int64_t(own->data) <= span.low && span.high <= int64_t(own->data) + own->size) return true;
+    }
+    return false;
+  }
+
   // Waits if the host's access to `span` conflicts with queued work.
-  int32_t before_host(Access access, Owner owner, Span span) {
-    bool conflict = owner == kArgument && callers_work && !span.empty();
+  int32_t before_host(Span span, Access access) {
+    bool conflict = callers_work && !span.empty() && !is_transient(span);
     for (int at = 0; at < use_count && !conflict; ++at) {
       conflict = (access == kWrite || uses[at].access == kWrite) && meet(span, uses[at].span);
     }

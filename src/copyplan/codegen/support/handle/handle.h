@@ -37,33 +37,31 @@ inline void destroy(void* handle) {
   free(cx);
 }
 
-inline int32_t load_kernels(Context& cx, const void* image, const char* const* names, const void* (*linked)(int)) {
-  if (!names[0]) return kOk;
-  if (!image && !linked) return fail(kInvalidArgument, "", "the image is null, and no kernels are linked in");
+inline int32_t load_kernels(Context& cx, const void* image, KernelList list) {
+  if (!list.names[0].name) return kOk;
+  if (!image && !list.linked) return fail(kInvalidArgument, "", "the image is null, and no kernels are linked in");
   if (image) CP_CUDA(cudaLibraryLoadData(&cx.library, image, nullptr, nullptr, 0, nullptr, nullptr, 0));
-  for (int at = 0; names[at]; ++at) {
+  for (int at = 0; list.names[at].name; ++at) {
     cudaKernel_t kernel = nullptr;
-    if (image) CP_CUDA(cudaLibraryGetKernel(&kernel, cx.library, names[at]));
-    cx.kernels[at] = image ? kernel : linked(at);
+    if (image) CP_CUDA(cudaLibraryGetKernel(&kernel, cx.library, list.names[at].name));
+    cx.kernels[list.names[at].slot] = image ? kernel : list.linked(at);
   }
   return kOk;
 }
 
-// `names` ends with null.
 template <class Handle>
-int32_t create(Handle** handle, const void* image, const char* const* names, const void* (*linked)(int), int transients) {
+int32_t create(Handle** handle, const void* image, KernelList list, int kernels, int transients, const double* profile) {
   if (!handle) return fail(kInvalidArgument, "", "the place for the handle is null");
   *handle = nullptr;
-  int kernels = 0;
-  while (names[kernels]) ++kernels;
   Context* const cx = static_cast<Context*>(calloc(1, sizeof(Context) + transients * sizeof(Buffer) + kernels * sizeof(void*)));
   if (!cx) return fail(kOutOfMemory, "", "cannot allocate a handle");
   pthread_mutex_init(&cx->lock, nullptr);
   cx->transients = reinterpret_cast<Buffer*>(cx + 1);
   cx->transient_count = transients;
+  cx->profile = profile;
   cx->kernels = reinterpret_cast<const void**>(cx->transients + transients);
   cx->options[kPinnedScratch] = cx->options[kDeviceScratch] = kDefaultScratch;
-  if (const int32_t status = load_kernels(*cx, image, names, linked)) {
+  if (const int32_t status = load_kernels(*cx, image, list)) {
     destroy(cx);
     return status;
   }

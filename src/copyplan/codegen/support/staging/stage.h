@@ -7,6 +7,7 @@
 #ifndef COPYPLAN_STAGE_H
 #define COPYPLAN_STAGE_H
 #include "copy/pitches.h"
+#include "copy/routines.h"
 #include "handle/pool.h"
 
 namespace cp {
@@ -64,13 +65,8 @@ struct Stage {
     split(copy, copy, host == kSrc && pinned && copy.rank == 1 && gap > 0 && 2 * gap <= copy.run);
   }
 
-  // For a reshape whose ends share no axes: each list gives one end, and both pair in order.
-  Stage(const char* src, char* dst, int64_t run, Dims src_dims, Dims dst_dims, End host, bool pinned)
-      : host(host), device(host == kSrc ? kDst : kSrc), pinned(pinned) {
-    Copy ends[2] = {Copy(src, dst, run), Copy(src, dst, run)};
-    for (const Dim& dim : src_dims) ends[kSrc].add({dim.extent.value, {dim.stride.value, 0}});
-    for (const Dim& dim : dst_dims) ends[kDst].add({dim.extent.value, {0, dim.stride.value}});
-    split(ends[host], ends[device], false);
+  Stage(const Reshape& reshape, End host, bool pinned) : host(host), device(host == kSrc ? kDst : kSrc), pinned(pinned) {
+    split(reshape.ends[host], reshape.ends[device], false);
   }
 
   // Gets the scratch memory and the threads. False if they cannot be had.

@@ -1,17 +1,17 @@
 // Running a staged copy. The calling thread issues the transfers, and packs in between.
 #ifndef COPYPLAN_STAGING_H
 #define COPYPLAN_STAGING_H
+#include "copy/tiles.h"
 #include "staging/ring.h"
 #include "staging/shared_upload.h"
 
 namespace cp {
 namespace {
 
-// The device's side of the stream. `reorder` launches a kernel for a box.
-template <class Reorder>
+// The device's side of the stream. A kernel reorders each box.
 class Transfers {
  public:
-  Transfers(Context& cx, const Stage& stage, Reorder reorder) : cx_(cx), stage_(stage), reorder_(reorder) {}
+  Transfers(Context& cx, const Stage& stage) : cx_(cx), stage_(stage) {}
 
   // Queues the transfer of the stream's next `size` bytes from or to `buffer`.
   int32_t cross(char* buffer, int64_t size) {
@@ -20,32 +20,32 @@ class Transfers {
       if (position_ == box_end_) {
         box_start_ = position_;
         box_end_ = boxed ? position_ + stage_.box_at(position_).size : stage_.total;
-        if (boxed && !upload) CP_TRY(reorder_(stage_.box_at(box_start_).copy));
+        if (boxed && !upload) CP_TRY(reorder());
       }
       const int64_t part = min(size, box_end_ - position_);
       char* const device = (boxed ? stage_.scratch->box.data : stage_.device_half.base[stage_.device]) + (position_ - box_start_);
       if (upload) CP_CUDA(cudaMemcpyAsync(device, buffer, part, cudaMemcpyHostToDevice, cx_.stream));
       if (!upload) CP_CUDA(cudaMemcpyAsync(buffer, device, part, cudaMemcpyDeviceToHost, cx_.stream));
       position_ += part, buffer += part, size -= part;
-      if (boxed && upload && position_ == box_end_) CP_TRY(reorder_(stage_.box_at(box_start_).copy));
+      if (boxed && upload && position_ == box_end_) CP_TRY(reorder());
     }
     return kOk;
   }
 
   // Ends an upload whose remaining bytes, if any, have reached the device another way.
   int32_t finish() {
-    return stage_.device_half.rank > 0 && position_ < stage_.total ? reorder_(stage_.box_at(box_start_).copy) : kOk;
+    return stage_.device_half.rank > 0 && position_ < stage_.total ? reorder() : kOk;
   }
 
  private:
+  int32_t reorder() { return launch_best(cx_, stage_.box_at(box_start_).copy); }
+
   Context& cx_;
   const Stage& stage_;
-  Reorder reorder_;
   int64_t position_ = 0, box_start_ = 0, box_end_ = 0;
 };
 
-template <class Reorder>
-int32_t upload(Context& cx, const Stage& stage, Transfers<Reorder>& transfers) {
+inline int32_t upload(Context& cx, const Stage& stage, Transfers& transfers) {
   cudaEvent_t& last_upload = stage.scratch->last_upload;
   if (last_upload) CP_CUDA(cudaEventSynchronize(last_upload));
   SharedUpload shared(cx, stage);
@@ -74,8 +74,7 @@ int32_t upload(Context& cx, const Stage& stage, Transfers<Reorder>& transfers) {
   return shared.finish();
 }
 
-template <class Reorder>
-int32_t download(Context& cx, const Stage& stage, Transfers<Reorder>& transfers) {
+inline int32_t download(Context& cx, const Stage& stage, Transfers& transfers) {
   const auto request = [&](char* buffer, int64_t size, cudaEvent_t event) -> int32_t {
     CP_TRY(transfers.cross(buffer, size));
     CP_CUDA(cudaEventRecord(event, cx.stream));
@@ -103,12 +102,26 @@ int32_t download(Context& cx, const Stage& stage, Transfers<Reorder>& transfers)
   return kOk;
 }
 
-template <class Reorder>
-int32_t run_stage(Context& cx, const Stage& stage, Reorder reorder) {
-  Transfers<Reorder> transfers(cx, stage, reorder);
+// `array` spans the host end.
+inline int32_t run_stage(Context& cx, const Stage& stage, Span array) {
+  Transfers transfers(cx, stage);
+  // A download is unpacked only after its transfer, so after all earlier work on the stream.
   if (stage.packs && stage.host == kDst) return download(cx, stage, transfers);
+  if (stage.packs) CP_TRY(cx.before_host(array, kRead));
   cx.uses_own_memory = true;
-  return stage.packs ? upload(cx, stage, transfers) : transfers.cross(stage.host_half.base[stage.host], stage.total);
+  if (stage.packs) return upload(cx, stage, transfers);
+  cx.queued(array, access_to(stage.host));
+  return transfers.cross(stage.host_half.base[stage.host], stage.total);
+}
+
+CP_API int32_t run_staged(Context& cx, Route route, const Copy& copy) {
+  Stage stage(copy, host_end(route), is_pinned(route));
+  return stage.reserve(cx) ? run_stage(cx, stage, copy.span(stage.host)) : run_memcpy(cx, route, copy);
+}
+
+CP_API int32_t run_staged(Context& cx, Route route, const Reshape& reshape) {
+  Stage stage(reshape, host_end(route), is_pinned(route));
+  return stage.reserve(cx) ? run_stage(cx, stage, reshape.ends[stage.host].span(stage.host)) : transfer_segments(cx, route, reshape);
 }
 
 }  // namespace

@@ -1,6 +1,6 @@
 // The copy kernels. Neighbouring threads take neighbouring words, and no thread divides.
-#ifndef COPYPLAN_MOVE_KERNELS_CUH
-#define COPYPLAN_MOVE_KERNELS_CUH
+#ifndef COPYPLAN_COPY_KERNELS_CUH
+#define COPYPLAN_COPY_KERNELS_CUH
 #include "device/device.cuh"
 #include "common/walk.h"
 
@@ -9,15 +9,19 @@ namespace cp {
 CP_DEVICE uint32_t quotient(uint32_t n, const Divisor<uint32_t>& d) { return __umulhi(2 * n, d.magic) >> d.shift; }
 CP_DEVICE uint64_t quotient(uint64_t n, const Divisor<uint64_t>& d) { return __umul64hi(2 * n, d.magic) >> d.shift; }
 
+template <int Rank, class AnyWalk>
+CP_DEVICE int rank_of(const AnyWalk& walk) { return Rank >= kAnyRank ? walk.rank : Rank; }
+
 // Adds the offsets of item `index` of the axes from `First` on.
 template <int First, int Rank, class AnyWalk, class Index, class Offset>
 CP_DEVICE void locate(const AnyWalk& walk, Index index, Offset& src, Offset& dst) {
-#pragma unroll
-  for (int axis = First; axis < Rank; ++axis) {
-    const Index higher = axis + 1 < Rank ? quotient(index, walk.extent[axis]) : 0;
-    const Offset digit = index - higher * walk.extent[axis].value;
-    src += digit * walk.src_stride[axis];
-    dst += digit * walk.dst_stride[axis];
+#pragma unroll(Rank >= kAnyRank ? 1 : Rank)
+  for (int at = First; at < rank_of<Rank>(walk); ++at) {
+    const auto& axis = walk.axes[at];
+    const Index higher = at + 1 < rank_of<Rank>(walk) ? quotient(index, axis.extent) : 0;
+    const Offset digit = index - higher * axis.extent.value;
+    src += digit * axis.src_stride;
+    dst += digit * axis.dst_stride;
     index = higher;
   }
 }
@@ -95,7 +99,7 @@ template <int Rank>
 CP_DEVICE void move_rows(const Walk<Rank>& walk) {
   const uint32_t index = blockIdx.x * kBlockThreads + threadIdx.x;
   if (index >= walk.count) return;
-  const uint32_t row = quotient(index, walk.extent[0]), slot = index - row * walk.extent[0].value;
+  const uint32_t row = quotient(index, walk.axes[0].extent), slot = index - row * walk.axes[0].extent.value;
   int32_t src_row = 0, dst_row = 0;
   locate<1, Rank>(walk, row, src_row, dst_row);
   const int32_t length = walk.row_bytes, at = int32_t(16 * slot) - int32_t(uint64_t(walk.dst + dst_row) % 16);
@@ -115,15 +119,16 @@ CP_DEVICE void move_rows(const Walk<Rank>& walk) {
   bits % 2 == 0 ? move_row_end<2>(dst, src, at, length) : move_row_end<1>(dst, src, at, length);
 }
 
-template <int Size, int Rank>
-CP_DEVICE TilePlace place_of_thread(const TilePass<Size, Rank>& pass, TilePlace place) {
+template <int Rank>
+CP_DEVICE TilePlace place_of_thread(const Tiles<Rank>& tiles, TilePass pass, TilePlace place) {
   uint32_t index = threadIdx.x;
-#pragma unroll
-  for (int axis = 0; axis < Rank; ++axis) {
-    const uint32_t higher = quotient(index, pass.threads[axis]), digit = index - higher * pass.threads[axis].value;
-    place.global += digit * pass.step[axis].global;
-    place.shared += digit * pass.step[axis].shared;
-    place.digits += digit * pass.step[axis].digits;
+#pragma unroll(Rank >= kAnyRank ? 1 : Rank)
+  for (int at = 0; at < rank_of<Rank>(tiles); ++at) {
+    const TileAxis& axis = tiles.axes[at];
+    const uint32_t higher = quotient(index, axis.threads[pass]), digit = index - higher * axis.threads[pass].value;
+    place.global += digit * axis.step[pass].global;
+    place.shared += digit * axis.step[pass].shared;
+    place.digits += digit * axis.step[pass].digits;
     index = higher;
   }
   if (index > 0) place.digits += kIdleThread;
@@ -133,48 +138,47 @@ CP_DEVICE TilePlace place_of_thread(const TilePass<Size, Rank>& pass, TilePlace 
 // A block reads a tile in the source's order and writes it in the destination's. A tile spans as
 // many axes as it takes to be long in both, and a word costs only additions.
 template <int Size, int Rank>
-CP_DEVICE void move_tiles(const Tiles<Size, Rank>& tiles, char* shared) {
+CP_DEVICE void move_tiles(const Tiles<Rank>& tiles, char* shared) {
   constexpr int kTurns = tile_turns(Size);
-  const Walk<Rank>& walk = tiles.walk;
   uint32_t index = blockIdx.x, src = 0, dst = 0, start = tiles.start;
-#pragma unroll
-  for (int axis = 0; axis < Rank; ++axis) {
-    const uint32_t higher = axis + 1 < Rank ? quotient(index, walk.extent[axis]) : 0;
-    const uint32_t digit = index - higher * walk.extent[axis].value;
-    src += digit * walk.src_stride[axis];
-    dst += digit * walk.dst_stride[axis];
-    if (digit + 1 == walk.extent[axis].value) start += tiles.cut[axis];
+#pragma unroll(Rank >= kAnyRank ? 1 : Rank)
+  for (int at = 0; at < rank_of<Rank>(tiles); ++at) {
+    const auto& walk = tiles.axes[at].walk;
+    const uint32_t higher = at + 1 < rank_of<Rank>(tiles) ? quotient(index, walk.extent) : 0;
+    const uint32_t digit = index - higher * walk.extent.value;
+    src += digit * walk.src_stride;
+    dst += digit * walk.dst_stride;
+    if (digit + 1 == walk.extent.value) start += tiles.axes[at].cut;
     index = higher;
   }
   const auto inside = [&](const TilePlace& own, const TilePlace& turn) { return !((own.digits + turn.digits) & tiles.outside); };
   const auto offset = [](const TilePlace& own, const TilePlace& turn) { return int64_t(int32_t(own.global + turn.global)) * Size; };
 
-  const TilePlace reader = place_of_thread(tiles.read, {src, 0, start});
+  const TilePlace reader = place_of_thread(tiles, kReadPass, {src, 0, start});
   Word<Size> words[kTurns];
 #pragma unroll
   for (int n = 0; n < kTurns; ++n) {
-    if (inside(reader, tiles.read.turn[n])) words[n] = load<Size>(walk.src + offset(reader, tiles.read.turn[n]));
+    if (inside(reader, tiles.turn[kReadPass][n])) words[n] = load<Size>(tiles.src + offset(reader, tiles.turn[kReadPass][n]));
   }
-  const TilePlace writer = place_of_thread(tiles.write, {dst, 0, start});
+  const TilePlace writer = place_of_thread(tiles, kWritePass, {dst, 0, start});
 #pragma unroll
   for (int n = 0; n < kTurns; ++n) {
-    if (inside(reader, tiles.read.turn[n])) store<Size>(shared + (reader.shared + tiles.read.turn[n].shared), words[n]);
+    if (inside(reader, tiles.turn[kReadPass][n])) store<Size>(shared + (reader.shared + tiles.turn[kReadPass][n].shared), words[n]);
   }
   __syncthreads();
 #pragma unroll
   for (int n = 0; n < kTurns; ++n) {
-    const TilePlace& turn = tiles.write.turn[n];
-    if (inside(writer, turn)) store<Size>(walk.dst + offset(writer, turn), load<Size>(shared + (writer.shared + turn.shared)));
+    const TilePlace& turn = tiles.turn[kWritePass][n];
+    if (inside(writer, turn)) store<Size>(tiles.dst + offset(writer, turn), load<Size>(shared + (writer.shared + turn.shared)));
   }
 }
 
 // Any size, any offsets and any alignment.
-template <int Rank>
-CP_DEVICE void move_wide(const WideWalk<Rank>& walk) {
+CP_DEVICE void move_wide(const WideWalk& walk) {
   const uint64_t threads = uint64_t(gridDim.x) * kBlockThreads;
   for (uint64_t index = uint64_t(blockIdx.x) * kBlockThreads + threadIdx.x; index < walk.count; index += threads) {
     int64_t src = 0, dst = 0;
-    locate<0, Rank>(walk, index, src, dst);
+    locate<0, kAnyRank>(walk, index, src, dst);
     switch (walk.word) {
       case 16: store<16>(walk.dst + dst, load<16>(walk.src + src)); break;
       case 8: store<8>(walk.dst + dst, load<8>(walk.src + src)); break;

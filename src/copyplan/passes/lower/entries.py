@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+from dataclasses import dataclass
+from typing import ClassVar
+
 from copyplan.analysis.placement import Memory
 from copyplan.diagnostics import CopyPlanError, has_error
 from copyplan.ir.module import EntryFunction, Module
@@ -12,8 +15,18 @@ from copyplan.passes.lower.host import HostLowering
 from copyplan.plan import Plan
 
 
-def lower(plan: Plan) -> Module:
-    """The program of a plan. Raises `CopyPlanError` if the plan holds an error."""
+@dataclass(frozen=True)
+class Lower:
+    """Turns a plan into a module: functions, checks, loops and kernels, without waits and barriers."""
+
+    takes: ClassVar[type] = Plan
+
+    def apply(self, plan: Plan) -> Module:
+        """The module of a plan. Raises `CopyPlanError` if the plan holds an error."""
+        return _lower(plan)
+
+
+def _lower(plan: Plan) -> Module:
     if has_error(plan.diagnostics):
         raise CopyPlanError(plan.diagnostics)
     bound, functions = plan.bound, Functions(plan)
@@ -34,4 +47,12 @@ def lower(plan: Plan) -> Module:
         )
         transients = tuple((bound.array(name), bound.memory[name]) for name in owned)
         entries.append(EntryFunction(signature, transients, first, checks, host.body(signature.body, scope)))
-    return Module(functions.copies, functions.tasklets, tuple(host.kernels), tuple(entries))
+    return Module(
+        plan.interface,
+        plan.policy,
+        plan.options.profile,
+        plan.graph.separate_copies,
+        functions.copies,
+        functions.tasklets,
+        tuple(entries),
+    )

@@ -1,0 +1,20 @@
+// A kernel that reads or writes pinned memory directly.
+#ifndef COPYPLAN_ZERO_COPY_H
+#define COPYPLAN_ZERO_COPY_H
+#include "copy/tiles.h"
+#include "copy/transfer.h"
+
+namespace cp {
+namespace {
+
+CP_API int32_t run_zero_copy(Context& cx, Route route, const Copy& copy) {
+  const End host = host_end(route);
+  Copy mapped = copy;
+  if (!mapped.map(host)) return run_memcpy(cx, route, copy);
+  cx.queued(copy.span(host), access_to(host));
+  return launch_best(cx, mapped);
+}
+
+}  // namespace
+}  // namespace cp
+#endif

@@ -1,0 +1,38 @@
+// The kernels that a handle can launch: those of the support code in fixed slots, then the program's own.
+#ifndef COPYPLAN_KERNELS_H
+#define COPYPLAN_KERNELS_H
+#include "common/prelude.h"
+
+namespace cp {
+namespace {
+
+enum class Family { kWords, kGather, kRows, kTiles, kWide };
+
+// A kernel of some rank serves every copy of at most that many axes.
+constexpr int kKernelRanks[] = {1, 2, 3, 4, 6, 32};
+constexpr int kRankCount = sizeof kKernelRanks / sizeof(int), kWordCount = 5;
+
+// `word` and `rank` are 0 for a kernel that takes any.
+constexpr int copy_kernel(Family family, int word, int rank) {
+  int ranks_below = 0;
+  while (kKernelRanks[ranks_below] < rank) ++ranks_below;
+  return (int(family) * kWordCount + (word ? __builtin_ctz(word) : 0)) * kRankCount + ranks_below;
+}
+
+constexpr int kFirstOwnKernel = copy_kernel(Family::kWide, 0, 0) + 1;
+
+// A list of these ends with one that has no name.
+struct KernelName {
+  int slot;
+  const char* name;
+};
+
+// The kernels of one device unit. `linked` gives them by position, if nvcc linked them in.
+struct KernelList {
+  const KernelName* names;
+  const void* (*linked)(int);
+};
+
+}  // namespace
+}  // namespace cp
+#endif

@@ -1,0 +1,96 @@
+"""What an implementation is: one record that selection, lowering, reports and calibration all read."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from copyplan.analysis.site import CopySite
+from copyplan.cost.model import Method
+from copyplan.cost.profile import DeviceProfile
+from copyplan.ir.steps import Steps
+from copyplan.symbolic import Expr, ExprLike
+
+
+@dataclass(frozen=True)
+class Match:
+    """An implementation can do a copy.
+
+    Attributes:
+        reason: What about the copy makes that possible, as plans show it.
+        calls: The memcpy calls and launches, not counting fallbacks.
+    """
+
+    reason: str
+    calls: ExprLike = 1
+
+
+@dataclass(frozen=True)
+class Declined:
+    """An implementation cannot do a copy.
+
+    Attributes:
+        reason: Why not, as `plan --why` shows it.
+    """
+
+    reason: str
+
+
+@dataclass(frozen=True)
+class Implementation:
+    """A way to copy. Its functions see only copies that are legal and may move something.
+
+    Attributes:
+        name: What plans show, and what a copy's `implementation` key forces.
+        match: Whether it can do a copy.
+        lower: The steps for a copy that it matched. Their effects decide the waits and barriers.
+        cost: A function that predicts microseconds, or None if it cannot; or one of the cost model's
+            methods. `tuned` takes the implementation where it predicts the least. A compiler's own
+            implementation without a cost is taken wherever it matches, under both policies.
+    """
+
+    name: str
+    match: Callable[[CopySite, Options], Match | Declined]
+    lower: Callable[[CopySite, Options], Steps]
+    cost: Method | Callable[[CopySite, Options], float | None] | None = None
+
+
+@dataclass(frozen=True)
+class Options:
+    """What selection may use beside the copy itself.
+
+    Attributes:
+        policy: `rules` or `tuned`.
+        profile: The device that `tuned` plans for.
+        zero_copy: Whether kernels may address pinned memory.
+    """
+
+    policy: str
+    profile: DeviceProfile
+    zero_copy: bool = True
+    prefer: str | None = None
+    own: tuple[Implementation, ...] = ()
+
+
+class Lowering(NamedTuple):
+    """An implementation with its match of one copy."""
+
+    record: Implementation
+    reason: str
+    calls: Expr
+
+    @property
+    def implementation(self) -> str:
+        """The implementation's name."""
+        return self.record.name
+
+    @property
+    def method(self) -> Method | None:
+        """The cost model's formula for it."""
+        return self.record.cost if isinstance(self.record.cost, str) else None
+
+
+HOST_LEVEL_ONLY = Declined("only host code can issue it, and the copy is in a kernel")
+CROSSING_ONLY = Declined("it is for copies between host and device")
+KNOTTED = Declined("the two shapes of the reshape share no common axes")

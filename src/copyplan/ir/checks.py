@@ -1,0 +1,32 @@
+"""What an entry point tests before any byte moves."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Literal, NamedTuple
+
+from copyplan.checks.requirements import Requirement
+from copyplan.symbolic import Range
+from copyplan.symbolic.conditions import Condition
+
+
+class Visit(NamedTuple):
+    """Which values of a map parameter a check must try; with `none`, only whether there are any."""
+
+    variable: str
+    values: Range
+    which: Literal["none", "ends", "all"]
+
+
+@dataclass(frozen=True)
+class Check:
+    """Requirements to test at call time, for the visited iterations in which `when` holds.
+
+    With `if_sharing`, they can fail only if those two arrays' addresses interleave.
+    """
+
+    pointer: str
+    visits: tuple[Visit, ...]
+    when: Condition
+    requirements: tuple[Requirement, ...]
+    if_sharing: tuple[str, str] | None = None

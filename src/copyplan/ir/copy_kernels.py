@@ -1,0 +1,40 @@
+"""The kernels of the support code, which serve every copy."""
+
+from __future__ import annotations
+
+from typing import Literal, NamedTuple, TypeAlias
+
+Family: TypeAlias = Literal["words", "gather", "rows", "tiles", "wide"]
+
+BLOCK_THREADS = 256
+"""`kBlockThreads` of support/common/walk.h."""
+RANKS = (1, 2, 3, 4, 6, 32)
+"""`kKernelRanks` of support/handle/kernels.h. A kernel also serves copies of fewer axes."""
+WORDS = (1, 2, 4, 8, 16)
+
+
+class CopyKernel(NamedTuple):
+    """A kernel of support/device/copy_kernels.cuh. `word` and `rank` are 0 where it takes any."""
+
+    family: Family
+    word: int
+    rank: int
+
+
+WIDE = CopyKernel("wide", 0, 0)
+"""The one that can do every copy."""
+
+EVERY_KERNEL = frozenset(
+    [
+        *(CopyKernel("words", word, rank) for word in WORDS for rank in RANKS),
+        *(CopyKernel("gather", word, rank) for word in WORDS[:2] for rank in RANKS),
+        *(CopyKernel("rows", 0, rank) for rank in RANKS),
+        *(CopyKernel("tiles", word, rank) for word in WORDS for rank in RANKS[1:]),
+        WIDE,
+    ]
+)
+
+
+def kernel_for(family: Family, word: int, axes: int) -> CopyKernel:
+    """The kernel of the least rank that has room for `axes`."""
+    return next((CopyKernel(family, word, rank) for rank in RANKS if rank >= axes), WIDE)
