@@ -27,7 +27,7 @@ _MEMORY = {
 
 def write_host(lines: Lines, program: Module, table: KernelTable, prefix: str) -> None:
     """Everything of the host unit that is not fixed."""
-    lines.support.add("handle/handle.h")
+    lines.support.add("handle/call.h")
     _write_kernel_names(lines, table, prefix)
     functions = [function for function in program.copies if not function.on_device]
     define_statements(lines, (step for function in functions for step in _outside_kernels(function.steps)))

@@ -25,6 +25,12 @@ typedef unsigned long uint64_t;
 #define CP_ANY_SIDE
 #endif
 
+// Host support that is pasted into a unit is that unit's own. `CP_API` marks the routines that generated code calls.
+#ifndef CP_SUPPORT
+#define CP_SUPPORT
+#define CP_API [[maybe_unused]] inline
+#endif
+
 // The simulator defines these to check every access.
 #ifndef CP_ACCESS
 #define CP_ACCESS(address, bytes, alignment, write) ((void)0)

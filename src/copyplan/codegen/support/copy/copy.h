@@ -4,7 +4,7 @@
 #include "handle/context.h"
 
 namespace cp {
-namespace {
+inline namespace CP_SUPPORT {
 
 // Every axis that is kept is at least 2 long, and the elements can be counted in 63 bits.
 constexpr int kMostAxes = 64;

@@ -6,7 +6,7 @@
 #include "staging/staging.h"
 
 namespace cp {
-namespace {
+inline namespace CP_SUPPORT {
 
 inline Method fastest_method(const Context& cx, Route route, const Copy& copy, bool zero_copy) {
   // A kernel only ties with a flat call.

@@ -5,7 +5,7 @@
 #include "copy/routines.h"
 
 namespace cp {
-namespace {
+inline namespace CP_SUPPORT {
 
 template <class T>
 void set_divisor(Divisor<T>& divisor, uint64_t value) {

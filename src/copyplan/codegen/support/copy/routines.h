@@ -4,7 +4,7 @@
 #include "copy/copy.h"
 
 namespace cp {
-namespace {
+inline namespace CP_SUPPORT {
 
 enum Route { kPinnedUpload, kPinnedDownload, kPageableUpload, kPageableDownload, kDevice, kWithinHost };
 enum class Method { kMemcpy, kKernel, kTiles, kZeroCopy, kStaged };

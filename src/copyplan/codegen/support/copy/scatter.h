@@ -4,7 +4,7 @@
 #include "copy/copy.h"
 
 namespace cp {
-namespace {
+inline namespace CP_SUPPORT {
 
 constexpr int64_t kSector = 32;
 

@@ -5,7 +5,7 @@
 #include "copy/scatter.h"
 
 namespace cp {
-namespace {
+inline namespace CP_SUPPORT {
 
 struct Shape {
   double bytes, rows, calls, deep, same_line_rows, partial_word_rows, words, unaligned_rows, tiled, scattered;

@@ -5,7 +5,7 @@
 #include "copy/scatter.h"
 
 namespace cp {
-namespace {
+inline namespace CP_SUPPORT {
 
 // A tile is a box over all axes of a copy, the words of its run included. Most sides may be 1.
 class Tiling {

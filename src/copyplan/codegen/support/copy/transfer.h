@@ -5,7 +5,7 @@
 #include "copy/routines.h"
 
 namespace cp {
-namespace {
+inline namespace CP_SUPPORT {
 
 inline int32_t transfer_once(Context& cx, const Copy& copy, CallAxes call, char* src, char* dst, cudaMemcpyKind kind) {
   if (call.height < 0) {

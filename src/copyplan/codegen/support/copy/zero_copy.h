@@ -5,7 +5,7 @@
 #include "copy/transfer.h"
 
 namespace cp {
-namespace {
+inline namespace CP_SUPPORT {
 
 CP_API int32_t run_zero_copy(Context& cx, Route route, const Copy& copy) {
   const End host = host_end(route);

@@ -16,7 +16,7 @@
   } while (0)
 
 namespace cp {
-namespace {
+inline namespace CP_SUPPORT {
 
 // Set by any `Int` operation whose result is wrong, until the next call starts.
 inline bool& overflowed() {

@@ -13,7 +13,7 @@
 #endif
 
 namespace cp {
-namespace {
+inline namespace CP_SUPPORT {
 
 enum class Memory { kPageable, kPinned, kDevice };
 enum Access { kRead, kWrite };

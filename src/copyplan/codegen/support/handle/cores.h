@@ -18,7 +18,7 @@
 #pragma weak dlclose
 
 namespace cp {
-namespace {
+inline namespace CP_SUPPORT {
 
 inline bool openmp_binds_threads() {
   if (const char* const bind = getenv("OMP_PROC_BIND")) return strcasecmp(bind, "false") != 0;

@@ -4,7 +4,7 @@
 #include "handle/context.h"
 
 namespace cp {
-namespace {
+inline namespace CP_SUPPORT {
 
 // An argument in device memory. A list of them ends with one that has no name.
 struct DeviceArray {

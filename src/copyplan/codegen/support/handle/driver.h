@@ -5,7 +5,7 @@
 #include "handle/checked.h"
 
 namespace cp {
-namespace {
+inline namespace CP_SUPPORT {
 
 // Calls the driver's function `name`, which `found` remembers. The driver numbers its errors as the runtime does.
 template <class... Arguments>

@@ -4,7 +4,7 @@
 #include "common/prelude.h"
 
 namespace cp {
-namespace {
+inline namespace CP_SUPPORT {
 
 enum class Family { kWords, kGather, kRows, kTiles, kWide };
 

@@ -7,7 +7,7 @@
 #include "handle/driver.h"
 
 namespace cp {
-namespace {
+inline namespace CP_SUPPORT {
 
 // The operands of a flat, 2-D or 3-D call. Width, height and depth are axes 0, 1 and 2.
 struct Memcpy {

@@ -4,7 +4,7 @@
 #include "handle/checked.h"
 
 namespace cp {
-namespace {
+inline namespace CP_SUPPORT {
 
 class Equation {
  public:

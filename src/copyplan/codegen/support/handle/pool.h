@@ -11,7 +11,7 @@
 #include <unistd.h>
 
 namespace cp {
-namespace {
+inline namespace CP_SUPPORT {
 
 // For short waits within a job: spins for tens of microseconds, then naps. It never yields, since
 // a core given to another library's spinning threads comes back only after a whole time slice.

@@ -7,15 +7,12 @@
 #include <stdarg.h>
 #include <stdio.h>
 
-// Marks the routines that generated code calls.
-#define CP_API [[maybe_unused]] inline
-
 #define CP_TRY(...) \
   do { if (const int32_t cp_status = (__VA_ARGS__)) return cp_status; } while (0)
 #define CP_CUDA(call) CP_TRY(::cp::cuda_status((call), #call))
 
 namespace cp {
-namespace {
+inline namespace CP_SUPPORT {
 
 enum Status : int32_t {
   kOk,

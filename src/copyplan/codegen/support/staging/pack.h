@@ -5,7 +5,7 @@
 #include "staging/wide_moves.h"
 
 namespace cp {
-namespace {
+inline namespace CP_SUPPORT {
 
 // Where the strided end will be a few rows later, and its step from row to row.
 struct Ahead {

@@ -5,7 +5,7 @@
 #include "staging/stage.h"
 
 namespace cp {
-namespace {
+inline namespace CP_SUPPORT {
 
 // The host's side of the stream: threads claim blocks in order, up to a limit that the caller raises.
 class Ring {

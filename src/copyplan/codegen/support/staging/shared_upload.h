@@ -9,7 +9,7 @@
 #include "copy/transfer.h"
 
 namespace cp {
-namespace {
+inline namespace CP_SUPPORT {
 
 class SharedUpload {
  public:

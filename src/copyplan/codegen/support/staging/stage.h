@@ -11,7 +11,7 @@
 #include "handle/pool.h"
 
 namespace cp {
-namespace {
+inline namespace CP_SUPPORT {
 
 constexpr int kMostSlots = 16;
 constexpr int64_t kLeastScratch = 256;

@@ -6,7 +6,7 @@
 #include "staging/shared_upload.h"
 
 namespace cp {
-namespace {
+inline namespace CP_SUPPORT {
 
 // The device's side of the stream. A kernel reorders each box.
 class Transfers {

@@ -10,7 +10,7 @@
 #endif
 
 namespace cp {
-namespace {
+inline namespace CP_SUPPORT {
 
 // `count` rows of `width` bytes.
 struct Rows {

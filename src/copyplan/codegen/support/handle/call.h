@@ -1,0 +1,54 @@
+// What surrounds every call of an entry point.
+#ifndef COPYPLAN_CALL_H
+#define COPYPLAN_CALL_H
+#include "handle/handle.h"
+
+namespace cp {
+inline namespace CP_SUPPORT {
+
+template <class Body>
+int32_t run_in_order(Context& cx, Body body) {
+  // An earlier call may have used the handle's memory on another stream.
+  if (cx.last_use_pending) CP_CUDA(cudaStreamWaitEvent(cx.stream, cx.last_use, 0));
+  CP_TRY(body(cx));
+  CP_TRY(cx.late_failure);
+  if (!cx.uses_own_memory) return kOk;
+  if (!cx.last_use) CP_CUDA(cudaEventCreateWithFlags(&cx.last_use, cudaEventDisableTiming));
+  CP_CUDA(cudaEventRecord(cx.last_use, cx.stream));
+  cx.last_use_pending = true;
+  return kOk;
+}
+
+template <class Check, class Body>
+int32_t check_and_run(Context& cx, cudaStream_t stream, const int64_t* words, const DeviceArray* on_device, Check check, Body body) {
+  OnDevice device(cx);
+  CP_TRY(device.enter());
+  overflowed() = false;
+  CP_TRY(check());
+  if (overflowed()) return fail_overflow("");
+  CP_TRY(device.check(words, on_device, stream));
+  device.keep();
+  cx.stream = stream;
+  cx.callers_work = true;
+  cx.uses_own_memory = false;
+  cx.late_failure = kOk;
+  const int32_t status = run_in_order(cx, body);
+  // After a failure nothing records what is still queued, so nothing may be.
+  if (status != kOk) succeeded(cudaStreamSynchronize(cx.stream));
+  return status;
+}
+
+// `words` are the arguments, and `on_device` says which of them are in device memory.
+template <class Check, class Body>
+int32_t call(void* handle, void* stream, const int64_t* words, const DeviceArray* on_device, Check check, Body body) {
+  CP_TRY(start_using(handle));
+  Context& cx = *static_cast<Context*>(handle);
+  pthread_mutex_lock(&cx.lock);
+  const int32_t status = check_and_run(cx, static_cast<cudaStream_t>(stream), words, on_device, check, body);
+  pthread_mutex_unlock(&cx.lock);
+  return status;
+}
+
+}  // namespace
+}  // namespace cp
+#endif
