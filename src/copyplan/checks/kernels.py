@@ -57,7 +57,7 @@ def carries_registers(bound: BoundGraph, kernel: Map) -> bool:
     return not all(self_contained(array, inner) for array in registers for inner in outermost)
 
 
-def kernel_requirements(bound: BoundGraph, kernel: Map, _seen: object = None) -> Iterator[Requirement]:
+def kernel_requirements(bound: BoundGraph, kernel: Map) -> Iterator[Requirement]:
     """Rules for the parameters and the own arrays of a kernel that copyplan generates."""
     subject = f"kernel {quoted(kernel.name)}"
     used = {Memory.SHARED: 0, Memory.PRIVATE: 0}

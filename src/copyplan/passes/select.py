@@ -102,7 +102,6 @@ class _Selection:
         self.bound, self.graph, self.options = BoundGraph(graph, symbols), graph, options
         self.findings: dict[Diagnostic, None] = dict.fromkeys(self.graph.findings)
         self.choices: list[CopyChoice] = []
-        self.kernel_arrays: set[str] = set()
 
     def run(self) -> Plan:
         graph, bound = self.graph, self.bound
@@ -146,7 +145,7 @@ class _Selection:
                 node.origin, (found for _, found in nodes.map_requirements(bound, node, bound.place(scope)))
             )
             if starts_kernel(node, scope):
-                self._report(node.origin, kernel_requirements(bound, node, self.kernel_arrays))
+                self._report(node.origin, kernel_requirements(bound, node))
 
     def _decide(self, site: CopySite) -> CopyChoice:
         node = site.node
