@@ -9,7 +9,7 @@ from copyplan.analysis.blocks import touched_by
 from copyplan.analysis.coverage import self_contained
 from copyplan.analysis.liveness import Liveness
 from copyplan.analysis.site import BoundGraph
-from copyplan.model.nodes import Copy, Map, Region
+from copyplan.model.nodes import Copy, Map, Region, Schedule
 from copyplan.model.scopes import Scope, walk
 from copyplan.symbolic import Facts
 from tests.helpers.element_traces import BINDINGS, elements, indices, random_graph, trace, trips
@@ -52,7 +52,7 @@ def test_nothing_is_falsely_overwritten_or_self_contained():
                 assert touch.written or left.isdisjoint(touch.elements), (built.body, values)
                 left -= touch.elements
             assert not left, (built.body, values)
-        for node in built.body:
+        for node in (*built.body, Map("once", Schedule.Sequential, {}, built.body)):
             for name in "ab":
                 if isinstance(node, Map) and self_contained(built.arrays[name], node):
                     for trip in (t for values in BINDINGS for t in trips(list(node.ranges.items()), values)):
@@ -62,7 +62,7 @@ def test_nothing_is_falsely_overwritten_or_self_contained():
                             assert touch.written or own <= written, (node, trip)
                             contained += bool(own) and not touch.written
                             written |= own
-    assert overwritten > 40 and contained > 40
+    assert overwritten > 40 and contained > 200
 
 
 def test_a_dead_write_is_never_read_in_this_call_or_the_next():

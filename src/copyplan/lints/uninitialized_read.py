@@ -14,7 +14,7 @@ from copyplan.analysis.regions import Box, Span, boxes_apart, has_distinct_addre
 from copyplan.analysis.site import BoundGraph
 from copyplan.diagnostics import Diagnostic, quoted
 from copyplan.lints.witness import Use, certain, corner, subset_text, supposing
-from copyplan.model.nodes import Array, Map
+from copyplan.model.nodes import Access, Array, Map
 from copyplan.model.scopes import Scope, accesses
 from copyplan.symbolic import ZERO, Expr, ExprError, Facts
 
@@ -111,12 +111,14 @@ class _Writes:
         self.index: BoxIndex[Box] = BoxIndex()
         self.boxes: set[Box] = set()
         self.whole = tuple(Span(ZERO, size - 1) for size in array.shape)
+        self.as_written = Access.whole(bound.graph.arrays[array.name]).ranges
         self.complete = False
         self.harmless: set[Touched] = set()
 
     def box(self, use: Use) -> Box | None:
-        if self.complete:
-            return None
+        """One around a write; None if it provably writes nothing."""
+        if self.complete or use.access.ranges == self.as_written:
+            return self.whole
         ranges, loops = use.below(self.bound, self.depth, self.values)
         facts = within(loops, self.facts)
         if any(facts.proves(-axis.extent) for axis in (*ranges, *(values for _, values in loops))):
@@ -124,10 +126,11 @@ class _Writes:
         return tuple(span_of(*both, loops, facts) for both in zip(ranges, self.array.shape, strict=True))
 
     def add(self, box: Box | None) -> None:
-        if box is not None and box not in self.boxes:
+        if box == self.whole:
+            self.complete = True
+        elif box is not None and box not in self.boxes:
             self.boxes.add(box)
             self.index.add(box, box, self.facts)
-            self.complete = self.complete or box == self.whole
 
     def missed_by(self, read: Use, conditions: Sequence[Expr]) -> Block | None:
         """Elements that `read` is certain to touch, and that lie in no box."""
