@@ -24,13 +24,16 @@ class CopyKernel(NamedTuple):
 WIDE = CopyKernel("wide", 0, 0)
 """The one that can do every copy."""
 
+BATCH_KERNELS = frozenset([WIDE])
+"""Those that `run_batch` wants, beside the ones that its members want by themselves."""
+
 EVERY_KERNEL = frozenset(
     [
         *(CopyKernel("words", word, rank) for word in WORDS for rank in RANKS),
         *(CopyKernel("gather", word, rank) for word in WORDS[:2] for rank in RANKS),
         *(CopyKernel("rows", 0, rank) for rank in RANKS),
         *(CopyKernel("tiles", word, rank) for word in WORDS for rank in RANKS[1:]),
-        WIDE,
+        *BATCH_KERNELS,
     ]
 )
 

@@ -1,0 +1,84 @@
+// Many copies as data, and the routines that do them.
+#ifndef COPYPLAN_TABLE_H
+#define COPYPLAN_TABLE_H
+#include "copy/routines.h"
+#include "handle/list.h"
+
+namespace cp {
+inline namespace CP_SUPPORT {
+
+// How a row is done by itself: the values of `Method`, then the cost model's choice.
+enum Way { kByMemcpy, kByKernel, kByTiles, kByZeroCopy, kByStaged, kByFastest, kByFastestWithoutZeroCopy };
+
+// One copy of a table, as 9 words and then 3 for each axis:
+//   route, way, variant, source slot and offset, destination slot and offset, run, rank,
+//   extent, source stride, destination stride, ...
+// Offsets, run and strides count bytes. Axes may come in any order. `variant` is 0 for a plain copy.
+struct Row {
+  int64_t route, way, variant;
+  struct {
+    int64_t slot, offset;
+  } ends[2];
+  int64_t run, rank;
+
+  const Axis* axes() const { return reinterpret_cast<const Axis*>(this + 1); }
+  const Row* next() const { return reinterpret_cast<const Row*>(axes() + rank); }
+
+  // A run or an extent below 1 makes it so. Its other words then mean nothing, but for `rank`.
+  bool empty() const {
+    bool none = run < 1;
+    for (int at = 0; at < rank; ++at) none |= axes()[at].extent < 1;
+    return none;
+  }
+};
+
+// `size` words of rows, and the `slots` pointers that their offsets count from.
+struct Table {
+  const int64_t* words;
+  int64_t size;
+  char* const* bases;
+  int64_t slots;
+
+  const Row* first() const { return reinterpret_cast<const Row*>(words); }
+  const Row* end() const { return reinterpret_cast<const Row*>(words + size); }
+
+  // Of a row that is not empty.
+  Copy copy(const Row& row) const {
+    const auto address = [&](End end) { return reinterpret_cast<char*>(int64_t(bases[row.ends[end].slot]) + row.ends[end].offset); };
+    Copy described(address(kSrc), address(kDst), row.run);
+    for (int at = 0; at < row.rank; ++at) described.add(row.axes()[at]);
+    described.order_by(kDst);
+    return described;
+  }
+};
+
+// The words of a table whose rows are added in loops.
+class GrowingTable {
+ public:
+  GrowingTable() = default;
+  GrowingTable(const GrowingTable&) = delete;
+  ~GrowingTable() { words_.release(); }
+
+  // Adds whole rows.
+  int32_t add(const int64_t* words, int64_t size) {
+    return words_.add(words, size) ? kOk : fail(kOutOfMemory, "", "cannot allocate a table of copies");
+  }
+  int32_t add(std::initializer_list<int64_t> words) { return add(words.begin(), words.size()); }
+
+  void clear() { words_.size = 0; }
+  Table over(char* const* bases, int64_t slots) const { return {words_.items, words_.size, bases, slots}; }
+
+ private:
+  List<int64_t> words_ = {};
+};
+
+// Does the rows in order, each in its own way.
+CP_API int32_t run_in_turn(Context& cx, const Table& table);
+// Does rows that are independent and share a route, in any order and together where that is faster.
+// The handle keeps what it prepared for the last few tables of each `site`, a small number from 0.
+// Without `zero_copy`, no kernel touches host memory.
+CP_API int32_t run_batch(Context& cx, int site, const Table& table, bool zero_copy);
+
+}  // namespace
+}  // namespace cp
+#endif
