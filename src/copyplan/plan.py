@@ -5,7 +5,9 @@ from __future__ import annotations
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
+from typing import NamedTuple
 
+from copyplan.analysis.dependences import ArgumentsApart
 from copyplan.analysis.placement import Memory
 from copyplan.analysis.site import BoundGraph, CopySite
 from copyplan.diagnostics import Diagnostic
@@ -14,6 +16,13 @@ from copyplan.implementations.policies import Alternative, alternatives, predict
 from copyplan.implementations.record import Lowering, Options
 from copyplan.ir.signature import EntryPoint, Interface, entry_points
 from copyplan.symbolic import Expr
+
+
+class Fate(NamedTuple):
+    """What whole-program work made of a copy: the choice that does its work, if any, and the steps there."""
+
+    runs_as: CopyChoice | None
+    history: tuple[str, ...]
 
 
 @dataclass(frozen=True)
@@ -30,6 +39,7 @@ class CopyChoice:
     lowering: Lowering | None = field(repr=False)
     reason: str
     legal: bool = field(repr=False)
+    fate: Fate | None = field(default=None, repr=False)
 
     @property
     def name(self) -> str:
@@ -60,11 +70,15 @@ class CopyChoice:
     @property
     def implementation(self) -> str | None:
         """The chosen implementation; None if the copy is refused or left alone."""
+        if self.fate:
+            return self.fate.runs_as.implementation if self.fate.runs_as else "NoOp"
         return self.lowering.implementation if self.lowering else None
 
     @property
     def calls(self) -> int | str | None:
         """The memcpy calls and launches of one execution: a number, or an expression of symbols."""
+        if self.fate:
+            return self.fate.runs_as.calls if self.fate.runs_as else 0
         if self.lowering is None:
             return None
         calls: Expr = self.lowering.calls
@@ -73,12 +87,21 @@ class CopyChoice:
     @property
     def predicted_us(self) -> float | None:
         """The cost model's time in microseconds, for a host-level copy of known size."""
+        if self.fate:
+            return self.fate.runs_as.predicted_us if self.fate.runs_as else None
         return predicted_us(self.site, self.options, self.lowering) if self.lowering else None
 
     @cached_property
     def alternatives(self) -> tuple[Alternative, ...]:
         """Every implementation, with why it won or lost."""
         return alternatives(self.site, self.options, self.lowering) if self.legal else ()
+
+
+class Optimized(NamedTuple):
+    """The plan that runs in the place of the graph as written, in calls whose arguments are `apart`."""
+
+    plan: Plan
+    apart: ArgumentsApart | None
 
 
 @dataclass(frozen=True)
@@ -100,6 +123,12 @@ class Plan:
     diagnostics: tuple[Diagnostic, ...]
     bound: BoundGraph = field(repr=False)
     options: Options = field(repr=False)
+    optimized: Optimized | None = field(default=None, repr=False)
+
+    @property
+    def running(self) -> Plan:
+        """The plan of what runs when no arguments share memory."""
+        return self.optimized.plan if self.optimized else self
 
     @property
     def memory(self) -> Mapping[str, Memory]:

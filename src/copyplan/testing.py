@@ -44,8 +44,7 @@ def assert_matches_reference(
         target: `sim` or `cuda`.
         reference: A native graph with the same arguments, whose meaning is expected instead. Use it
             to test a pass that rewrites graphs.
-        **options: `seed` for the data, and `profile`, `zero_copy`, `threads`, `pinned_scratch` and
-            `device_scratch` as for `copyplan.compile`.
+        **options: `seed` for the data, and the other options of `copyplan.compile`, such as `profile`.
 
     Raises:
         AssertionError: A byte differs, the simulator found a violation, or there was nothing to run.

@@ -9,7 +9,7 @@ from copyplan.analysis.blocks import Block, Touched, block_of, box_of, nonempty,
 from copyplan.analysis.box_index import BoxIndex
 from copyplan.model.nodes import Access, Array, Copy, Map, Node, Region, Tasklet
 from copyplan.model.scopes import Scope, accesses
-from copyplan.symbolic import Expr, ExprError, Facts, Range
+from copyplan.symbolic import Expr, ExprError, Facts
 
 
 def self_contained(array: Array, owner: Map) -> bool:
@@ -146,14 +146,3 @@ def _holds(written: list[_Written], block: Block, facts: Facts) -> bool:
         return False
     written[-1].covered.add(question)
     return True
-
-
-def separated_by(name: str, values: Range, axis: Range) -> bool:
-    """Whether, all else being equal, `axis` holds other indices for each value of a map parameter."""
-    line, width = axis.start.linear_in(name), axis.last - axis.start
-    if line is None or line[0] == 0 or name in width.symbols:
-        return False
-    distance = line[0] * values.step
-    return width == 0 or any(
-        all(Facts().proves(d - w - 1) for w in (width, -width)) for d in (distance, -distance)
-    )

@@ -126,6 +126,13 @@ class BoundGraph:
         self._arrays: dict[str, Array] = {}
         self._places: dict[tuple[int, ...], Place] = {}
 
+    def with_graph(self, graph: GraphData) -> BoundGraph:
+        """Another body over the same arrays, each of which stays in the memory where this graph has it."""
+        other = object.__new__(BoundGraph)
+        other.graph, other.symbols, other.memory = graph, self.symbols, self.memory
+        other._arrays, other._places = self._arrays, {}
+        return other
+
     def array(self, name: str) -> Array:
         """An array with its shape and strides bound."""
         if name not in self._arrays:

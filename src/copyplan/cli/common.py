@@ -79,6 +79,16 @@ ProfileOption = Annotated[
 NoZeroCopyOption = Annotated[
     bool, typer.Option("--no-zero-copy", help="Never copy with a kernel that addresses pinned memory.")
 ]
+NoOptimizeOption = Annotated[
+    bool, typer.Option("--no-optimize", help="Under `tuned`, batch, overlap and remove no copies.")
+]
+StreamsOption = Annotated[
+    int | None,
+    typer.Option("--streams", min=1, metavar="N", help="The most streams to use. 1 turns overlap off."),
+]
+CapturableOption = Annotated[
+    bool, typer.Option("--capturable", help="Select only ways that a stream capture can record.")
+]
 
 
 def parse_symbols(defines: Iterable[str] | None) -> dict[str, int]:
@@ -105,7 +115,13 @@ def known_code(text: str) -> str:
 
 
 def selector(
-    policy: Policy, symbols: Mapping[str, int], profile: Path | None = None, no_zero_copy: bool = False
+    policy: Policy,
+    symbols: Mapping[str, int],
+    profile: Path | None = None,
+    no_zero_copy: bool = False,
+    no_optimize: bool = False,
+    streams: int | None = None,
+    capturable: bool = False,
 ) -> SelectCopies:
     """The selection pass for the shared options."""
     from copyplan.cost.profile import DeviceProfile
@@ -115,7 +131,15 @@ def selector(
         device = DeviceProfile.load(profile) if profile else None
     except ValueError as error:
         raise CannotRun(str(error)) from error
-    return SelectCopies(policy=policy.value, symbols=symbols, profile=device, zero_copy=not no_zero_copy)
+    return SelectCopies(
+        policy.value,
+        symbols,
+        device,
+        not no_zero_copy,
+        optimize=not no_optimize,
+        streams=streams,
+        capturable=capturable,
+    )
 
 
 def load_graph(path: Path, lenient: bool = False) -> Graph:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import sys
+from dataclasses import replace
 from pathlib import Path
 from typing import Annotated
 
@@ -36,6 +37,9 @@ def command(
     policy: common.PolicyOption = common.Policy.rules,
     profile: common.ProfileOption = None,
     no_zero_copy: common.NoZeroCopyOption = False,
+    no_optimize: common.NoOptimizeOption = False,
+    streams: common.StreamsOption = None,
+    capturable: common.CapturableOption = False,
     print_passes: Annotated[
         bool, typer.Option("--print-passes", help="Show the program after each pass, on standard error.")
     ] = False,
@@ -46,6 +50,7 @@ def command(
     from copyplan.files import write_together
     from copyplan.passes import Lower, Pipeline
     from copyplan.passes.lowering import ORDERING
+    from copyplan.passes.optimize.versions import can_optimize
     from copyplan.runtime.cuda import CudaBackend
 
     languages = [name.strip().lower() for item in bindings or () for name in item.split(",")]
@@ -54,10 +59,14 @@ def command(
             raise common.CannotRun(f"there are no bindings for {quoted(name)}; {suggestion(name, LANGUAGES)}")
     if output.exists() and not output.is_dir():
         raise common.CannotRun(f"-o takes a folder, and {printable(str(output))} is a file")
-    select = common.selector(policy, common.parse_symbols(define), profile, no_zero_copy)
+    select = common.selector(
+        policy, common.parse_symbols(define), profile, no_zero_copy, no_optimize, streams, capturable
+    )
     plan = common.checked_plan(file, select)
     if print_passes:
-        Pipeline([select, Lower(), *ORDERING], sys.stderr).apply(plan.graph)
+        optimizations = select.optimizations if can_optimize(plan) else ()
+        passes = [replace(select, optimize=False), *optimizations, Lower(), *ORDERING]
+        Pipeline(passes, sys.stderr).apply(plan.graph)
     code = emit(plan)
     # Both units are built before the first write, so a failure leaves an earlier output as it was.
     build = CudaBackend(code, arch).build

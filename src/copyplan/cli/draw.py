@@ -27,6 +27,7 @@ def command(
     policy: common.PolicyOption = common.Policy.rules,
     profile: common.ProfileOption = None,
     no_zero_copy: common.NoZeroCopyOption = False,
+    no_optimize: common.NoOptimizeOption = False,
 ) -> None:
     """Draw a graph with the implementation of each copy.
 
@@ -39,7 +40,7 @@ def command(
         raise common.CannotRun(
             f"cannot tell what to write to {quoted(str(output))}: end it in .svg, .png, .pdf or .dot"
         )
-    select = common.selector(policy, common.parse_symbols(define), profile, no_zero_copy)
+    select = common.selector(policy, common.parse_symbols(define), profile, no_zero_copy, no_optimize)
     plan = select.analyze(common.load_graph(file))
     common.report(plan.diagnostics)
     if output:

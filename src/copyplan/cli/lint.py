@@ -151,9 +151,9 @@ class _Run:
         }
         if self.demand_symbols:
             symbols.update(self.defines)
-        plan = common.selector(settings.policy, symbols, settings.profile, not settings.zero_copy).analyze(
-            graph
-        )
+        plan = common.selector(
+            settings.policy, symbols, settings.profile, not settings.zero_copy, no_optimize=True
+        ).analyze(graph)
         self.copies += len(plan.copies)
         return plan.diagnostics
 

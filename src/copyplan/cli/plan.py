@@ -24,6 +24,9 @@ def command(
     policy: common.PolicyOption = common.Policy.rules,
     profile: common.ProfileOption = None,
     no_zero_copy: common.NoZeroCopyOption = False,
+    no_optimize: common.NoOptimizeOption = False,
+    streams: common.StreamsOption = None,
+    capturable: common.CapturableOption = False,
 ) -> None:
     """Show how each copy of a graph is done, and why.
 
@@ -31,7 +34,9 @@ def command(
     """
     from copyplan.reports.plans import plan_json, plan_text
 
-    select = common.selector(policy, common.parse_symbols(define), profile, no_zero_copy)
+    select = common.selector(
+        policy, common.parse_symbols(define), profile, no_zero_copy, no_optimize, streams, capturable
+    )
     try:
         plan = select.analyze(common.load_graph(file, lenient=True))
     except CopyPlanError as error:

@@ -30,6 +30,9 @@ def command(
     seed: Annotated[int, typer.Option("--seed", min=0, metavar="N", help="Seeds the random data.")] = 0,
     profile: common.ProfileOption = None,
     no_zero_copy: common.NoZeroCopyOption = False,
+    no_optimize: common.NoOptimizeOption = False,
+    streams: common.StreamsOption = None,
+    capturable: common.CapturableOption = False,
 ) -> None:
     """Run the generated code on random data and compare every byte with NumPy.
 
@@ -38,7 +41,9 @@ def command(
     """
     from copyplan.verification import verify
 
-    select = common.selector(policy, common.parse_symbols(define), profile, no_zero_copy)
+    select = common.selector(
+        policy, common.parse_symbols(define), profile, no_zero_copy, no_optimize, streams, capturable
+    )
     graph = common.checked_plan(file, select).graph
     try:
         report = verify(
@@ -49,6 +54,9 @@ def command(
             seed=seed,
             profile=select.profile,
             zero_copy=select.zero_copy,
+            optimize=select.optimize,
+            streams=streams,
+            capturable=capturable,
         )
     except MemoryError as error:
         raise common.CannotRun(f"{error}: bind smaller sizes with -D") from None

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 from typing import assert_never
 
-from copyplan.checks.kernels import LOCAL_ALIGNMENT
+from copyplan.analysis.placement import LOCAL_ALIGNMENT
 from copyplan.codegen import cpp, names
 from copyplan.codegen.cpp import Lines
 from copyplan.codegen.tasklet_text import macro_guards
@@ -162,7 +162,8 @@ class StepWriter:
             self.steps(loop.body)
 
     def _branch(self, branch: Branch, keyword: str) -> None:
-        with self.lines.block(f"{keyword} ({cpp.condition(branch.test)})"):
+        test = branch.test if isinstance(branch.test, str) else cpp.condition(branch.test)
+        with self.lines.block(f"{keyword} ({test})"):
             self.steps(branch.then)
         match branch.otherwise:
             case ():

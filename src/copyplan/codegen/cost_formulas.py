@@ -43,7 +43,8 @@ def formulas_text() -> str:
         "// The formulas of cost/model.py, over the coefficients `c` of a profile.\n"
         "#ifndef COPYPLAN_FORMULAS_H\n#define COPYPLAN_FORMULAS_H\n"
         '#include "copy/routines.h"\n#include "copy/shape.h"\n\n'
-        f"namespace cp {{\ninline namespace CP_SUPPORT {{\n\n{lines.text()}\n}}  // namespace\n}}  // namespace cp\n#endif\n"
+        f"namespace cp {{\ninline namespace CP_SUPPORT {{\n\n"
+        f"{lines.text()}\n}}  // namespace\n}}  // namespace cp\n#endif\n"
     )
 
 

@@ -75,11 +75,12 @@ def _write_kernel_names(lines: Lines, table: KernelTable, prefix: str) -> None:
 def _write_entry(lines: Lines, entry: EntryFunction) -> None:
     signature, name = entry.signature, names.stem(entry.signature.name)
     pointers = [f"char* {cpp.variable(parameter.array.name)}" for parameter in signature.arrays]
-    checked = cpp.symbol_parameters(signature.symbols, "Int")
+    checked = cpp.symbol_parameters(signature.symbols, "Int") + ["bool& arguments_apart"] * bool(entry.apart)
     with lines.block(f"static int32_t check_for_{name}({', '.join(pointers + checked)})"):
         write_checks(lines, entry)
     lines.add()
     parameters = ["Context& cx", *pointers, *cpp.symbol_parameters(signature.symbols)]
+    parameters += ["bool arguments_apart"] * bool(entry.apart)
     with lines.block(f"static int32_t steps_of_{name}({', '.join(parameters)})"):
         for slot, (array, memory) in enumerate(entry.transients):
             pointer = cpp.variable(array.name)
@@ -95,6 +96,7 @@ def _write_exports(lines: Lines, program: Module, prefix: str) -> None:
     transients = max((len(entry.transients) for entry in program.entries), default=0)
     profile = "kProfile" if chooses_at_call_time(lines) else "nullptr"
     kernels = f"{{kKernelNames, {prefix}_linked_kernel}}"
+    guarded = {entry.signature.name for entry in program.entries if entry.apart}
     fixed = {
         "create": f"return create(handle, image, {kernels}, kKernelSlots, {transients}, {profile});",
         "destroy": "destroy(handle);",
@@ -105,7 +107,7 @@ def _write_exports(lines: Lines, program: Module, prefix: str) -> None:
     }
     for function in abi.functions(program.interface):
         if function.entry:
-            _write_call(lines, function.entry)
+            _write_call(lines, function.entry, function.entry.name in guarded)
         with lines.block(f'extern "C" {function.prototype()}'):
             if function.entry:
                 words = ", ".join(f"int64_t({each.name})" for each in function.parameters[1:-1])
@@ -117,7 +119,7 @@ def _write_exports(lines: Lines, program: Module, prefix: str) -> None:
         lines.add()
 
 
-def _write_call(lines: Lines, entry: EntryPoint) -> None:
+def _write_call(lines: Lines, entry: EntryPoint, guarded: bool) -> None:
     """What both exported forms of an entry point call."""
     name, count = names.stem(entry.name), len(entry.arrays)
     arguments = [f"(char*)words[{at}]" for at in range(count)]
@@ -130,6 +132,9 @@ def _write_call(lines: Lines, entry: EntryPoint) -> None:
     with lines.block(f"static int32_t call_of_{name}(void* handle, const int64_t* words, void* stream)"):
         if arguments:
             lines.add('if (!words) return fail(kInvalidArgument, "", "the array of arguments is null");')
+        if guarded:
+            lines.add("bool arguments_apart = false;")
+            arguments.append("arguments_apart")
         lines.add(f"static const DeviceArray on_device[] = {{{', '.join([*on_device, '{}'])}}};")
         lines.add(f"const auto check = [&] {{ return check_for_{name}({', '.join(arguments)}); }};")
         steps = f"steps_of_{name}({', '.join(['cx', *arguments])})"

@@ -34,6 +34,12 @@ def write_checks(lines: Lines, entry: EntryFunction) -> None:
     writer.arrays()
     for check in entry.checks:
         writer.check(check)
+    if entry.apart:
+        lines.support.add("handle/apart.h")
+        sides = (entry.apart.written, "true"), (entry.apart.read, "false")
+        spans = [f"{{{_span_variable(name)}, {written}}}" for side, written in sides for name in side]
+        lines.add(f"ArgumentSpan spans[] = {{{', '.join(spans)}}};")
+        lines.add(f"arguments_apart = all_apart(spans, {len(spans)});")
     lines.add("return kOk;")
 
 

@@ -58,7 +58,7 @@ class KernelTable:
         steps = list(module.steps())
         self.prefix = prefix
         self.copy_kernels = sorted({k for step in steps if isinstance(step, RunCopy) for k in step.kernels})
-        self.launches = [step for step in steps if isinstance(step, Launch)]
+        self.launches = list({step.name: step for step in steps if isinstance(step, Launch)}.values())
         parameters: dict[str, tuple[Parameter, ...]] = {
             copy_kernel_name(k): (Parameter("walk", walk_type(k)[1], 8),) for k in self.copy_kernels
         }

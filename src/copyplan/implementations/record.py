@@ -71,6 +71,8 @@ class Options:
     zero_copy: bool = True
     prefer: str | None = None
     own: tuple[Implementation, ...] = ()
+    streams: int | None = None
+    capturable: bool = False
 
 
 class Lowering(NamedTuple):

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
 
+from copyplan.analysis.dependences import ArgumentsApart
 from copyplan.analysis.placement import Memory
 from copyplan.analysis.site import CopySite
 from copyplan.cost.profile import DeviceProfile
@@ -20,7 +21,7 @@ class CopyFunction:
     """One copy as a function of the pointers `SRC` and `DST`, and `symbols`."""
 
     label: str
-    site: CopySite
+    site: CopySite = field(compare=False)
     implementation: str
     reason: str
     symbols: tuple[str, ...]
@@ -36,7 +37,8 @@ class CopyFunction:
 class EntryFunction:
     """An entry point: the checks run first, then the transients are allocated, then the steps run.
 
-    `symbol_checks` must hold before the arrays' sizes mean anything.
+    `symbol_checks` must hold before the arrays' sizes mean anything. The checks also find out
+    whether the arguments are `apart`, for a `Branch` on that.
     """
 
     signature: EntryPoint
@@ -44,6 +46,7 @@ class EntryFunction:
     symbol_checks: tuple[Check, ...]
     checks: tuple[Check, ...]
     steps: Steps
+    apart: ArgumentsApart | None = None
 
 
 @dataclass(frozen=True)

@@ -54,7 +54,7 @@ def _line(step: s.Step) -> str:
         case s.Loop():
             return f"for {step.variable} in {step.values}"
         case s.Branch():
-            return f"if {_condition(step.test)}"
+            return f"if {'the arguments are apart' if isinstance(step.test, str) else _condition(step.test)}"
         case s.Scoped():
             return step.title
         case s.Local():

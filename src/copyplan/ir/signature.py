@@ -49,18 +49,28 @@ class Interface:
     entries: tuple[EntryPoint, ...]
 
 
+class Labels:
+    """Hands out names, each repetition with a number that keeps it apart from all of `reserved`."""
+
+    def __init__(self, reserved: Iterable[str]) -> None:
+        self._taken, self._seen = set(reserved), Counter[str]()
+
+    def fresh(self, name: str) -> str:
+        """`name` the first time, and then a label that no other has."""
+        self._seen[name] += 1
+        label = name
+        if self._seen[name] > 1:
+            while (label := f"{name}_{self._seen[name]}") in self._taken:
+                self._seen[name] += 1
+            self._seen[label] = 1
+        self._taken.add(label)
+        return label
+
+
 def unique_labels(names: Iterable[str]) -> list[str]:
     """The names in order, each repetition with a number that makes it unique."""
-    labels = list(names)
-    taken, seen = set(labels), Counter[str]()
-    for at, name in enumerate(labels):
-        seen[name] += 1
-        if seen[name] > 1:
-            while (label := f"{name}_{seen[name]}") in taken:
-                seen[name] += 1
-            labels[at] = label
-            taken.add(label)
-    return labels
+    listed = list(names)
+    return list(map(Labels(listed).fresh, listed))
 
 
 def entry_points(bound: BoundGraph, lowered: Sequence[CopySite]) -> tuple[EntryPoint, ...]:

@@ -35,7 +35,7 @@ class Loop:
 class Branch:
     """`then` if the test holds, else `otherwise`."""
 
-    test: Compare | Junction
+    test: Compare | Junction | Literal["arguments_apart"]
     then: Steps
     otherwise: Steps = ()
 

@@ -21,6 +21,9 @@ from copyplan.lints.uninitialized_read import uninitialized_reads
 from copyplan.lints.write_race import write_races
 from copyplan.model.nodes import Copy, Map, Node, Origin, Tasklet
 from copyplan.model.scopes import Scope, starts_kernel, walk
+from copyplan.passes.optimize import OPTIMIZATIONS
+from copyplan.passes.optimize.versions import can_optimize
+from copyplan.passes.pipeline import Pass, Pipeline
 from copyplan.plan import CopyChoice, Plan
 from copyplan.suggest import did_you_mean
 from copyplan.symbolic import ExprError
@@ -42,6 +45,9 @@ class SelectCopies:
             other work for the length of the transfer.
         force: An implementation to use for every copy that it can do.
         implementations: A compiler's own implementations, to consider beside copyplan's.
+        optimize: Whether `tuned` also batches, overlaps and removes copies.
+        streams: The most streams that `tuned` uses, the caller's included. 1 turns overlap off.
+        capturable: Select only ways that a stream capture can record.
     """
 
     policy: str = "rules"
@@ -50,10 +56,15 @@ class SelectCopies:
     zero_copy: bool = True
     force: str | None = None
     implementations: Sequence[Implementation] = field(default=(), kw_only=True)
+    optimize: bool = field(default=True, kw_only=True)
+    streams: int | None = field(default=None, kw_only=True)
+    capturable: bool = field(default=False, kw_only=True)
 
     def __post_init__(self) -> None:
         if self.policy not in POLICIES:
             raise ValueError(f"unknown policy {self.policy!r}: use 'rules' or 'tuned'")
+        if self.streams is not None and operator.index(self.streams) < 1:
+            raise ValueError(f"streams is {self.streams}, and must be at least 1")
         object.__setattr__(self, "implementations", tuple(self.implementations))
         names = list(NAMES)
         for own in self.implementations:
@@ -91,8 +102,20 @@ class SelectCopies:
             self.zero_copy,
             self.force,
             tuple(self.implementations),
+            self.streams,
+            self.capturable,
         )
-        return _Selection(graph, symbols, options).run()
+        plan = _Selection(graph, symbols, options).run()
+        if not (self.optimizations and can_optimize(plan)):
+            return plan
+        optimized = Pipeline(self.optimizations).apply(plan)
+        assert isinstance(optimized, Plan)
+        return optimized
+
+    @property
+    def optimizations(self) -> Sequence[Pass]:
+        """The passes that follow the choice for each copy. A preferred implementation rules them out."""
+        return OPTIMIZATIONS if self.policy == "tuned" and self.optimize and self.force is None else ()
 
 
 class _Selection:

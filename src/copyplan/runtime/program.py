@@ -118,6 +118,9 @@ def compile(
     symbols: Mapping[str, int] | None = None,
     profile: DeviceProfile | None = None,
     zero_copy: bool = True,
+    optimize: bool = True,
+    streams: int | None = None,
+    capturable: bool = False,
     threads: int | None = None,
     pinned_scratch: int | None = None,
     device_scratch: int | None = None,
@@ -125,7 +128,7 @@ def compile(
     """Select, emit and build a graph. Needs no GPU.
 
     Args:
-        graph: A graph, or a plan. A plan has already fixed `policy`, `symbols`, `profile` and `zero_copy`.
+        graph: A graph, or a plan. A plan has already fixed the options that `SelectCopies` also takes.
         policy: `rules` or `tuned`.
         target: `cuda`, or `sim` to run on the CPU.
         arch: One architecture such as `sm_90`, or several, which adds PTX as the fallback. By default
@@ -133,6 +136,9 @@ def compile(
         symbols: Values to compile in.
         profile: The device that `tuned` plans for.
         zero_copy: Whether `tuned` may use kernels that address pinned memory.
+        optimize: Whether `tuned` also batches, overlaps and removes copies.
+        streams: The most streams that `tuned` uses, the caller's included. 1 turns overlap off.
+        capturable: Use only ways that a stream capture can record.
         threads: The host threads that pack and unpack. By default, or with 0, chosen at run time.
         pinned_scratch: The most bytes of pinned scratch memory; 64 MiB by default.
         device_scratch: The most bytes of device scratch memory; 64 MiB by default.
@@ -142,13 +148,16 @@ def compile(
         ToolchainError: A package or compiler is missing, or a compiler failed.
     """
     options = _options(threads=threads, pinned_scratch=pinned_scratch, device_scratch=device_scratch)
+    select = SelectCopies(
+        policy, symbols or {}, profile, zero_copy, optimize=optimize, streams=streams, capturable=capturable
+    )
     if isinstance(graph, Graph):
-        plan = SelectCopies(policy, symbols or {}, profile, zero_copy).apply(graph)
+        plan = select.apply(graph)
     elif not isinstance(graph, Plan):
         raise TypeError(f"expected a Graph or a Plan, not {type(graph).__name__}; copyplan.load reads a file")
-    elif policy not in ("rules", graph.policy) or symbols or profile or not zero_copy:
+    elif policy not in ("rules", graph.policy) or select != SelectCopies(policy):
         raise ValueError(
-            "a plan is already selected: give policy, symbols, profile and zero_copy to SelectCopies"
+            "a plan is already selected: give policy, symbols, profile and the like to SelectCopies"
         )
     else:
         plan = graph

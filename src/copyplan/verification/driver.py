@@ -39,6 +39,9 @@ def verify(
     reference: Graph | None = None,
     profile: DeviceProfile | None = None,
     zero_copy: bool = True,
+    optimize: bool = True,
+    streams: int | None = None,
+    capturable: bool = False,
     force: str | None = None,
     **options: int | None,
 ) -> Report:
@@ -55,6 +58,9 @@ def verify(
         reference: A native graph with the same arguments, whose meaning is expected instead.
         profile: As for `SelectCopies`.
         zero_copy: As for `SelectCopies`.
+        optimize: Likewise.
+        streams: Likewise.
+        capturable: Likewise.
         force: As for `SelectCopies`.
         **options: `threads`, `pinned_scratch` and `device_scratch`, as for `compile`.
 
@@ -69,7 +75,9 @@ def verify(
     for name in sorted(options.keys() - {option.name for option in abi.OPTIONS}):
         raise TypeError(f"there is no option {name!r}; symbols go in a mapping, as in {{'N': 8}}")
     target = target or ("cuda" if gpu_available() else "sim")
-    select = SelectCopies(policy, {}, profile, zero_copy, force)
+    select = SelectCopies(
+        policy, {}, profile, zero_copy, force, optimize=optimize, streams=streams, capturable=capturable
+    )
     bindings = [symbols or {}] if symbols is None or isinstance(symbols, Mapping) else list(symbols)
     if isinstance(symbols, Mapping) and symbols:
         plans = [replace(select, symbols=symbols).apply(graph), select.analyze(graph)]

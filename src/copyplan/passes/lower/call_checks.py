@@ -87,7 +87,7 @@ def body_checks(functions: Functions, body: Iterable[tuple[Node, Scope]]) -> Ite
             yield from body_checks(functions, ((inner, scope.enter(node)) for inner in node.body))
             continue
         if isinstance(node, Copy):
-            site = functions.copy(node, scope).site
+            site = functions.choice(node, scope).site
             place = site.place
             offsets = [expr for end in (site.src, site.dst) for expr in end.view.expressions()]
             yield from _checks(pointer, place, exact(node, place.facts, site.extents, offsets))

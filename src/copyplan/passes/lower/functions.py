@@ -2,22 +2,54 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
 from itertools import count
+from typing import Generic, TypeVar
 
 from copyplan.ir.module import CopyFunction
 from copyplan.ir.operands import LOCAL_MARK, Operand
-from copyplan.ir.signature import unique_labels
+from copyplan.ir.signature import Labels
 from copyplan.ir.steps import CallCopy, Launch, Step, Steps, TaskletFunction, branch
 from copyplan.ir.traversal import effect, rewritten
 from copyplan.model.cpp_words import words
 from copyplan.model.dtypes import DType
-from copyplan.model.nodes import Access, Node, Tasklet
+from copyplan.model.nodes import Access, Copy, Map, Node, Tasklet
 from copyplan.model.scopes import Scope, starts_kernel, walk
 from copyplan.plan import CopyChoice, Plan
 from copyplan.symbolic import symbol
 from copyplan.symbolic.conditions import nonempty
+
+Definition = TypeVar("Definition")
+
+
+class _Labelled(Generic[Definition]):
+    """Definitions of one kind. A node that is lowered again, to the same code, gets no second one."""
+
+    def __init__(self, names: Iterable[str]) -> None:
+        self._labels = Labels(names)
+        self._by_node: dict[int, list[tuple[str, Definition]]] = defaultdict(list)
+        self.in_order: list[Definition] = []
+
+    def define(self, node: Node, labelled: Callable[[str], Definition]) -> Definition:
+        for label, known in self._by_node[id(node)]:
+            if labelled(label) == known:
+                return known
+        label = self._labels.fresh(node.name)
+        self._by_node[id(node)].append((label, new := labelled(label)))
+        self.in_order.append(new)
+        return new
+
+
+class Definitions:
+    """The functions and kernels of one module, which both versions of a program share."""
+
+    def __init__(self, plan: Plan) -> None:
+        nodes = list(walk(plan.graph.body))
+        self.copies = _Labelled[CopyFunction](choice.name for choice in plan.copies if choice.lowering)
+        self.tasklets = _Labelled[TaskletFunction](n.name for n, _ in nodes if isinstance(n, Tasklet))
+        self.kernels = _Labelled[Launch](node.name for node, scope in nodes if starts_kernel(node, scope))
 
 
 def _key(node: Node, scope: Scope) -> tuple[int, ...]:
@@ -26,54 +58,39 @@ def _key(node: Node, scope: Scope) -> tuple[int, ...]:
 
 
 class Functions:
-    """A function for every lowered copy and every tasklet, and a label for every kernel."""
+    """Defines the functions of one version of a program, each when it is first asked for."""
 
-    def __init__(self, plan: Plan) -> None:
-        self.bound = plan.bound
-        lowered = [choice for choice in plan.copies if choice.lowering]
-        self._copies = {
-            _key(choice.site.node, choice.site.scope): _copy_function(label, choice)
-            for label, choice in zip(unique_labels(choice.name for choice in lowered), lowered, strict=True)
-        }
-        nodes = [] if plan.graph.separate_copies else list(walk(plan.graph.body))
-        tasklets = [(node, scope) for node, scope in nodes if isinstance(node, Tasklet)]
-        self._tasklets = {
-            _key(node, scope): self._tasklet_function(label, node, scope)
-            for label, (node, scope) in zip(_labels(tasklets), tasklets, strict=True)
-        }
-        kernels = [found for found in nodes if starts_kernel(*found)]
-        self._kernel_labels = {
-            _key(*found): label for label, found in zip(_labels(kernels), kernels, strict=True)
-        }
+    def __init__(self, plan: Plan, definitions: Definitions) -> None:
+        self.plan, self.bound, self._definitions = plan, plan.bound, definitions
+        self._choices = {_key(choice.site.node, choice.site.scope): choice for choice in plan.copies}
 
-    @property
-    def copies(self) -> tuple[CopyFunction, ...]:
-        """In program order."""
-        return tuple(self._copies.values())
+    def choice(self, node: Copy, scope: Scope) -> CopyChoice:
+        """What selection decided for a copy node."""
+        return self._choices[_key(node, scope)]
 
-    @property
-    def tasklets(self) -> tuple[TaskletFunction, ...]:
-        """In program order."""
-        return tuple(self._tasklets.values())
+    def copy(self, choice: CopyChoice) -> CopyFunction:
+        """The function of a copy."""
+        site, lowering = choice.site, choice.lowering
+        assert lowering is not None
+        steps: Steps = ()
+        if not site.empty:
+            moves = nonempty(site.src.view.extents, site.place.facts)
+            steps = branch(moves, lowering.record.lower(site, choice.options))
+        symbols = site.parameters if steps else ()
 
-    def copy(self, node: Node, scope: Scope) -> CopyFunction:
-        """The function of a copy node."""
-        return self._copies[_key(node, scope)]
+        def labelled(label: str) -> CopyFunction:
+            own = _with_kernels_labelled(steps, label)
+            return CopyFunction(label, site, lowering.implementation, lowering.reason, symbols, own)
 
-    def call(self, node: Node, scope: Scope, src: Operand, dst: Operand) -> CallCopy:
+        return self._definitions.copies.define(site.node, labelled)
+
+    def call(self, node: Copy, scope: Scope, src: Operand, dst: Operand) -> CallCopy:
         """The step that runs a copy node."""
-        function = self.copy(node, scope)
+        function = self.copy(self.choice(node, scope))
         return CallCopy(function.label, src, dst, function.symbols, effect(*function.steps))
 
-    def tasklet(self, node: Node, scope: Scope) -> TaskletFunction:
+    def tasklet(self, node: Tasklet, scope: Scope) -> TaskletFunction:
         """The function of a tasklet."""
-        return self._tasklets[_key(node, scope)]
-
-    def kernel_label(self, node: Node, scope: Scope) -> str:
-        """The unique label of a kernel."""
-        return self._kernel_labels[_key(node, scope)]
-
-    def _tasklet_function(self, label: str, node: Tasklet, scope: Scope) -> TaskletFunction:
         graph = self.bound.graph
 
         def typed(connectors: Mapping[str, Access]) -> tuple[tuple[str, DType], ...]:
@@ -82,28 +99,25 @@ class Functions:
         visible = {*graph.symbols, *(name for name, _ in scope.loops)} - {*node.inputs, *node.outputs}
         named = sorted(visible.intersection(words(node.code)))
         symbols = tuple((name, symbol(name).subs(self.bound.symbols)) for name in named)
-        return TaskletFunction(
-            label, graph, node, scope.kernel is not None, typed(node.inputs), typed(node.outputs), symbols
+        on_device = scope.kernel is not None
+        function = TaskletFunction(
+            "", graph, node, on_device, typed(node.inputs), typed(node.outputs), symbols
         )
+        return self._definitions.tasklets.define(node, lambda label: replace(function, label=label))
+
+    def kernel(self, node: Map, launch: Launch) -> Launch:
+        """The launch of a map's kernel, under a label of its own."""
+        return self._definitions.kernels.define(node, lambda label: _relabelled(launch, label))
 
 
-def _labels(nodes: Sequence[tuple[Node, Scope]]) -> list[str]:
-    return unique_labels(node.name for node, _ in nodes)
+def _relabelled(launch: Launch, label: str) -> Launch:
+    return replace(launch, name=launch.name._replace(label=label))
 
 
-def _copy_function(label: str, choice: CopyChoice) -> CopyFunction:
-    site, lowering = choice.site, choice.lowering
-    assert lowering is not None
-    if site.empty:
-        return CopyFunction(label, site, lowering.implementation, choice.reason, (), ())
-    numbers = count(1)
+def _with_kernels_labelled(steps: Steps, label: str) -> Steps:
+    labels = (label if number == 1 else f"{label}{LOCAL_MARK}{number}" for number in count(1))
 
     def labelled(step: Step) -> Steps:
-        if isinstance(step, Launch):
-            own = label if (number := next(numbers)) == 1 else f"{label}{LOCAL_MARK}{number}"
-            step = replace(step, name=step.name._replace(label=own))
-        return (step,)
+        return (_relabelled(step, next(labels)) if isinstance(step, Launch) else step,)
 
-    steps = rewritten(lowering.record.lower(site, choice.options), labelled)
-    guarded = branch(nonempty(site.src.view.extents, site.place.facts), steps)
-    return CopyFunction(label, site, lowering.implementation, choice.reason, site.parameters, guarded)
+    return rewritten(steps, labelled)

@@ -22,7 +22,7 @@ _DEFAULT_THREADS = 256
 
 def lower_kernel(functions: Functions, node: Map, scope: Scope) -> Launch:
     """The launch of a `GPU_Device` map at host level."""
-    return _KernelLowering(functions, node, scope).run()
+    return functions.kernel(node, _KernelLowering(functions, node, scope).run())
 
 
 class _KernelLowering:
@@ -56,7 +56,7 @@ class _KernelLowering:
             if end.memory in (Memory.GLOBAL, Memory.PINNED)
         )
         return Launch(
-            KernelName("map", self.functions.kernel_label(self.node, self.outside)),
+            KernelName("map", ""),
             arrays,
             tuple(self.values.values()),
             self._symbols(),

@@ -36,7 +36,7 @@ def rectangular(loops: Loops) -> tuple[Loops, Loops]:
 def ends(functions: Functions, node: Node, scope: Scope) -> list[tuple[End, bool]]:
     """What a copy or tasklet really touches, reads first, each with whether it is written."""
     if isinstance(node, Copy):
-        site = functions.copy(node, scope).site
+        site = functions.choice(node, scope).site
         return [] if site.empty else [(site.src, False), (site.dst, True)]
     return [(functions.bound.end(access), written) for access, written in accesses(node)]
 
