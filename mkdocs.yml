@@ -40,6 +40,7 @@ nav:
       - testing.md
   - Reference:
       - selection.md
+      - programs.md
       - rules/index.md
       - limits.md
       - performance.md

@@ -6,7 +6,6 @@ import re
 from collections.abc import Iterator
 from typing import assert_never
 
-from copyplan.analysis import placement
 from copyplan.analysis.coverage import self_contained
 from copyplan.analysis.placement import PRIVATE_BYTES, SHARED_BYTES, Flow, Memory, local_bytes
 from copyplan.analysis.site import BoundGraph
@@ -18,7 +17,6 @@ from copyplan.model.nodes import Access, Array, Copy, Map, Schedule, Storage, Ta
 from copyplan.model.scopes import accesses, body_accesses, walk
 from copyplan.symbolic import Expr
 
-LOCAL_ALIGNMENT = placement.LOCAL_ALIGNMENT
 PARAMETER_BYTES = 32_764
 MAX_BLOCK_THREADS = 1024
 _MOST_MAP_PARAMETERS = 64
