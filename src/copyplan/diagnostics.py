@@ -10,6 +10,8 @@ from typing import Literal
 Severity = Literal["error", "warning"]
 
 WARNING_CODES = ("slow-copy", "dace-miscompile", "uninitialized-read", "write-race")
+ADVICE_CODES: tuple[str, ...] = ()
+"""Warnings that the linter gives only on request."""
 ERROR_CODES = (
     "in-kernel-cross-boundary",
     "shared-outside-kernel",
@@ -21,6 +23,11 @@ ERROR_CODES = (
     "forced-implementation",
     "invalid-graph",
 )
+
+
+def severity_of(code: str) -> Severity:
+    """How grave the findings of a code are."""
+    return "warning" if code in WARNING_CODES or code in ADVICE_CODES else "error"
 
 
 @dataclass(frozen=True)
@@ -50,7 +57,7 @@ class Diagnostic:
     @property
     def severity(self) -> Severity:
         """`error` or `warning`; the code decides."""
-        return "warning" if self.code in WARNING_CODES else "error"
+        return severity_of(self.code)
 
     def __str__(self) -> str:
         place = ":".join(str(part) for part in (self.file, self.line, self.column) if part is not None)
@@ -75,6 +82,11 @@ class CopyPlanError(Exception):
 def has_error(findings: Iterable[Diagnostic]) -> bool:
     """Whether any finding is more than a warning."""
     return any(finding.severity == "error" for finding in findings)
+
+
+def in_file_order(findings: Iterable[Diagnostic]) -> tuple[Diagnostic, ...]:
+    """The findings by their position. Those without one come first, as they were given."""
+    return tuple(sorted(findings, key=lambda finding: (finding.line or 0, finding.column or 0)))
 
 
 def quoted(name: str) -> str:

@@ -33,9 +33,12 @@ def test_every_code_has_a_rule():
 def test_bad_example_gives_the_code_and_good_one_is_clean(rule, tmp_path, monkeypatch, snapshot):
     monkeypatch.chdir(tmp_path)
     bad = save_example(rule, rule.bad)
-    assert findings(bad, "--strict") == (1, [(str(bad), rule.code)])
-    assert wording(run("lint", bad).stdout) == snapshot
-    assert findings(save_example(rule, rule.good), "--strict") == (0, [])
+    asked = ["--advice"] if rule.kind == "advice" else []
+    if asked:
+        assert findings(bad, "--strict") == (0, [])
+    assert findings(bad, "--strict", *asked) == (1, [(str(bad), rule.code)])
+    assert wording(run("lint", bad, *asked).stdout) == snapshot
+    assert findings(save_example(rule, rule.good), "--strict", *asked) == (0, [])
 
 
 def test_text_of_the_refused_example(monkeypatch, snapshot):

@@ -20,6 +20,7 @@ import typer
 
 from copyplan.cli.exit_codes import BROKEN_PIPE
 from copyplan.diagnostics import (
+    ADVICE_CODES,
     ERROR_CODES,
     WARNING_CODES,
     CopyPlanError,
@@ -42,7 +43,7 @@ ERRORS_FOUND = 1
 COULD_NOT_RUN = 2
 STDIN = Path("-")
 STDIN_NAME = "<stdin>"
-CODES = ERROR_CODES + WARNING_CODES
+CODES = ERROR_CODES + WARNING_CODES + ADVICE_CODES
 _WIDEST_TEXT = 120
 
 _sources: dict[str, JsonSource] = {}

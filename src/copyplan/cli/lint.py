@@ -15,7 +15,7 @@ from copyplan.cli import common
 from copyplan.cli.discovery import Target, find_targets
 from copyplan.cli.progress import tracked
 from copyplan.cli.settings import SettingsFinder
-from copyplan.diagnostics import CopyPlanError, Diagnostic, quoted
+from copyplan.diagnostics import ADVICE_CODES, CopyPlanError, Diagnostic, quoted
 from copyplan.reports import formats
 from copyplan.reports.text import render_concise, render_text
 from copyplan.reports.words import counted, printable, suggestion
@@ -47,6 +47,10 @@ def command(
         list[str] | None, typer.Option(metavar="CODES", help="Report only these comma-separated codes.")
     ] = None,
     ignore: Annotated[list[str] | None, typer.Option(metavar="CODES", help="Leave out these codes.")] = None,
+    advice: Annotated[
+        bool | None,
+        typer.Option("--advice/--no-advice", help="Also report copies that could go or be merged."),
+    ] = None,
     strict: Annotated[
         bool | None, typer.Option("--strict/--no-strict", help="Exit 1 on warnings too.")
     ] = None,
@@ -73,6 +77,7 @@ def command(
     finder = SettingsFinder(
         select=_codes(select),
         ignore=_codes(ignore),
+        advice=advice,
         strict=strict,
         policy=policy,
         profile=profile,
@@ -136,8 +141,7 @@ class _Run:
             )
             self.failures.append(place + common.describe(error))
             return
-        # What is invalid goes unchecked, and silence would say that the selected checks had passed.
-        wanted = (settings.select | {"invalid-graph"}) - settings.ignore
+        wanted = settings.reported
         findings = [finding for finding in found if finding.code in wanted]
         self.graphs += 1
         self.findings += findings
@@ -155,7 +159,11 @@ class _Run:
             settings.policy, symbols, settings.profile, not settings.zero_copy, no_optimize=True
         ).analyze(graph)
         self.copies += len(plan.copies)
-        return plan.diagnostics
+        if settings.reported.isdisjoint(ADVICE_CODES):
+            return plan.diagnostics
+        from copyplan.lints.advice import with_advice
+
+        return with_advice(plan, settings.reported)
 
     def summary(self) -> str:
         """What was checked, and what was found."""

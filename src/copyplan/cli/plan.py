@@ -32,6 +32,7 @@ def command(
 
     Times are predictions of the cost model. They need every size, so bind symbols with -D.
     """
+    from copyplan.lints.advice import with_advice
     from copyplan.reports.plans import plan_json, plan_text
 
     select = common.selector(
@@ -44,12 +45,13 @@ def command(
             raise
         common.echo(plan_json((), error.diagnostics))
         raise typer.Exit(common.ERRORS_FOUND) from None
+    findings = with_advice(plan)
     if output_format is Format.json:
-        common.echo(plan_json(plan.copies, plan.diagnostics, why))
+        common.echo(plan_json(plan.copies, findings, why))
     else:
         if plan.copies or not plan.diagnostics:
             common.echo(plan_text(plan, why, common.terminal_width(), common.use_colour()))
-        if plan.copies and plan.diagnostics:
+        if plan.copies and findings:
             common.echo("", err=True)
-        common.report(plan.diagnostics)
+        common.report(findings)
     common.exit_on_errors(plan.diagnostics)

@@ -9,8 +9,8 @@ from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any
 
-from copyplan.cli.common import CODES, CannotRun, Policy, known_code
-from copyplan.diagnostics import quoted
+from copyplan.cli.common import CannotRun, Policy, known_code
+from copyplan.diagnostics import ADVICE_CODES, ERROR_CODES, WARNING_CODES, quoted
 from copyplan.reports.words import printable, suggestion
 
 
@@ -18,8 +18,9 @@ from copyplan.reports.words import printable, suggestion
 class Settings:
     """How to lint a file. `exclude` and `profile` are relative to `folder`, where the settings lie."""
 
-    select: frozenset[str] = frozenset(CODES)
+    select: frozenset[str] = frozenset(ERROR_CODES + WARNING_CODES)
     ignore: frozenset[str] = frozenset()
+    advice: bool = False
     strict: bool = False
     policy: Policy = Policy.rules
     symbols: Mapping[str, int] = field(default_factory=dict)
@@ -27,6 +28,12 @@ class Settings:
     zero_copy: bool = True
     exclude: tuple[str, ...] = ()
     folder: Path = Path()
+
+    @property
+    def reported(self) -> frozenset[str]:
+        """The codes to report."""
+        # What is invalid goes unchecked, and silence would say that the selected checks had passed.
+        return self.select.union(["invalid-graph"], ADVICE_CODES if self.advice else ()) - self.ignore
 
     def excludes(self, path: Path) -> bool:
         """Whether a pattern matches `path` or a folder above it: by name, or if it has a slash, by path."""
@@ -58,9 +65,10 @@ class SettingsFinder:
 
     def _with_options(self, settings: Settings) -> Settings:
         # `--ignore` adds to the file's list; `--select` starts afresh.
-        inherited = frozenset() if "select" in self._options else settings.ignore
+        if "select" in self._options:
+            settings = replace(settings, ignore=frozenset(), advice=False)
         merged = replace(settings, **self._options)
-        return replace(merged, ignore=inherited | self._options.get("ignore", frozenset()))
+        return replace(merged, ignore=settings.ignore | self._options.get("ignore", frozenset()))
 
 
 def _read(file: Path) -> Settings | None:
@@ -134,6 +142,7 @@ def _symbols(value: object) -> dict[str, int]:
 _PARSERS: dict[str, Callable[[object], Any]] = {
     "select": _codes,
     "ignore": _codes,
+    "advice": _boolean,
     "strict": _boolean,
     "policy": _policy,
     "symbols": _symbols,

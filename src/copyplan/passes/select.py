@@ -11,7 +11,7 @@ from copyplan.checks import nodes
 from copyplan.checks.kernels import kernel_requirements
 from copyplan.checks.requirements import Requirement
 from copyplan.cost.profile import DeviceProfile
-from copyplan.diagnostics import CopyPlanError, Diagnostic, has_error, quoted
+from copyplan.diagnostics import CopyPlanError, Diagnostic, has_error, in_file_order, quoted
 from copyplan.graph.graph import Graph, require_graph
 from copyplan.implementations.policies import NAMES, choose, possible, records
 from copyplan.implementations.record import Declined, Implementation, Options
@@ -141,13 +141,12 @@ class _Selection:
             self.findings.update(dict.fromkeys(dace_miscompile.findings(graph, self.choices)))
         elif not graph.separate_copies and not has_error(self.findings):
             self.findings.update(dict.fromkeys([*uninitialized_reads(bound), *write_races(bound)]))
-        ordered = sorted(self.findings, key=lambda finding: (finding.line or 0, finding.column or 0))
         return Plan(
             graph,
             self.options.policy,
             bound.symbols,
             tuple(self.choices),
-            tuple(ordered),
+            in_file_order(self.findings),
             bound,
             self.options,
         )

@@ -51,7 +51,7 @@ def render_sarif(findings: Iterable[Diagnostic], failures: Sequence[str] = ()) -
             "shortDescription": _sarif_message(rule.summary),
             "fullDescription": _sarif_message(rule.what),
             "help": _sarif_message(rule.fix),
-            "defaultConfiguration": {"level": rule.severity},
+            "defaultConfiguration": {"level": rule.severity, "enabled": rule.kind != "advice"},
         }
         for rule in rules().values()
     ]

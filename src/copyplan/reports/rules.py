@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 
-from copyplan.diagnostics import WARNING_CODES, Severity
+from copyplan.diagnostics import ADVICE_CODES, Severity, severity_of
 
 _TERMINAL_WIDTH = 79
 _PAGE_WIDTH = 100
@@ -29,7 +29,12 @@ class Rule:
     @property
     def severity(self) -> Severity:
         """`error` or `warning`."""
-        return "warning" if self.code in WARNING_CODES else "error"
+        return severity_of(self.code)
+
+    @property
+    def kind(self) -> str:
+        """`advice` for a warning that is given only on request, else the severity."""
+        return "advice" if self.code in ADVICE_CODES else self.severity
 
     @property
     def _prose(self) -> dict[str, str]:
@@ -45,7 +50,7 @@ class Rule:
         blocks = [
             f"{title}\n{textwrap.indent(body, '  ')}" for title, body in (sections | self._examples).items()
         ]
-        return "\n\n".join([f"{self.code} ({self.severity})\n{self.summary}", *blocks])
+        return "\n\n".join([f"{self.code} ({self.kind})\n{self.summary}", *blocks])
 
     def markdown(self) -> str:
         """The rule's page."""
@@ -53,7 +58,7 @@ class Rule:
         fence = "<!-- no-run -->\n```python" if self.language == "python" else f"```{self.language}"
         blocks = [
             f"# {self.code}",
-            f"**{self.severity.capitalize()}.** {self.summary}",
+            f"**{self.kind.capitalize()}.** {self.summary}",
             *(f"## {title}\n\n{_fill(body, _PAGE_WIDTH)}" for title, body in self._prose.items()),
             *(f"## {title}\n\n{fence}\n{body}\n```" for title, body in self._examples.items()),
         ]
@@ -69,17 +74,18 @@ def rules() -> dict[str, Rule]:
 
 def overview() -> str:
     """Every code with its summary, for the terminal."""
-    return "\n".join(f"{rule.code} ({rule.severity})\n  {rule.summary}" for rule in rules().values())
+    return "\n".join(f"{rule.code} ({rule.kind})\n  {rule.summary}" for rule in rules().values())
 
 
 def pages() -> dict[str, str]:
     """The files of docs/rules by name."""
     index = [
         "# Rules\n",
-        "Every finding has one of these codes. `copyplan explain CODE` prints a rule's page.\n",
+        "Every finding has one of these codes. `copyplan explain CODE` prints a rule's page.",
+        "[Advice](../linter.md#advice) is a warning that `lint` gives only on request.\n",
         "| Code | Severity | Finds |",
         "|---|---|---|",
-        *(f"| [`{code}`]({code}.md) | {rule.severity} | {rule.summary} |" for code, rule in rules().items()),
+        *(f"| [`{code}`]({code}.md) | {rule.kind} | {rule.summary} |" for code, rule in rules().items()),
     ]
     bodies = {"index": "\n".join(index) + "\n"} | {code: rule.markdown() for code, rule in rules().items()}
     return {f"{name}.md": f"{body}\n{_GENERATED}\n" for name, body in bodies.items()}
