@@ -6,11 +6,9 @@ import argparse
 import importlib.util
 import json
 import multiprocessing
-import platform
 import random
 import sys
 import tempfile
-import time
 from collections.abc import Sequence
 from concurrent.futures import ProcessPoolExecutor, as_completed
 from fnmatch import fnmatch
@@ -22,17 +20,18 @@ import copyplan
 from benchmarks.copies import report
 from benchmarks.copies.cases import Cell, load_cases
 from benchmarks.copies.dace_peer import DaCe
-from benchmarks.copies.memory import CORES, Buffers, Device, Gpu, Pools, Simulator
+from benchmarks.copies.memory import Buffers, Pools
 from benchmarks.copies.names import CONTENDERS, GROUPS, METHODS, PEERS
 from benchmarks.copies.ours import CopyPlan, Variant
 from benchmarks.copies.peers import CuPy, Limit, PyTorch
 from benchmarks.copies.random_cases import random_cases
 from benchmarks.copies.timing import Contender, measure
+from benchmarks.devices import CORES, Device, Gpu, Simulator, machine
+from benchmarks.timing import progress
 from copyplan.files import write_atomic
 from copyplan.runtime.build.toolchain import gpu_available
 
 BENCHMARKS = Path(__file__).parent.parent
-_STARTED = time.monotonic()
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -62,10 +61,6 @@ def _parser() -> argparse.ArgumentParser:
     return parser
 
 
-def _progress(text: str) -> None:
-    print(f"[{time.monotonic() - _STARTED:4.0f} s] {text}", file=sys.stderr, flush=True)
-
-
 def _matches(name: object, patterns: str) -> bool:
     return any(fnmatch(str(name), pattern) for pattern in patterns.split(","))
 
@@ -91,7 +86,7 @@ def _names(options: argparse.Namespace) -> list[str]:
         n for n in PEERS if n in wanted and (options.target == "sim" or not importlib.util.find_spec(n))
     ]
     if absent:
-        _progress(f"not available: {', '.join(absent)}")
+        progress(f"not available: {', '.join(absent)}")
     return [name for name in CONTENDERS if name in wanted and name not in absent]
 
 
@@ -115,19 +110,10 @@ def _build(contenders: Sequence[Contender]) -> bool:
         for done, build in enumerate(as_completed(builds), 1):
             if error := build.exception():
                 succeeded = False
-                _progress(f"a build of {builds[build]} failed: {str(error)[:1500]}")
+                progress(f"a build of {builds[build]} failed: {str(error)[:1500]}")
             if done % 10 == 0 or done == len(builds):
-                _progress(f"built {done} of {len(builds)} programs")
+                progress(f"built {done} of {len(builds)} programs")
     return succeeded
-
-
-def _machine(device: Device) -> dict[str, Any]:
-    models = [
-        line for line in Path("/proc/cpuinfo").read_text().splitlines() if line.startswith("model name")
-    ]
-    cpu = models[0].partition(": ")[2] if models else platform.machine()
-    packages = {name: sys.modules[name].__version__ for name in ("numpy", *PEERS) if name in sys.modules}
-    return {**device.describe(), "cpu": cpu, "cores": CORES, "python": platform.python_version(), **packages}
 
 
 def _run(cells: list[Cell], contenders: Sequence[Contender], device: Device, options: Any) -> dict[str, Any]:
@@ -144,9 +130,9 @@ def _run(cells: list[Cell], contenders: Sequence[Contender], device: Device, opt
             }
             row = {"case": case.to_json(), "route": str(cell.route), "bytes": case.moved_bytes}
             results["cells"].append({**row, "results": outcomes})
-            results["machine"] = _machine(device)
+            results["machine"] = machine(device)
             write_atomic(options.output, json.dumps(results) + "\n")
-        _progress(f"{len(results['cells'])} of {len(cells)} cells: {case.name}")
+        progress(f"{len(results['cells'])} of {len(cells)} cells: {case.name}")
     return results
 
 

@@ -17,7 +17,8 @@ from typing import Any
 
 from benchmarks.copies.cases import Cell
 from benchmarks.copies.memory import Buffers
-from benchmarks.copies.timing import Call, Contender, NotRun
+from benchmarks.copies.timing import Contender
+from benchmarks.timing import Call, NotRun
 
 SMALL_BYTES = 1 << 20
 SECONDS_PER_CALL = 8e-6

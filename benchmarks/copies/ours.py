@@ -11,7 +11,8 @@ import copyplan
 from benchmarks.copies.cases import Cell
 from benchmarks.copies.graphs import cell_graph
 from benchmarks.copies.memory import Buffers
-from benchmarks.copies.timing import Call, Contender, NotRun
+from benchmarks.copies.timing import Contender
+from benchmarks.timing import Call, NotRun
 
 if TYPE_CHECKING:
     from copyplan.plan import CopyChoice

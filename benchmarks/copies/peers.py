@@ -9,7 +9,8 @@ import numpy as np
 
 from benchmarks.copies.cases import Cell
 from benchmarks.copies.memory import Buffers
-from benchmarks.copies.timing import Call, Contender, NotRun
+from benchmarks.copies.timing import Contender
+from benchmarks.timing import Call, NotRun
 from copyplan.model.nodes import Storage
 
 

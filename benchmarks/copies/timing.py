@@ -2,31 +2,14 @@
 
 from __future__ import annotations
 
-import statistics
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Sequence
 from concurrent.futures import Executor, Future
-from contextlib import contextmanager
-from time import perf_counter
-from typing import Any, Literal
+from typing import Any
 
 from benchmarks.copies.cases import Cell
 from benchmarks.copies.memory import Buffers
+from benchmarks.timing import Call, Result, in_turns, recording
 from copyplan.model.nodes import Storage
-
-LEAST_CALLS, MOST_CALLS = 3, 1000
-SLOW_CALL_S = 0.3
-TURNS = 4
-
-Call = Callable[[], object]
-Result = dict[str, Any]
-
-
-class NotRun(Exception):
-    """A contender has no time for a cell: it `refused` the copy, or was `skipped` as too slow."""
-
-    def __init__(self, status: Literal["refused", "skipped"], note: str) -> None:
-        super().__init__(status, note)
-        self.status, self.note = status, note
 
 
 class Contender:
@@ -62,14 +45,11 @@ class Contender:
 def measure(
     contenders: Sequence[Contender], cell: Cell, buffers: Buffers, budget_s: float
 ) -> dict[str, Result]:
-    """Check one call of each contender, then time warm ones. A contender's failure becomes its result.
-
-    The contenders take turns, so that a change in the machine's load meets them all alike.
-    """
+    """Check one call of each contender, then time warm ones. A contender's failure becomes its result."""
     results: dict[str, Result] = {}
     calls: dict[str, Call] = {}
     for contender in contenders:
-        with _recording(results, contender.name):
+        with recording(results, contender.name):
             call = contender.bind(cell, buffers)
             buffers.reset(contender.storage(cell))
             call()
@@ -77,44 +57,5 @@ def measure(
                 calls[contender.name] = call
             else:
                 results[contender.name] = {"status": "wrong"}
-    times: dict[str, list[float]] = {name: [] for name in calls}
-    for _ in range(TURNS):
-        for name, call in calls.items():
-            if name not in results and not _has_enough(times[name], budget_s):
-                with _recording(results, name):
-                    times[name] += _times(call, budget_s / TURNS)
-    return {each.name: results.get(each.name) or _summary(times[each.name]) for each in contenders}
-
-
-@contextmanager
-def _recording(results: dict[str, Result], name: str) -> Iterator[None]:
-    try:
-        yield
-    except NotRun as outcome:
-        results[name] = {"status": outcome.status, "note": outcome.note}
-    except Exception as error:
-        results[name] = {"status": "failed", "note": f"{type(error).__name__}: {error}"[:4000]}
-
-
-def _has_enough(times: list[float], budget_s: float) -> bool:
-    """Whether a slow contender may sit out the remaining turns."""
-    return bool(times) and (
-        min(times) > SLOW_CALL_S or (len(times) >= LEAST_CALLS and min(times) > budget_s / TURNS)
-    )
-
-
-def _times(call: Call, budget_s: float) -> list[float]:
-    times: list[float] = []
-    end = deadline = perf_counter() + budget_s
-    while not times or (end < deadline and len(times) < MOST_CALLS // TURNS):
-        start = perf_counter()
-        call()
-        end = perf_counter()
-        times.append(end - start)
-    return times
-
-
-def _summary(seconds: list[float]) -> Result:
-    times = sorted(1e6 * time for time in seconds)
-    spread = [round(times[(len(times) - 1) * quarter // 4], 2) for quarter in range(5)]
-    return {"status": "ok", "us": round(statistics.median(times), 2), "runs": len(times), "quartiles": spread}
+    results |= in_turns(calls, budget_s)
+    return {each.name: results[each.name] for each in contenders}

@@ -11,9 +11,11 @@ sys.path.insert(0, str(ROOT))
 
 from benchmarks.copies import report
 from benchmarks.copies.cases import Case, Cell, load_cases
-from benchmarks.copies.memory import Buffers, Pools, Simulator
+from benchmarks.copies.memory import Buffers, Pools
 from benchmarks.copies.random_cases import random_cases
-from benchmarks.copies.timing import Contender, NotRun, measure
+from benchmarks.copies.timing import Contender, measure
+from benchmarks.devices import Simulator
+from benchmarks.timing import NotRun
 
 CASES, ROUTES = load_cases(ROOT / "benchmarks" / "smoke_cases.json")
 
