@@ -137,14 +137,14 @@ def test_slow_copy_fires_only_where_tuned_is_much_faster():
     )
 
 
-@pytest.mark.parametrize("version", [1, 2])
+@pytest.mark.parametrize("version", [1, 2, 3])
 def test_a_stored_profile_opens_whole(version, tmp_path):
     path = DATA / f"profile_v{version}.json"
     profile, stored = copyplan.DeviceProfile.load(path), json.loads(path.read_text())
     assert profile.device == "NVIDIA H100 80GB HBM3"
     for route, methods in DEFAULT.nanoseconds.items():
         for method, names in methods.items():
-            expected = dict.fromkeys(names, 0) | stored["nanoseconds"][route][method]
+            expected = dict.fromkeys(names, 0) | stored["nanoseconds"][route].get(method, {})
             assert profile.nanoseconds[route][method] == expected
     assert chosen(block(HEAP, DEVICE), (1, 1, 10**7, 0), profile=profile).implementation == "StagedMemcpy"
     assert copyplan.DeviceProfile(stored["device"], stored["nanoseconds"]) == profile
@@ -162,8 +162,9 @@ def test_a_profile_round_trips(tmp_path):
     [
         (lambda text: text[:40], "not a usable device profile: it is not valid JSON"),
         (lambda text: "[]", "copyplan calibrate"),
-        (lambda text: text.replace('"copyplan_profile": 2', '"copyplan_profile": 3'), "upgrade copyplan"),
-        (lambda text: text.replace('"copyplan_profile": 2', '"copyplan_profile": 1'), "with the keys"),
+        (lambda text: text.replace('"copyplan_profile": 3', '"copyplan_profile": 4'), "upgrade copyplan"),
+        (lambda text: text.replace('"copyplan_profile": 3', '"copyplan_profile": 1'), "with the keys"),
+        (lambda text: text.replace('"copyplan_profile": 3', '"copyplan_profile": 2'), "`batch` is unknown"),
         (lambda text: text.replace('"uneven_row"', '"row"', 1), "with the keys"),
         (lambda text: text.replace('"latency": ', '"latency": -', 1), "/memcpy/latency must be a number"),
         (lambda text: text.replace('"latency": ', '"latency": NaN, "x": ', 1), "not `nan`"),
@@ -186,7 +187,7 @@ def test_fitting_recovers_a_slower_machine():
     samples = [
         calibrate.Sample(route, method, shape, 2500 * microseconds(DEFAULT, route, method, shape))
         for route, methods in DEFAULT.nanoseconds.items()
-        for method in methods
+        for method in methods.keys() - {"batch"}
         for shape in shapes
     ]
     assert calibrate.typical_error(DEFAULT, samples) == pytest.approx(1.5)
@@ -197,7 +198,11 @@ def test_calibration_times_every_way():
     storages = (Storage.CPU_Heap, Storage.CPU_Pinned, Storage.GPU_Global)
     buffers = {(storage, end): np.zeros(1 << 14, np.uint8) for storage in storages for end in ("src", "dst")}
     samples = [sample for batch in calibrate.take_samples(buffers, 12, "sim") for sample in batch]
-    ways = {(route, method) for route, methods in DEFAULT.nanoseconds.items() for method in methods}
+    ways = {
+        (route, method)
+        for route, methods in DEFAULT.nanoseconds.items()
+        for method in methods.keys() - {"batch"}
+    }
     assert {sample[:2] for sample in samples} == ways
 
 

@@ -6,7 +6,7 @@ from functools import lru_cache
 
 from copyplan.analysis.placement import Memory
 from copyplan.analysis.site import CopySite
-from copyplan.cost.model import Arithmetic, Method, Route, predict
+from copyplan.cost.model import Arithmetic, Formula, Method, Route, predict
 from copyplan.cost.profile import DeviceProfile
 from copyplan.cost.shape import Shape
 from copyplan.symbolic import Expr, ExprLike, as_expr, maximum, minimum, symbol
@@ -27,7 +27,7 @@ def route_of(site: CopySite) -> Route | None:
     return "pageable_upload" if site.src.on_host else "pageable_download"
 
 
-def femtoseconds(profile: DeviceProfile, route: Route, method: Method, weighted: bool) -> dict[str, int]:
+def femtoseconds(profile: DeviceProfile, route: Route, method: Formula, weighted: bool) -> dict[str, int]:
     """A method's coefficients. With `weighted`, they give what its time counts for in a choice."""
     scale = _PLAIN_CALLS_WEIGHT if weighted and method == "memcpy" and route != "device" else 1.0
     # Whole numbers make the choice exact, and the same at planning time and at call time.
@@ -35,6 +35,11 @@ def femtoseconds(profile: DeviceProfile, route: Route, method: Method, weighted:
         name: round(ns * scale * _FEMTOSECONDS_PER_NANOSECOND)
         for name, ns in profile.nanoseconds[route][method].items()
     }
+
+
+def to_microseconds(time: int) -> float:
+    """A time in femtoseconds, as microseconds."""
+    return time / (1000 * _FEMTOSECONDS_PER_NANOSECOND)
 
 
 def microseconds(
@@ -46,7 +51,7 @@ def microseconds(
     """
     coefficients = femtoseconds(profile, route, method, weighted)
     time: int = predict(method, route, coefficients, shape._asdict(), Arithmetic(min, max))
-    return time / (1000 * _FEMTOSECONDS_PER_NANOSECOND)
+    return to_microseconds(time)
 
 
 def flat_microseconds(profile: DeviceProfile, route: Route, shape: Shape) -> float:

@@ -11,6 +11,7 @@ from collections.abc import Callable, Mapping
 from typing import Any, Literal, NamedTuple, TypeAlias
 
 Method: TypeAlias = Literal["memcpy", "kernel", "tiles", "zero_copy", "staged"]
+Formula: TypeAlias = Method | Literal["batch"]
 Route: TypeAlias = Literal[
     "pinned_upload", "pinned_download", "pageable_upload", "pageable_download", "device"
 ]
@@ -72,15 +73,21 @@ def _staged(c: Numbers, f: Numbers, route: Route, ops: Arithmetic) -> Any:
     return c["latency"] + reorder + ops.most(bus, packs * ops.least(alone, team))
 
 
-_FORMULAS: dict[Method, Callable[[Numbers, Numbers, Route, Arithmetic], Any]] = {
+def _batch(c: Numbers, f: Numbers, route: Route, ops: Arithmetic) -> Any:
+    # What a batch takes beyond one copy with its members' summed features. Each member counts as a call.
+    return c["latency"] + c["member"] * f["calls"] + c["byte"] * f["bytes"] + c["word"] * f["words"]
+
+
+_FORMULAS: dict[Formula, Callable[[Numbers, Numbers, Route, Arithmetic], Any]] = {
     "memcpy": _memcpy,
     "kernel": _kernel,
     "tiles": _tiles,
     "zero_copy": _zero_copy,
     "staged": _staged,
+    "batch": _batch,
 }
 
 
-def predict(method: Method, route: Route, coefficients: Numbers, features: Numbers, ops: Arithmetic) -> Any:
+def predict(method: Formula, route: Route, coefficients: Numbers, features: Numbers, ops: Arithmetic) -> Any:
     """The time of `method` for a copy with the features of a `Shape`."""
     return _FORMULAS[method](coefficients, features, route, ops)

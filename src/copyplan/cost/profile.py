@@ -11,9 +11,12 @@ from pathlib import Path
 
 from copyplan.files import write_atomic
 
-FORMAT_VERSION = 2
-_ADDED_IN_2 = {"memcpy": ("crowded_row", "uneven_row")}
-"""Coefficients by method. A version 1 profile gets them at 0, which leaves their terms out."""
+FORMAT_VERSION = 3
+_ADDED: dict[int, dict[str, tuple[str, ...]]] = {
+    2: {"memcpy": ("crowded_row", "uneven_row")},
+    3: {"batch": ("latency", "member", "byte", "word")},
+}
+"""Coefficients by version and method. An older profile gets them at 0, which leaves their terms out."""
 _H100 = Path(__file__).with_name("h100.json")
 
 Coefficients = Mapping[str, Mapping[str, Mapping[str, float]]]
@@ -46,7 +49,7 @@ class DeviceProfile:
 
         try:
             document = json.loads(Path(path).read_bytes())
-            check_profile(document, {version: _keys_of(version) for version in (1, FORMAT_VERSION)})
+            check_profile(document, {version: _keys_of(version) for version in (1, *_ADDED)})
         except (ValueError, RecursionError) as error:
             cause = f"it is not valid JSON ({error})" if isinstance(error, json.JSONDecodeError) else error
             raise ValueError(f"{os.fspath(path)} is not a usable device profile: {cause}") from None
@@ -68,22 +71,25 @@ def _shipped() -> DeviceProfile:
     return DeviceProfile(document["device"], document["nanoseconds"])
 
 
+def _added_after(version: int, method: str) -> list[str]:
+    return [name for later, added in _ADDED.items() if later > version for name in added.get(method, ())]
+
+
 def _completed(known: Coefficients) -> Coefficients:
     return {
         route: {
-            method: {**own, **{name: 0.0 for name in _ADDED_IN_2.get(method, ()) if name not in own}}
-            for method, own in methods.items()
+            method: {**own, **{name: 0.0 for name in _added_after(1, method) if name not in own}}
+            for method, own in {**methods, "batch": methods.get("batch", {})}.items()
         }
         for route, methods in known.items()
     }
 
 
 def _keys_of(version: int) -> Coefficients:
-    absent = _ADDED_IN_2 if version == 1 else {}
+    def kept(method: str, own: Mapping[str, float]) -> Mapping[str, float]:
+        return {name: value for name, value in own.items() if name not in _added_after(version, method)}
+
     return {
-        route: {
-            method: {name: value for name, value in own.items() if name not in absent.get(method, ())}
-            for method, own in methods.items()
-        }
+        route: {method: keys for method, own in methods.items() if (keys := kept(method, own))}
         for route, methods in _shipped().nanoseconds.items()
     }

@@ -53,7 +53,7 @@ class Sample(NamedTuple):
 
 def _ways() -> list[tuple[Route, Method]]:
     known = DeviceProfile.default().nanoseconds
-    return [(route, cast(Method, method)) for route in _ENDS for method in known[route]]
+    return [(route, cast(Method, method)) for route in _ENDS for method in known[route] if method != "batch"]
 
 
 def _label(route: Route, method: Method, itemsize: int) -> str:
@@ -168,7 +168,7 @@ def take_samples(buffers: Buffers, count: int = PROBES, target: str = "cuda") ->
 def fitted(device: str, samples: list[Sample]) -> DeviceProfile:
     """The profile that explains the samples best. A way without samples keeps the default's coefficients."""
     default = DeviceProfile.default().nanoseconds
-    found: dict[str, dict[str, Mapping[str, float]]] = {route: {} for route in _ENDS}
+    found: dict[str, dict[str, Mapping[str, float]]] = {route: dict(default[route]) for route in _ENDS}
     for route, method in _ways():
         own = [(sample.shape, sample.nanoseconds) for sample in samples if sample[:2] == (route, method)]
         found[route][method] = (

@@ -28,7 +28,8 @@ inline int32_t run_method(Context& cx, Method method, Route route, const Copy& c
     case Method::kTiles: return run_tiles(cx, route, copy);
     case Method::kZeroCopy: return run_zero_copy(cx, route, copy);
     case Method::kStaged: return run_staged(cx, route, copy);
-    case Method::kMemcpy: break;
+    case Method::kMemcpy:
+    case Method::kBatch: break;
   }
   return run_memcpy(cx, route, copy);
 }

@@ -7,7 +7,8 @@ namespace cp {
 inline namespace CP_SUPPORT {
 
 enum Route { kPinnedUpload, kPinnedDownload, kPageableUpload, kPageableDownload, kDevice, kWithinHost };
-enum class Method { kMemcpy, kKernel, kTiles, kZeroCopy, kStaged };
+// The last is no way to copy: it names the cost model's formula for what a batch adds.
+enum class Method { kMemcpy, kKernel, kTiles, kZeroCopy, kStaged, kBatch };
 
 inline bool is_pinned(Route route) { return route == kPinnedUpload || route == kPinnedDownload; }
 inline bool on_host(Route route, End end) {
