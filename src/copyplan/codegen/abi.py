@@ -36,7 +36,7 @@ class Status(NamedTuple):
     @property
     def is_refusal(self) -> bool:
         """Whether a call that returns it has changed nothing."""
-        return 1 <= self.value <= 6
+        return 1 <= self.value <= 6 or self.code == "not-capturable"
 
 
 STATUSES = (
@@ -96,6 +96,13 @@ STATUSES = (
         "wrong-architecture",
         "the image holds no code that this device can run",
         "compile for the device's architecture; the PTX fallback needs a driver as new as NVRTC",
+    ),
+    Status(
+        10,
+        "not-capturable",
+        "the stream is capturing, and a CUDA graph cannot record the call",
+        "pin the host arrays and keep host work outside the capture; "
+        "compiling with capturable=True names each node that cannot be recorded",
     ),
 )
 

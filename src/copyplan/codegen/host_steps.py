@@ -69,7 +69,7 @@ class HostWriter(StepWriter):
             case s.Wait():
                 lines.add(f"CP_TRY(cx.before_host({_use(step)}));")
             case s.Queued():
-                lines.add(f"cx.queued({_use(step)});")
+                lines.add(f"CP_TRY(cx.queued({_use(step)}));")
             case s.Launch():
                 self._launch(step)
             case s.Parallel():

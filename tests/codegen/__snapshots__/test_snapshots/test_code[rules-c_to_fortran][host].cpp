@@ -75,7 +75,7 @@ static int32_t check_for_run(char* device_c_, char* device_f_, char* host_c_, In
 }
 
 static int32_t steps_of_run(Context& cx, char* device_c_, char* device_f_, char* host_c_, int64_t M_, int64_t N_) {
-  cx.queued(span(host_c_, 0, 8, {{M_, 8*N_}, {N_, 8}}), kRead);
+  CP_TRY(cx.queued(span(host_c_, 0, 8, {{M_, 8*N_}, {N_, 8}}), kRead));
   CP_TRY(copy_upload(cx, host_c_, device_f_, M_, N_));
   CP_TRY(copy_reorder(cx, device_f_, device_c_, M_, N_));
   return kOk;

@@ -18,6 +18,7 @@ enum {
     COPYPLAN_CUDA_ERROR = 7, /* a CUDA call failed */
     COPYPLAN_OUT_OF_MEMORY = 8, /* an allocation failed */
     COPYPLAN_WRONG_ARCHITECTURE = 9, /* the image holds no code that this device can run */
+    COPYPLAN_NOT_CAPTURABLE = 10, /* the stream is capturing, and a CUDA graph cannot record the call */
 };
 /* Options of a handle. */
 enum {

@@ -57,7 +57,8 @@ static int32_t check_for_run(char* block_, char* volume_, Int N_) {
 }
 
 static int32_t steps_of_run(Context& cx, char* block_, char* volume_, int64_t N_) {
-  cx.queued(span(volume_, 8*N_*N_ + 72*N_ + 168, 4, {{N_, 4*N_*N_ + 32*N_ + 64}, {N_, 4*N_ + 16}, {N_, 4}}), kRead);
+  CP_TRY(cx.queued(span(volume_, 8*N_*N_ + 72*N_ + 168, 4, {{N_, 4*N_*N_ + 32*N_ + 64}, {N_, 4*N_ + 16}, {N_, 4}}),
+      kRead));
   CP_TRY(copy_upload(cx, volume_, block_, N_));
   return kOk;
 }

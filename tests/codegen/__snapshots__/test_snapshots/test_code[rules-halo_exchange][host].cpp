@@ -190,17 +190,17 @@ static int32_t check_for_run(char* field_, char* recv_x_, char* recv_y_, char* r
 
 static int32_t steps_of_run(Context& cx, char* field_, char* recv_x_, char* recv_y_, char* recv_z_, char* send_x_,
     char* send_y_, char* send_z_, int64_t N_) {
-  cx.queued(span(send_z_, 0, 8, {{N_, 8*N_}, {N_, 8}}), kWrite);
+  CP_TRY(cx.queued(span(send_z_, 0, 8, {{N_, 8*N_}, {N_, 8}}), kWrite));
   CP_TRY(copy_pack_z(cx, field_, send_z_, N_));
-  cx.queued(span(send_y_, 0, 8, {{N_, 8*N_}, {N_, 8}}), kWrite);
+  CP_TRY(cx.queued(span(send_y_, 0, 8, {{N_, 8*N_}, {N_, 8}}), kWrite));
   CP_TRY(copy_pack_y(cx, field_, send_y_, N_));
-  cx.queued(span(send_x_, 0, 8, {{N_, 8*N_}, {N_, 8}}), kWrite);
+  CP_TRY(cx.queued(span(send_x_, 0, 8, {{N_, 8*N_}, {N_, 8}}), kWrite));
   CP_TRY(copy_pack_x(cx, field_, send_x_, N_));
-  cx.queued(span(recv_z_, 0, 8, {{N_, 8*N_}, {N_, 8}}), kRead);
+  CP_TRY(cx.queued(span(recv_z_, 0, 8, {{N_, 8*N_}, {N_, 8}}), kRead));
   CP_TRY(copy_unpack_z(cx, recv_z_, field_, N_));
-  cx.queued(span(recv_y_, 0, 8, {{N_, 8*N_}, {N_, 8}}), kRead);
+  CP_TRY(cx.queued(span(recv_y_, 0, 8, {{N_, 8*N_}, {N_, 8}}), kRead));
   CP_TRY(copy_unpack_y(cx, recv_y_, field_, N_));
-  cx.queued(span(recv_x_, 0, 8, {{N_, 8*N_}, {N_, 8}}), kRead);
+  CP_TRY(cx.queued(span(recv_x_, 0, 8, {{N_, 8*N_}, {N_, 8}}), kRead));
   CP_TRY(copy_unpack_x(cx, recv_x_, field_, N_));
   return kOk;
 }

@@ -79,9 +79,9 @@ static int32_t check_for_run(char* image_, char* result_, char* tile_, Int H_, I
 
 static int32_t steps_of_run(Context& cx, char* image_, char* result_, char* tile_, int64_t H_, int64_t P_,
     int64_t W_) {
-  cx.queued(span(image_, 32*W_ + 1088, 4, {{H_, 4*W_ + 128}, {W_, 4}}), kRead);
+  CP_TRY(cx.queued(span(image_, 32*W_ + 1088, 4, {{H_, 4*W_ + 128}, {W_, 4}}), kRead));
   CP_TRY(copy_upload(cx, image_, tile_, H_, P_, W_));
-  cx.queued(span(result_, 0, 4, {{H_, 4*W_}, {W_, 4}}), kWrite);
+  CP_TRY(cx.queued(span(result_, 0, 4, {{H_, 4*W_}, {W_, 4}}), kWrite));
   CP_TRY(copy_download(cx, tile_, result_, H_, P_, W_));
   return kOk;
 }

@@ -74,9 +74,9 @@ static int32_t check_for_run(char* result_, char* span_, char* values_, Int N_) 
 static int32_t steps_of_run(Context& cx, char* result_, char* span_, char* values_, int64_t N_) {
   char* ends_ = nullptr;
   CP_TRY(cx.transient(0, Memory::kPageable, span(nullptr, 0, 8, {{2, 8}}), &ends_));
-  cx.queued(span(ends_, 0, 8, {}), kWrite);
+  CP_TRY(cx.queued(span(ends_, 0, 8, {}), kWrite));
   CP_TRY(copy_fetch_first(cx, values_, ends_));
-  cx.queued(span(ends_, 8, 8, {}), kWrite);
+  CP_TRY(cx.queued(span(ends_, 8, 8, {}), kWrite));
   CP_TRY(copy_fetch_last(cx, values_, ends_, N_));
   CP_TRY(cx.before_host(span(ends_, 0, 8, {}), kRead));
   CP_TRY(cx.before_host(span(ends_, 8, 8, {}), kRead));
@@ -87,14 +87,14 @@ static int32_t steps_of_run(Context& cx, char* result_, char* span_, char* value
     write<Plain<double>>(span_, out0);
   }
   // map shift (GPU_Device)
-  cx.queued(span(span_, 0, 8, {}), kRead);
+  CP_TRY(cx.queued(span(span_, 0, 8, {}), kRead));
   {
     char* span_mapped;
     CP_TRY(map_array(span_, span(span_, 0, 8, {}), &span_mapped));
     void* arguments[] = {(void*)&span_mapped, (void*)&values_, (void*)&N_};
     CP_TRY(cx.launch_over(kernel_map_shift, max(0, N_ + 1), 256, 256, arguments));
   }
-  cx.queued(span(result_, 0, 8, {{N_ + 1, 8}}), kWrite);
+  CP_TRY(cx.queued(span(result_, 0, 8, {{N_ + 1, 8}}), kWrite));
   CP_TRY(copy_download(cx, values_, result_, N_));
   return kOk;
 }

@@ -57,7 +57,7 @@ static int32_t check_for_run(char* d_, char* h_, Int N_) {
 }
 
 static int32_t steps_of_run(Context& cx, char* d_, char* h_, int64_t N_) {
-  cx.queued(span(h_, 48*N_ + 152, 8, {{N_, 48*N_ + 96}, {N_, 48}, {4, 8}}), kRead);
+  CP_TRY(cx.queued(span(h_, 48*N_ + 152, 8, {{N_, 48*N_ + 96}, {N_, 48}, {4, 8}}), kRead));
   CP_TRY(copy_upload(cx, h_, d_, N_));
   // map ends (GPU_Device)
   {

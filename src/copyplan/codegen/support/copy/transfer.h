@@ -59,7 +59,7 @@ CP_API int32_t run_memcpy(Context& cx, Route route, const Copy& copy) {
     if (route == kWithinHost) CP_TRY(cx.before_host(copy.span(end), access_to(end)));
   }
   for (const End end : {kSrc, kDst}) {
-    if (on_host(route, end)) cx.queued(copy.span(end), access_to(end));
+    if (on_host(route, end)) CP_TRY(cx.queued(copy.span(end), access_to(end)));
   }
   const cudaMemcpyKind from_device = to_host ? cudaMemcpyDeviceToHost : cudaMemcpyDeviceToDevice;
   return transfer(cx, copy, !from_host ? from_device : to_host ? cudaMemcpyHostToHost : cudaMemcpyHostToDevice);

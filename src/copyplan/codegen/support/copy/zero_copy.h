@@ -11,7 +11,7 @@ CP_API int32_t run_zero_copy(Context& cx, Route route, const Copy& copy) {
   const End host = host_end(route);
   Copy mapped = copy;
   if (!mapped.map(host)) return run_memcpy(cx, route, copy);
-  cx.queued(copy.span(host), access_to(host));
+  CP_TRY(cx.queued(copy.span(host), access_to(host)));
   return launch_best(cx, mapped);
 }
 

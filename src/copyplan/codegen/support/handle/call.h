@@ -1,6 +1,7 @@
 // What surrounds every call of an entry point.
 #ifndef COPYPLAN_CALL_H
 #define COPYPLAN_CALL_H
+#include "handle/capture.h"
 #include "handle/handle.h"
 
 namespace cp {
@@ -28,13 +29,18 @@ int32_t check_and_run(Context& cx, cudaStream_t stream, const int64_t* words, co
   if (overflowed()) return fail_overflow("");
   CP_TRY(device.check(words, on_device, stream));
   device.keep();
+  CP_TRY(is_capturing(stream, cx.capturing));
   cx.stream = stream;
   cx.callers_work = true;
   cx.uses_own_memory = false;
   cx.late_failure = kOk;
+  if (cx.capturing) return record(cx, stream, [](Context& cx, void* steps) -> int32_t { return (*static_cast<Body*>(steps))(cx); }, &body);
   const int32_t status = run_in_order(cx, body);
+  if (status == kOk) return kOk;
   // After a failure nothing records what is still queued, so nothing may be.
-  if (status != kOk) succeeded(cudaStreamSynchronize(cx.stream));
+  const RelaxedCapture relaxed;
+  if (cx.abandon_lanes) cx.abandon_lanes(cx);
+  succeeded(cudaStreamSynchronize(stream));
   return status;
 }
 

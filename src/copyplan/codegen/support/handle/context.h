@@ -1,50 +1,19 @@
 // What a handle owns: kernels, transients and scratch, and what it knows of queued work.
 #ifndef COPYPLAN_CONTEXT_H
 #define COPYPLAN_CONTEXT_H
+#include "handle/buffer.h"
 #include "handle/kernels.h"
+#include "handle/list.h"
 #include "handle/memcpy.h"
 
 #include <pthread.h>
 #include <stdlib.h>
 
-#ifndef CP_HOST_ALLOC
-#define CP_HOST_ALLOC(bytes) malloc(bytes)
-#define CP_HOST_FREE(address) free(address)
-#endif
-
 namespace cp {
 inline namespace CP_SUPPORT {
 
-enum class Memory { kPageable, kPinned, kDevice };
 enum Access { kRead, kWrite };
 enum Option { kThreads, kPinnedScratch, kDeviceScratch, kOptionCount };
-
-struct Buffer {
-  char* data;
-  int64_t size;
-  Memory memory;
-
-  void release() {
-    if (data && memory == Memory::kDevice) succeeded(cudaFree(data));
-    if (data && memory == Memory::kPinned) succeeded(cudaFreeHost(data));
-    if (data && memory == Memory::kPageable) CP_HOST_FREE(data);
-    data = nullptr;
-    size = 0;
-  }
-
-  // No queued work may use the old memory.
-  int32_t reallocate(Memory kind, int64_t bytes) {
-    release();
-    void* fresh = nullptr;
-    if (kind == Memory::kDevice) CP_CUDA(cudaMalloc(&fresh, bytes));
-    if (kind == Memory::kPinned) CP_CUDA(cudaHostAlloc(&fresh, bytes, cudaHostAllocDefault));
-    if (kind == Memory::kPageable && !(fresh = CP_HOST_ALLOC(bytes))) {
-      return fail(kOutOfMemory, "", "cannot allocate %lld bytes of host memory", shown(bytes));
-    }
-    *this = {static_cast<char*>(fresh), bytes, kind};
-    return kOk;
-  }
-};
 
 // State that only some programs need, made on first use.
 struct Attachment {
@@ -65,6 +34,29 @@ struct Attachment {
   }
 };
 
+// What the handle holds for the graphs that have recorded its calls.
+struct Captures {
+  struct Constant {
+    Buffer host, device;
+  };
+  bool any;
+  List<Buffer> kept;
+  List<Constant> constants;
+  cudaStream_t rehearsal, uploads;
+
+  void release() {
+    for (Buffer& buffer : kept) buffer.release();
+    for (Constant& constant : constants) constant.host.release(), constant.device.release();
+    kept.release();
+    constants.release();
+    for (cudaStream_t own : {rehearsal, uploads}) {
+      if (own) succeeded(cudaStreamDestroy(own));
+    }
+  }
+};
+
+inline int32_t refuse_capture(const char* why) { return fail(kNotCapturable, "", "the stream is capturing, and %s", why); }
+
 // Starts as all zeros.
 struct Context {
   pthread_mutex_t lock;
@@ -76,9 +68,16 @@ struct Context {
   Buffer* transients;
   int transient_count;
   int64_t options[kOptionCount];
-  Attachment pool, scratch;
+  Attachment pool, lanes;
+  Captures captures;
 
+  // The current lane. Where work overlaps, both change from one step to the next.
   cudaStream_t stream;
+  Attachment scratch;
+  void (*abandon_lanes)(Context&);  // Set from a fork to its join, which it stands in for after a failure.
+
+  // Work is recorded, to run at any later time and any number of times. The steps of such a call run twice: see capture.h.
+  bool capturing, rehearsing;
   cudaEvent_t last_use;  // Follows the last queued work on the handle's own memory.
   bool last_use_pending;
   bool uses_own_memory;      // This call may have queued such work.
@@ -94,7 +93,14 @@ struct Context {
   int use_count;
   bool callers_work;
 
-  void queued(Span span, Access access) {
+  // Call it before queueing the work. A graph can use only pinned memory.
+  int32_t queued(Span span, Access access) {
+    if (!capturing) return note(span, access), kOk;
+    if (span.empty() || device_address(reinterpret_cast<void*>(span.low), span)) return kOk;
+    return late_failure = refuse_capture("a copy has an end in pageable host memory");
+  }
+
+  void note(Span span, Access access) {
     for (int at = 0; at < use_count; ++at) {
       if (uses[at].access >= access && uses[at].span.low <= span.low && span.high <= uses[at].span.high) return;
     }
@@ -107,13 +113,17 @@ struct Context {
     uses[use_count++] = {span, access};
   }
 
-  // Notes that everything queued so far has finished.
+  // Notes that everything queued on the stream so far has finished.
   void drained() {
+    if (abandon_lanes) return;
     use_count = 0;
     callers_work = last_use_pending = false;
   }
 
+  // Waits for the current lane, and so for all earlier work that the current step depends on.
   int32_t wait() {
+    if (capturing) return refuse_capture("the host would have to wait for it");
+    const RelaxedCapture relaxed;
     CP_CUDA(cudaStreamSynchronize(stream));
     drained();
     return kOk;
@@ -128,11 +138,53 @@ struct Context {
 
   // Waits if the host's access to `span` conflicts with queued work.
   int32_t before_host(Span span, Access access) {
-    bool conflict = callers_work && !span.empty() && !is_transient(span);
+    if (span.empty()) return kOk;
+    if (capturing) return refuse_capture("the program works on the host, which a replay would not repeat");
+    // The caller's work may be a replay, which uses transients too.
+    bool conflict = callers_work && (captures.any || !is_transient(span));
     for (int at = 0; at < use_count && !conflict; ++at) {
       conflict = (access == kWrite || uses[at].access == kWrite) && meet(span, uses[at].span);
     }
     return conflict ? wait() : kOk;
+  }
+
+  // Call it for each buffer that a step's work uses. If that is recorded, the memory lasts as long as the handle.
+  int32_t use(Buffer& buffer) {
+    uses_own_memory = true;
+    if (!capturing || rehearsing || buffer.kept || !buffer.data) return kOk;
+    if (!captures.kept.add(buffer)) return fail(kOutOfMemory, "", "cannot allocate a list of buffers");
+    buffer.kept = true;
+    return kOk;
+  }
+
+  // Gives `buffer` new memory, once the work that may use the old is done.
+  int32_t reallocate(Buffer& buffer, Memory memory, int64_t bytes) {
+    if (buffer.data && !buffer.kept) {
+      // Nothing of a recorded call has run, and any other has made its stream follow `last_use`.
+      const int32_t status = !capturing ? wait() : last_use_pending ? wait_for_event(last_use) : kOk;
+      if (status) return late_failure = status;
+    }
+    return buffer.reallocate(memory, bytes);
+  }
+
+  // For recorded work: device memory that holds a copy of `bytes` from now on, and never changes.
+  int32_t constant(const void* bytes, int64_t size, char** on_device) {
+    for (const Captures::Constant& known : captures.constants) {
+      if (known.host.size == size && !memcmp(known.host.data, bytes, size)) return *on_device = known.device.data, kOk;
+    }
+    Captures::Constant made = {};
+    const int32_t status = [&]() -> int32_t {
+      if (!captures.uploads) CP_CUDA(cudaStreamCreateWithFlags(&captures.uploads, cudaStreamNonBlocking));
+      CP_TRY(made.host.reallocate(Memory::kPageable, size));
+      CP_TRY(made.device.reallocate(Memory::kDevice, size));
+      memcpy(made.host.data, bytes, size);
+      CP_CUDA(cudaMemcpyAsync(made.device.data, made.host.data, size, cudaMemcpyHostToDevice, captures.uploads));
+      CP_CUDA(cudaStreamSynchronize(captures.uploads));
+      return captures.constants.add(made) ? kOk : fail(kOutOfMemory, "", "cannot allocate a list of buffers");
+    }();
+    if (status) made.device.release(), made.host.release();
+    *on_device = made.device.data;
+    return status;
   }
 
   // `span` is relative to the array's pointer.
@@ -140,12 +192,11 @@ struct Context {
     Buffer& buffer = transients[slot];
     const int64_t bytes = max(span.high - span.low, 1);
     if (buffer.size < bytes) {
-      if (last_use_pending) CP_TRY(wait());
+      if (last_use_pending) CP_TRY(wait_for_event(last_use));
       CP_TRY(buffer.reallocate(memory, bytes));
     }
     *array = buffer.data - span.low;
-    uses_own_memory = true;
-    return kOk;
+    return use(buffer);
   }
 
   int32_t launch(int kernel, int64_t blocks, int threads, void** arguments) {
@@ -160,7 +211,8 @@ struct Context {
   }
 
   void release_scratch() {
-    if (last_use_pending) succeeded(cudaEventSynchronize(last_use));
+    if (last_use_pending) wait_for_event(last_use);
+    lanes.release();
     scratch.release();
     pool.release();
   }

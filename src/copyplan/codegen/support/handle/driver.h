@@ -18,8 +18,26 @@ cudaError_t call_driver(void*& found, const char* name, Arguments... arguments) 
   return cudaError_t(reinterpret_cast<int (*)(Arguments...)>(function)(arguments...));
 }
 
+// While it lives, this thread may allocate, free and wait without invalidating anyone's stream capture.
+class RelaxedCapture {
+ public:
+  RelaxedCapture() { succeeded(cudaThreadExchangeStreamCaptureMode(&mode_)); }
+  RelaxedCapture(const RelaxedCapture&) = delete;
+  ~RelaxedCapture() { succeeded(cudaThreadExchangeStreamCaptureMode(&mode_)); }
+
+ private:
+  cudaStreamCaptureMode mode_ = cudaStreamCaptureModeRelaxed;
+};
+
+inline int32_t wait_for_event(cudaEvent_t event) {
+  const RelaxedCapture relaxed;
+  CP_CUDA(cudaEventSynchronize(event));
+  return kOk;
+}
+
 inline int32_t poll(cudaEvent_t event, bool& reached) {
   static void* found;
+  const RelaxedCapture relaxed;
   const cudaError_t state = call_driver(found, "cuEventQuery", event);
   reached = state == cudaSuccess;
   return state == cudaErrorNotReady ? kOk : cuda_status(state, "cudaEventQuery");

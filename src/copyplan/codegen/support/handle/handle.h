@@ -1,6 +1,7 @@
 // The life of a handle.
 #ifndef COPYPLAN_HANDLE_H
 #define COPYPLAN_HANDLE_H
+#include "handle/capture.h"
 #include "handle/devices.h"
 
 namespace cp {
@@ -29,7 +30,9 @@ inline int32_t start_using(void* handle) {
 inline void destroy(void* handle) {
   Context* const cx = static_cast<Context*>(handle);
   if (!cx || inherited(*cx)) return;
+  const RelaxedCapture relaxed;
   cx->release_scratch();
+  cx->captures.release();
   for (int slot = 0; slot < cx->transient_count; ++slot) cx->transients[slot].release();
   if (cx->last_use) succeeded(cudaEventDestroy(cx->last_use));
   if (cx->library) succeeded(cudaLibraryUnload(cx->library));
@@ -40,6 +43,7 @@ inline void destroy(void* handle) {
 inline int32_t load_kernels(Context& cx, const void* image, KernelList list) {
   if (!list.names[0].name) return kOk;
   if (!image && !list.linked) return fail(kInvalidArgument, "", "the image is null, and no kernels are linked in");
+  const RelaxedCapture relaxed;
   if (image) CP_CUDA(cudaLibraryLoadData(&cx.library, image, nullptr, nullptr, 0, nullptr, nullptr, 0));
   for (int at = 0; list.names[at].name; ++at) {
     cudaKernel_t kernel = nullptr;
@@ -85,6 +89,10 @@ inline int32_t wait_for(void* handle, void* stream) {
   CP_TRY(start_using(handle));
   OnDevice device(*static_cast<Context*>(handle));
   CP_TRY(device.enter());
+  bool capturing = false;
+  CP_TRY(is_capturing(static_cast<cudaStream_t>(stream), capturing));
+  if (capturing) return refuse_capture("so it cannot be waited for");
+  const RelaxedCapture relaxed;
   CP_CUDA(cudaStreamSynchronize(static_cast<cudaStream_t>(stream)));
   return kOk;
 }

@@ -25,6 +25,7 @@ enum Status : int32_t {
   kCudaError,
   kOutOfMemory,
   kWrongArchitecture,
+  kNotCapturable,
 };
 
 struct Failure {

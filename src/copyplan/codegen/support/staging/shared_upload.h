@@ -58,7 +58,7 @@ class SharedUpload {
 
   // The host array is the caller's again once this returns.
   int32_t finish() {
-    if (used_) CP_CUDA(cudaEventSynchronize(bus_done_));
+    if (used_) CP_TRY(wait_for_event(bus_done_));
     return kOk;
   }
 

@@ -71,7 +71,7 @@ struct Stage {
 
   // Gets the scratch memory and the threads. False if they cannot be had.
   bool reserve(Context& cx) {
-    if (packs && (!(pool = cx.pool.get<Pool>()) || too_few_cores(cx))) return false;
+    if (packs && (cx.capturing || !(pool = cx.pool.get<Pool>()) || too_few_cores(cx))) return false;
     if (!(scratch = cx.scratch.get<Scratch>())) return false;
     if (device_half.rank > 0) {
       if (cx.options[kDeviceScratch] < kLeastScratch) return false;
@@ -179,12 +179,8 @@ struct Stage {
   }
 
   static bool grow(Context& cx, Buffer& buffer, Memory memory, int64_t bytes, int64_t most) {
-    if (buffer.size >= bytes) return true;
-    if (const int32_t status = buffer.data ? cx.wait() : kOk) {
-      cx.late_failure = status;
-      return false;
-    }
-    return buffer.reallocate(memory, min(power_of_two_at_most(2 * bytes - 1), most)) == kOk;
+    if (buffer.size < bytes && cx.reallocate(buffer, memory, min(power_of_two_at_most(2 * bytes - 1), most))) return false;
+    return cx.use(buffer) == kOk;
   }
 };
 

@@ -47,7 +47,7 @@ class Transfers {
 
 inline int32_t upload(Context& cx, const Stage& stage, Transfers& transfers) {
   cudaEvent_t& last_upload = stage.scratch->last_upload;
-  if (last_upload) CP_CUDA(cudaEventSynchronize(last_upload));
+  if (last_upload) CP_TRY(wait_for_event(last_upload));
   SharedUpload shared(cx, stage);
   CP_TRY(shared.mark_bus());
   Ring ring(stage);
@@ -110,7 +110,7 @@ inline int32_t run_stage(Context& cx, const Stage& stage, Span array) {
   if (stage.packs) CP_TRY(cx.before_host(array, kRead));
   cx.uses_own_memory = true;
   if (stage.packs) return upload(cx, stage, transfers);
-  cx.queued(array, access_to(stage.host));
+  CP_TRY(cx.queued(array, access_to(stage.host)));
   return transfers.cross(stage.host_half.base[stage.host], stage.total);
 }
 

@@ -1,0 +1,62 @@
+// A call on a stream that is being captured into a CUDA graph.
+//
+// Whether it can be recorded depends on its sizes and addresses. So its steps first run into a capture of the
+// handle's own, which is thrown away: a refusal then comes before the caller's stream is touched.
+#ifndef COPYPLAN_CAPTURE_H
+#define COPYPLAN_CAPTURE_H
+#include "handle/context.h"
+
+namespace cp {
+inline namespace CP_SUPPORT {
+
+// Refuses a stream whose use would fail, or would break a capture.
+inline int32_t is_capturing(cudaStream_t stream, bool& capturing) {
+  cudaStreamCaptureStatus status = cudaStreamCaptureStatusNone;
+  const cudaError_t error = cudaStreamIsCapturing(stream, &status);
+  capturing = status == cudaStreamCaptureStatusActive;
+  if (succeeded(error)) {
+    return status == cudaStreamCaptureStatusInvalidated ? fail(kNotCapturable, "", "the stream's capture is already invalidated") : kOk;
+  }
+  if (error == cudaErrorStreamCaptureImplicit) {
+    return fail(kNotCapturable, "", "the default stream cannot be used while a blocking stream is capturing");
+  }
+  // A program that stays on the host runs without a device.
+  return error == cudaErrorNoDevice || error == cudaErrorInsufficientDriver ? kOk : cuda_status(error, "cudaStreamIsCapturing");
+}
+
+using Steps = int32_t (*)(Context&, void* closure);
+
+inline int32_t run_on(Context& cx, cudaStream_t stream, Steps steps, void* closure) {
+  cx.stream = stream;
+  const int32_t status = steps(cx, closure);
+  if (cx.abandon_lanes) cx.abandon_lanes(cx);
+  return status ? status : cx.late_failure;
+}
+
+inline int32_t rehearse(Context& cx, Steps steps, void* closure) {
+  cudaStream_t& own = cx.captures.rehearsal;
+  if (!own) CP_CUDA(cudaStreamCreateWithFlags(&own, cudaStreamNonBlocking));
+  CP_CUDA(cudaStreamBeginCapture(own, cudaStreamCaptureModeRelaxed));
+  cx.rehearsing = true;
+  const int32_t status = run_on(cx, own, steps, closure);
+  cx.rehearsing = false;
+  cudaGraph_t graph = nullptr;
+  const cudaError_t error = cudaStreamEndCapture(own, &graph);
+  if (succeeded(error)) succeeded(cudaGraphDestroy(graph));
+  if (error == cudaErrorStreamCaptureInvalidated && status != kNotCapturable) {
+    return fail(kNotCapturable, "", "the program makes a CUDA call that a stream capture cannot record");
+  }
+  return status ? status : cuda_status(error, "cudaStreamEndCapture");
+}
+
+// The graph gets no event of the handle's: its owner orders the replays with the handle's other calls.
+__attribute__((cold, noinline)) inline int32_t record(Context& cx, cudaStream_t stream, Steps steps, void* closure) {
+  const RelaxedCapture relaxed;
+  CP_TRY(rehearse(cx, steps, closure));
+  __atomic_store_n(&cx.captures.any, true, __ATOMIC_RELAXED);
+  return run_on(cx, stream, steps, closure);
+}
+
+}  // namespace
+}  // namespace cp
+#endif
