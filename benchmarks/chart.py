@@ -40,7 +40,9 @@ def draw_ratios(
         panel.tick_params(which="both", length=0)
         panel.grid(color="#E8E8E8")
         panel.spines[:].set_visible(False)
-    figure.legend(legend.values(), legend, loc="outside upper center", ncols=4, frameon=False)
+    figure.legend(
+        legend.values(), legend, loc="outside upper center", ncols=3 if len(legend) > 4 else 4, frameon=False
+    )
     figure.supxlabel(
         f"Time over that of one flat transfer of as many bytes, {device}. Left is faster.\n"
         f"Cut off at {MOST}. No mark: wrong data, refused, or too slow to time.",

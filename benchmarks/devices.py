@@ -105,9 +105,9 @@ def equal(left: Any, right: Any) -> bool:
     return not any(by_pieces(lambda a, b: _memcmp(a.ctypes.data, b.ctypes.data, a.size), left, right))
 
 
-def random_bytes(nbytes: int) -> Any:
+def random_bytes(nbytes: int, seed: int | tuple[int, ...] = 0) -> Any:
     """Seeded noise that holds no NaN, whose bits a peer would be free to change."""
-    words = np.random.default_rng(0).bit_generator.random_raw(nbytes // 8 + 1)
+    words = np.random.default_rng(seed).bit_generator.random_raw(nbytes // 8 + 1)
     words &= np.uint64(0xBFBF_BFBF_BFBF_BFBF)
     return words.view(np.uint8)
 

@@ -1,0 +1,1 @@
+"""Whole programs under copyplan and its peers."""
