@@ -26,10 +26,14 @@ _TRIPS_BETWEEN = symbol("trips between")
 
 
 class ArgumentsApart(NamedTuple):
-    """That each `written` argument shares no memory with another one, written or only `read`."""
+    """That each `written` argument shares no memory with another one, written or only `read`.
+
+    Those of them in `aligned` also start at a multiple of their dtype's alignment.
+    """
 
     written: tuple[str, ...]
     read: tuple[str, ...]
+    aligned: frozenset[str] = frozenset()
 
     def pairs(self) -> Iterator[tuple[str, str]]:
         """The same pair by pair, which is quadratic."""

@@ -86,4 +86,5 @@ def _union(conditions: Iterable[ArgumentsApart | None]) -> ArgumentsApart | None
     found = [condition for condition in conditions if condition]
     written = {name for condition in found for name in condition.written}
     read = {name for condition in found for name in condition.read} - written
-    return ArgumentsApart(tuple(sorted(written)), tuple(sorted(read))) if found else None
+    aligned = frozenset(name for condition in found for name in condition.aligned)
+    return ArgumentsApart(tuple(sorted(written)), tuple(sorted(read)), aligned) if found else None
