@@ -51,7 +51,8 @@ def command(
     from copyplan.passes import Lower, Pipeline
     from copyplan.passes.lowering import ORDERING
     from copyplan.passes.optimize.versions import can_optimize
-    from copyplan.runtime.cuda import CudaBackend
+    from copyplan.runtime.build import nvrtc
+    from copyplan.runtime.cuda import check_host
 
     languages = [name.strip().lower() for item in bindings or () for name in item.split(",")]
     for name in languages:
@@ -69,7 +70,8 @@ def command(
         Pipeline(passes, sys.stderr).apply(plan.graph)
     code = emit(plan)
     # Both units are built before the first write, so a failure leaves an earlier output as it was.
-    build = CudaBackend(code, arch).build
+    build = nvrtc.build_device(code, arch)
+    check_host(code)
     products = {
         ".cu": code.device,
         ".cpp": code.host,

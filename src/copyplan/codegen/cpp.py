@@ -118,6 +118,10 @@ class Lines:
         """Add a comment, which may hold users' text."""
         self._lines.append(f"{'  ' * self._depth}// {names.comment(text)}")
 
+    def flush_left(self, text: str) -> None:
+        """Add a line that is neither indented nor wrapped."""
+        self._lines.append(text)
+
     def tasklet(self, node: Tasklet) -> None:
         """Add a tasklet's code as it was written."""
         self._tasklets.append((node, len(self._lines)))

@@ -15,6 +15,7 @@ from copyplan.codegen.common_steps import (
 )
 from copyplan.codegen.cpp import Lines
 from copyplan.codegen.kernel_table import KernelTable
+from copyplan.codegen.support_files import unless_linked
 from copyplan.ir.copy_kernels import BLOCK_THREADS, CopyKernel
 from copyplan.ir.module import Module
 from copyplan.ir.steps import Barrier, DeviceStep, Launch, MoveElement, Once, Spread
@@ -113,17 +114,22 @@ def write_device(lines: Lines, module: Module, table: KernelTable, prefix: str) 
         with lines.block(f"__device__ __forceinline__ void {copy_name(function)}({', '.join(parameters)})"):
             writer.steps(function.steps)
         lines.add()
-    for kernel in table.copy_kernels:
-        writer.copy_kernel(table.symbol(kernel_table.copy_kernel_name(kernel)), kernel)
-        lines.add()
+    with unless_linked(lines, "copy kernels"):
+        for kernel in table.copy_kernels:
+            writer.copy_kernel(table.symbol(kernel_table.copy_kernel_name(kernel)), kernel)
+    lines.add()
     for launch in table.launches:
         writer.own_kernel(table.symbol(kernel_table.launch_name(launch)), launch)
         lines.add()
     lines.add("#ifndef __CUDACC_RTC__")
     with lines.block(f'extern "C" const void* {prefix}_linked_kernel(int index)'):
         with lines.block("static const void* const kernels[] =", ";"):
-            for signature in table.signatures:
-                lines.add(f"CP_KERNEL_ADDRESS({signature.symbol}),")
+            addresses = [f"CP_KERNEL_ADDRESS({signature.symbol})," for signature in table.signatures]
+            with unless_linked(lines, "copy kernels' addresses"):
+                for address in addresses[: len(table.copy_kernels)]:
+                    lines.add(address)
+            for address in addresses[len(table.copy_kernels) :]:
+                lines.add(address)
             lines.add("nullptr,")
         lines.add("return kernels[index];")
     lines.add("#endif")

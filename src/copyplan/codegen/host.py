@@ -12,6 +12,7 @@ from copyplan.codegen.cpp import Lines
 from copyplan.codegen.host_checks import write_checks
 from copyplan.codegen.host_steps import HostWriter
 from copyplan.codegen.kernel_table import KernelTable, launch_name
+from copyplan.codegen.support_files import folded
 from copyplan.ir.module import EntryFunction, Module
 from copyplan.ir.signature import EntryPoint
 from copyplan.ir.steps import Launch, Step, Steps
@@ -66,8 +67,14 @@ def _write_kernel_names(lines: Lines, table: KernelTable, prefix: str) -> None:
         for name in ("kLastCopyKernel = kFirstOwnKernel - 1", *own, "kKernelSlots"):
             lines.add(f"{name},")
     with lines.block("static const KernelName kKernelNames[] =", ";"):
-        for slot, signature in zip(fixed + own, table.signatures, strict=True):
-            lines.add(f'{{{slot}, "{signature.symbol}"}},')
+        rows = [
+            f'{{{slot}, "{each.symbol}"}},' for slot, each in zip(fixed + own, table.signatures, strict=True)
+        ]
+        with folded(lines, "copy kernels"):
+            for row in rows[: len(fixed)]:
+                lines.add(row)
+        for row in rows[len(fixed) :]:
+            lines.add(row)
         lines.add("{},")
     lines.add()
 
@@ -98,7 +105,7 @@ def _write_exports(lines: Lines, program: Module, prefix: str) -> None:
     kernels = f"{{kKernelNames, {prefix}_linked_kernel}}"
     guarded = {entry.signature.name for entry in program.entries if entry.apart}
     fixed = {
-        "create": f"return create(handle, image, {kernels}, kKernelSlots, {transients}, {profile});",
+        "create": f"return create((void**)handle, image, {kernels}, kKernelSlots, {transients}, {profile});",
         "destroy": "destroy(handle);",
         "configure": "return configure(handle, option, value);",
         "wait": "return wait_for(handle, stream);",

@@ -54,10 +54,12 @@ def value_type(end: End) -> tuple[str, int, int]:
 class KernelTable:
     """Every kernel that the host code may launch: the support code's, then its own."""
 
-    def __init__(self, module: Module, prefix: str) -> None:
+    def __init__(self, module: Module, prefix: str, more: frozenset[CopyKernel] = frozenset()) -> None:
         steps = list(module.steps())
         self.prefix = prefix
-        self.copy_kernels = sorted({k for step in steps if isinstance(step, RunCopy) for k in step.kernels})
+        self.copy_kernels = sorted(
+            more | {k for step in steps if isinstance(step, RunCopy) for k in step.kernels}
+        )
         self.launches = list({step.name: step for step in steps if isinstance(step, Launch)}.values())
         parameters: dict[str, tuple[Parameter, ...]] = {
             copy_kernel_name(k): (Parameter("walk", walk_type(k)[1], 8),) for k in self.copy_kernels

@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from functools import cached_property, partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from copyplan.codegen.support_units import kernel_units, library_text
 from copyplan.runtime.backend import Argument, Loaded
-from copyplan.runtime.build import nvrtc
+from copyplan.runtime.build import nvrtc, support
 from copyplan.runtime.build.cxx import build_library, load_library
 from copyplan.runtime.build.tasklet_errors import placed_at_tasklets
 from copyplan.runtime.build.toolchain import (
@@ -22,28 +25,78 @@ if TYPE_CHECKING:
     from copyplan.codegen.emit import Code
 
 
-def build_host(code: Code) -> Path:
-    """Build the host code as a shared library, against the CUDA runtime that goes with NVRTC."""
+def _build(files: Mapping[str, str], flags: Sequence[str], libraries: Sequence[str] = ()) -> Path:
+    """Build a shared library against the CUDA runtime that goes with NVRTC."""
     runtime = find_cuda_runtime(nvrtc.version()[0])
     key = [str(runtime.version), file_identity(runtime.library)]
+    return build_library(files, [*runtime.compile_flags, *flags], [*libraries, *runtime.link_flags], key)
+
+
+def support_library() -> Path:
+    """The host support, which every program is linked against."""
+    return _build({"support.cpp": library_text()}, support.library_flags("cuda"))
+
+
+def build_host(code: Code) -> Path:
+    """Build the host code as a shared library."""
+    libraries = ["-Wl,--no-as-needed", str(support_library())]
     with placed_at_tasklets(code.tasklets):
-        return build_library({f"{code.name}.cpp": code.host}, runtime.compile_flags, runtime.link_flags, key)
+        return _build({f"{code.name}.cpp": code.host}, support.linked_flags("cuda"), libraries)
+
+
+def check_host(code: Code) -> None:
+    """Raise `ToolchainError` unless the host code compiles. It needs no support library."""
+    with placed_at_tasklets(code.tasklets):
+        _build({f"{code.name}.cpp": code.host}, [*support.linked_flags("cuda"), "-O0"])
+
+
+_copy_kernels: dict[tuple[str, ...], dict[str, support.KernelSource]] = {}
+
+
+def _build_support(
+    architectures: tuple[str, ...], progress: support.Progress | None
+) -> dict[str, support.KernelSource]:
+    """The copy kernels by name. The library is built meanwhile."""
+    if architectures not in _copy_kernels:
+        nvrtc.version()
+        found: dict[str, support.KernelSource] = {}
+
+        def build(unit: Code) -> None:
+            found.update(support.sources(nvrtc.build_device(unit, architectures).image or b"", unit.kernels))
+
+        support.build_together(
+            [*(partial(build, unit) for unit in kernel_units()), support_library], progress
+        )
+        _copy_kernels[architectures] = found
+    return _copy_kernels[architectures]
 
 
 class CudaBackend:
-    """A program built by NVRTC and the C++ compiler."""
+    """A program built by NVRTC and the C++ compiler, without the support code that it is linked against."""
 
     host_stands_in = False
 
-    def __init__(self, code: Code, arch: str | Sequence[str] | None) -> None:
-        self._code = code
-        self.build = nvrtc.build_device(code, arch)
+    def __init__(
+        self, code: Code, arch: str | Sequence[str] | None, progress: support.Progress | None = None
+    ) -> None:
+        self._code, self._architectures = code, nvrtc.architectures(arch)
+        self._kernels = dict(_build_support(self._architectures, progress))
+        if own := tuple(kernel for kernel in code.kernels if kernel.name not in self._kernels):
+            build = nvrtc.build_device(
+                replace(code, kernels=own), self._architectures, [support.KERNELS_LINKED]
+            )
+            self._kernels |= support.sources(build.image or b"", own)
         build_host(code)
+
+    @cached_property
+    def build(self) -> nvrtc.DeviceBuild:
+        """The device code as it builds alone, with the copy kernels that it wants."""
+        return nvrtc.build_device(self._code, self._architectures)
 
     def load(self) -> Loaded:
         """Load the library, which is built again if the cache has lost it meanwhile."""
         require_gpu()
-        return Loaded(load_library(build_host(self._code)), self.build.image)
+        return Loaded(load_library(build_host(self._code)), support.bundle(self._code.kernels, self._kernels))
 
     def prepare(self, call: Callable[[], int], arguments: Sequence[Argument]) -> Callable[[], int]:
         """Add nothing to a call."""
@@ -51,9 +104,10 @@ class CudaBackend:
 
     def architecture_help(self) -> str:
         """What to do when the device cannot run the image."""
-        built, needed = ", ".join(self.build.architectures), device_architecture()
+        built, needed = ", ".join(self._architectures), device_architecture()
         help = f"the code is for {built}; compile with arch={needed!r} for this GPU"
         driver = import_cupy().cuda.runtime.driverGetVersion()
-        if self.build.fatbin and (driver // 1000, driver % 1000 // 10) < nvrtc.version():
+        has_ptx = len(self._architectures) > 1 or built.startswith("compute_")
+        if has_ptx and (driver // 1000, driver % 1000 // 10) < nvrtc.version():
             help += f" (the driver is too old for the PTX of NVRTC {nvrtc.version_text()})"
         return help

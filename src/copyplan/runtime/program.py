@@ -14,12 +14,12 @@ from copyplan.diagnostics import quoted
 from copyplan.graph.graph import Graph
 from copyplan.passes.select import SelectCopies
 from copyplan.plan import Plan
-from copyplan.runtime.backend import Backend
 from copyplan.runtime.build import nvrtc
 from copyplan.runtime.build.kernels import Kernel
 from copyplan.runtime.cuda import CudaBackend
 from copyplan.runtime.entry import BoundCall, Entry, stream_address
 from copyplan.runtime.handle import Session
+from copyplan.runtime.targets import backend_for
 
 if TYPE_CHECKING:
     from copyplan.cost.profile import DeviceProfile
@@ -43,7 +43,7 @@ class Program:
     ) -> None:
         self.plan: Plan = plan
         self.code: Code = emit(plan)
-        self.backend = _backend(self.code, target, arch)
+        self.backend = backend_for(self.code, target, arch)
         self._arch = arch
         self._session = Session(plan, self.backend, options)
         self.entries: Mapping[str, Entry] = MappingProxyType(
@@ -172,13 +172,3 @@ def _options(**values: int | None) -> dict[abi.Option, int]:
         if not 0 <= value < 2**63:
             raise ValueError(f"{option.name} is {value}, and must be from 0 to 2**63 - 1")
     return options
-
-
-def _backend(code: Code, target: str, arch: str | Sequence[str] | None) -> Backend:
-    if target == "cuda":
-        return CudaBackend(code, arch)
-    if target == "sim":
-        from copyplan.runtime.sim import SimBackend
-
-        return SimBackend(code)
-    raise ValueError(f"the target is {target!r}, and must be 'cuda' or 'sim'")

@@ -6,7 +6,7 @@ import re
 import struct
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, partial
 from importlib import metadata
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -68,24 +68,27 @@ def architectures(arch: str | Sequence[str] | None) -> tuple[str, ...]:
     return tuple(dict.fromkeys(names))
 
 
-def build_device(code: Code, arch: str | Sequence[str] | None = None) -> DeviceBuild:
+def build_device(
+    code: Code, arch: str | Sequence[str] | None = None, flags: Sequence[str] = ()
+) -> DeviceBuild:
     """Compile `code.device`, and check its kernels against what the host code passes."""
+    compiled = partial(compile_source, code.device, f"{code.name}.cu", flags=flags)
     with placed_at_tasklets(code.tasklets):
-        builds = {name: compile_source(code.device, f"{code.name}.cu", name) for name in architectures(arch)}
+        builds = {name: compiled(name) for name in architectures(arch)}
     kernels = [read_kernels(build.ptx.decode(errors="replace"), code.kernels) for build in builds.values()]
     cubins = {name: build.cubin for name, build in builds.items() if build.cubin}
     ptx = {name: build.ptx for name, build in builds.items() if not build.cubin}
     if not ptx and len(cubins) > 1:
         # PTX runs on its own architecture and every later one, unless it has a suffix such as `a`.
         oldest = min(map(_number, cubins))
-        ptx = {f"compute_{oldest}": compile_source(code.device, f"{code.name}.cu", f"sm_{oldest}").ptx}
+        ptx = {f"compute_{oldest}": compiled(f"sm_{oldest}").ptx}
     image = fatbin.pack(cubins, ptx, version()[0]) if ptx else None
     return DeviceBuild(tuple(builds), next(iter(cubins.values()), None), image, kernels[0])
 
 
-def compile_source(source: str, file_name: str, architecture: str) -> Compiled:
+def compile_source(source: str, file_name: str, architecture: str, flags: Sequence[str] = ()) -> Compiled:
     """Compile for one architecture, or find the result in the cache."""
-    options = [*_OPTIONS, f"--gpu-architecture={architecture}"]
+    options = [*_OPTIONS, *flags, f"--gpu-architecture={architecture}"]
 
     def build() -> bytes:
         nvrtc = _nvrtc()

@@ -6,15 +6,18 @@ import ctypes
 import re
 import struct
 from collections.abc import Callable, Sequence
+from functools import cache, partial
 from typing import TYPE_CHECKING, Any
 
 from copyplan.analysis.placement import Memory
+from copyplan.codegen.support_units import kernel_units
 from copyplan.diagnostics import quoted
 from copyplan.runtime.backend import Argument, Loaded
+from copyplan.runtime.build import support
 from copyplan.runtime.build.cxx import load_library
 from copyplan.runtime.build.tasklet_errors import placed_at_tasklets
 from copyplan.runtime.sim import control
-from copyplan.runtime.sim.build import build_program
+from copyplan.runtime.sim.build import build_linked, build_program, simulator_library, support_library
 
 if TYPE_CHECKING:
     from copyplan.codegen.emit import Code
@@ -38,6 +41,25 @@ def _checked(result: Any, function: Any, arguments: Any) -> Any:
     return result
 
 
+def _image(library: ctypes.CDLL, device_code: str) -> bytes | None:
+    """What stands for a cubin of the library's kernels."""
+    table = _KERNEL_TABLE.search(device_code)
+    if table is None:
+        return None
+    address = ctypes.cast(library[table[1]], ctypes.c_void_p).value
+    bounds = "".join(f" {name}={threads}" for threads, name in _LAUNCH_BOUND.findall(device_code))
+    return struct.pack("16sP", b"copyplan-sim", address) + bounds.encode()
+
+
+@cache
+def _copy_kernels() -> dict[str, support.KernelSource]:
+    found: dict[str, support.KernelSource] = {}
+    for unit in kernel_units():
+        image = _image(load_library(build_program(unit.device)), unit.device)
+        found |= support.sources(image or b"", unit.kernels)
+    return found
+
+
 class SimBackend:
     """The generated source, unchanged, built against the simulator.
 
@@ -48,24 +70,28 @@ class SimBackend:
 
     host_stands_in = True
 
-    def __init__(self, code: Code) -> None:
-        self._device = code.device
+    def __init__(self, code: Code, progress: support.Progress | None = None) -> None:
+        self._code = code
+        if not _copy_kernels.cache_info().currsize:
+            support.build_together([simulator_library], progress)
+            kernels = (partial(build_program, unit.device) for unit in kernel_units())
+            support.build_together([support_library, *kernels], progress)
         self._source = f'#line 1 "{code.name}.cu"\n{code.device}\n#line 1 "{code.name}.cpp"\n{code.host}'
         with placed_at_tasklets(code.tasklets):
-            build_program(self._source)
+            build_linked(self._source)
         self.unpinned: set[str] = set()
         self.devices: dict[str, int] = {}
 
     def load(self) -> Loaded:
         """Load the code, built again if the cache has lost it. Its kernels come through an image."""
         control.library()
-        library = load_library(build_program(self._source), _CheckedLibrary)
-        table = _KERNEL_TABLE.search(self._device)
-        if table is None:
-            return Loaded(library, None)
-        address = ctypes.cast(library[table[1]], ctypes.c_void_p).value
-        bounds = "".join(f" {name}={threads}" for threads, name in _LAUNCH_BOUND.findall(self._device))
-        return Loaded(library, struct.pack("16sP", b"copyplan-sim", address) + bounds.encode())
+        library, kernels = load_library(build_linked(self._source), _CheckedLibrary), self._code.kernels
+        image = _image(library, self._code.device)
+        if not kernels:
+            return Loaded(library, image)
+        return Loaded(
+            library, support.bundle(kernels, support.sources(image or b"", kernels) | _copy_kernels())
+        )
 
     def prepare(self, call: Callable[[], int], arguments: Sequence[Argument]) -> Callable[[], int]:
         """Tell the simulator each argument's side and bounds around the call, and require its joins."""

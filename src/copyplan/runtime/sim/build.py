@@ -3,8 +3,11 @@
 from __future__ import annotations
 
 import shutil
+from collections.abc import Sequence
 from pathlib import Path
 
+from copyplan.codegen.support_units import library_text
+from copyplan.runtime.build import support
 from copyplan.runtime.build.cxx import build_library
 
 INCLUDE = Path(__file__).parent / "include"
@@ -37,11 +40,20 @@ def simulator_library() -> Path:
     )
 
 
-def build_program(source: str) -> Path:
+def build_program(source: str, flags: Sequence[str] = (), libraries: Sequence[str] = ()) -> Path:
     """A shared library of device and host code that runs on the simulator."""
-    return build_library(
-        {**_texts(INCLUDE), "program.cpp": source}, _PROGRAM_FLAGS, (str(simulator_library()),)
-    )
+    files = {**_texts(INCLUDE), "program.cpp": source}
+    return build_library(files, [*_PROGRAM_FLAGS, *flags], [*libraries, str(simulator_library())])
+
+
+def support_library() -> Path:
+    """The host support, built for the simulator."""
+    return build_program(library_text(), support.library_flags("sim"))
+
+
+def build_linked(source: str) -> Path:
+    """As `build_program`, without the support code."""
+    return build_program(source, support.linked_flags("sim"), ["-Wl,--no-as-needed", str(support_library())])
 
 
 def compile_flags() -> list[str]:

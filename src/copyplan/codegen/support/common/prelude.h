@@ -25,10 +25,16 @@ typedef unsigned long uint64_t;
 #define CP_ANY_SIDE
 #endif
 
-// Host support that is pasted into a unit is that unit's own. `CP_API` marks the routines that generated code calls.
-#ifndef CP_SUPPORT
-#define CP_SUPPORT
+// `CP_API` marks the free functions that are compiled once, where programs share the support: a unit
+// built with `CP_LINKED` reads their bodies but emits none, and calls those of the one built with
+// `CP_LIBRARY`. Both name their namespace by `CP_SUPPORT`. Otherwise the support is the unit's own.
+#if defined(CP_LIBRARY)
+#define CP_API
+#elif defined(CP_LINKED)
+#define CP_API extern inline __attribute__((gnu_inline, noinline))
+#else
 #define CP_API [[maybe_unused]] inline
+#define CP_SUPPORT
 #endif
 
 // The simulator defines these to check every access.

@@ -44,9 +44,20 @@ int32_t check_and_run(Context& cx, cudaStream_t stream, const int64_t* words, co
   return status;
 }
 
+// A function object of any type, which must outlive this.
+template <class... Parameters>
+struct Callback {
+  template <class Function>
+  Callback(const Function& function)
+      : state(&function), run([](const void* state, Parameters... given) { return (*static_cast<const Function*>(state))(given...); }) {}
+  int32_t operator()(Parameters... given) const { return run(state, given...); }
+
+  const void* state;
+  int32_t (*run)(const void*, Parameters...);
+};
+
 // `words` are the arguments, and `on_device` says which of them are in device memory.
-template <class Check, class Body>
-int32_t call(void* handle, void* stream, const int64_t* words, const DeviceArray* on_device, Check check, Body body) {
+CP_API int32_t call(void* handle, void* stream, const int64_t* words, const DeviceArray* on_device, Callback<> check, Callback<Context&> body) {
   CP_TRY(start_using(handle));
   Context& cx = *static_cast<Context*>(handle);
   pthread_mutex_lock(&cx.lock);

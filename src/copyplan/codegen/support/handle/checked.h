@@ -19,7 +19,7 @@ namespace cp {
 inline namespace CP_SUPPORT {
 
 // Set by any `Int` operation whose result is wrong, until the next call starts.
-inline bool& overflowed() {
+CP_API bool& overflowed() {
   static thread_local bool flag = false;
   return flag;
 }
@@ -50,7 +50,7 @@ inline Int trunc_mod(Int a, Int b) { return cp::trunc_mod(a.value, b.value); }
 inline Int floor_mod(Int a, Int b) { return cp::floor_mod(a.value, b.value); }
 inline Int floor_div(Int a, Int b) { return b == -1 ? -a : Int(cp::floor_div(a.value, b.value)); }
 
-inline Int power(Int base, Int exponent) {
+CP_API Int power(Int base, Int exponent) {
   Int result = unless(exponent < 0, 1);
   if (base >= -1 && base < 2) return result * cp::power(base.value, exponent.value);
   for (int64_t n = 0; n < exponent.value && !overflowed(); ++n) result = result * base;
@@ -87,7 +87,7 @@ struct Span {
   bool empty() const { return low >= high; }
 };
 
-CP_NOINLINE Span span(const void* array, Int offset, int64_t itemsize, Dims dims) {
+CP_API Span span(const void* array, Int offset, int64_t itemsize, Dims dims) {
   for (const Dim& dim : dims) {
     if (dim.extent < 1) return {0, 0};
   }

@@ -62,7 +62,7 @@ struct Context {
   pthread_mutex_t lock;
   int generation;               // Of the process that first used it.
   int devices, device_plus_one;  // How many there are, and its own. 0 until that is known.
-  cudaLibrary_t library;
+  cudaLibrary_t* libraries;  // Ends with null.
   const void** kernels;   // By slot; null where the program lacks one.
   const double* profile;  // The cost model's coefficients, if it chooses at call time.
   Buffer* transients;

@@ -35,7 +35,7 @@ inline int32_t wait_for_event(cudaEvent_t event) {
   return kOk;
 }
 
-inline int32_t poll(cudaEvent_t event, bool& reached) {
+CP_API int32_t poll(cudaEvent_t event, bool& reached) {
   static void* found;
   const RelaxedCapture relaxed;
   const cudaError_t state = call_driver(found, "cuEventQuery", event);
@@ -50,7 +50,7 @@ struct Pinned {
   cudaError_t error;  // If CUDA could not tell.
 };
 
-CP_NOINLINE Pinned pinned_from(int64_t address) {
+CP_API Pinned pinned_from(int64_t address) {
   static void* found;
   int attributes[] = {2, 11, 12};  // CU_POINTER_ATTRIBUTE_MEMORY_TYPE, _RANGE_START_ADDR and _RANGE_SIZE.
   uint64_t type = 0, start = 0, size = 0;
@@ -66,7 +66,7 @@ CP_NOINLINE Pinned pinned_from(int64_t address) {
 }
 
 // The address at which kernels reach `array`, or null unless all of `span` is pinned, in however many pieces.
-inline char* device_address(const void* array, Span span) {
+CP_API char* device_address(const void* array, Span span) {
   if (span.empty()) return nullptr;
   const Pinned first = pinned_from(span.low);
   if (!first.size) return nullptr;

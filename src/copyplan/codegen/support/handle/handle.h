@@ -10,8 +10,10 @@ inline namespace CP_SUPPORT {
 constexpr int64_t kDefaultScratch = 64 << 20;
 
 // One more in the child of each fork. Asking for the process's id would cost every call a system call.
-int generation = 1;
+inline int generation = 1;
+#ifndef CP_LINKED
 [[maybe_unused]] const int counts_forks = pthread_atfork(nullptr, nullptr, [] { ++generation; });
+#endif
 
 // A forked child has neither the CUDA context nor the threads, and one of those may have held the lock.
 inline bool inherited(const Context& cx) {
@@ -19,7 +21,7 @@ inline bool inherited(const Context& cx) {
   return first && first != generation;
 }
 
-inline int32_t start_using(void* handle) {
+CP_API int32_t start_using(void* handle) {
   if (!handle) return fail(kInvalidArgument, "", "the handle is null");
   Context& cx = *static_cast<Context*>(handle);
   if (inherited(cx)) return fail(kInvalidArgument, "", "the handle was used before a fork, and belongs to the parent process");
@@ -27,7 +29,7 @@ inline int32_t start_using(void* handle) {
   return kOk;
 }
 
-inline void destroy(void* handle) {
+CP_API void destroy(void* handle) {
   Context* const cx = static_cast<Context*>(handle);
   if (!cx || inherited(*cx)) return;
   const RelaxedCapture relaxed;
@@ -35,7 +37,7 @@ inline void destroy(void* handle) {
   cx->captures.release();
   for (int slot = 0; slot < cx->transient_count; ++slot) cx->transients[slot].release();
   if (cx->last_use) succeeded(cudaEventDestroy(cx->last_use));
-  if (cx->library) succeeded(cudaLibraryUnload(cx->library));
+  for (cudaLibrary_t* library = cx->libraries; *library; ++library) succeeded(cudaLibraryUnload(*library));
   pthread_mutex_destroy(&cx->lock);
   free(cx);
 }
@@ -44,36 +46,45 @@ inline int32_t load_kernels(Context& cx, const void* image, KernelList list) {
   if (!list.names[0].name) return kOk;
   if (!image && !list.linked) return fail(kInvalidArgument, "", "the image is null, and no kernels are linked in");
   const RelaxedCapture relaxed;
-  if (image) CP_CUDA(cudaLibraryLoadData(&cx.library, image, nullptr, nullptr, 0, nullptr, nullptr, 0));
+  const Bundle bundle = {static_cast<const char*>(image)};
+  const bool bundled = image && strncmp(bundle.start, kBundle, sizeof kBundle) == 0;
+  cudaLibrary_t* next = cx.libraries;
+  const void* loaded = nullptr;
   for (int at = 0; list.names[at].name; ++at) {
+    if (const void* const wanted = bundled ? bundle.image(at) : image; wanted != loaded) {
+      cudaLibrary_t library = nullptr;
+      CP_CUDA(cudaLibraryLoadData(&library, loaded = wanted, nullptr, nullptr, 0, nullptr, nullptr, 0));
+      *next++ = library;
+    }
     cudaKernel_t kernel = nullptr;
-    if (image) CP_CUDA(cudaLibraryGetKernel(&kernel, cx.library, list.names[at].name));
+    if (image) CP_CUDA(cudaLibraryGetKernel(&kernel, next[-1], bundled ? bundle.symbol(at) : list.names[at].name));
     cx.kernels[list.names[at].slot] = image ? kernel : list.linked(at);
   }
   return kOk;
 }
 
-template <class Handle>
-int32_t create(Handle** handle, const void* image, KernelList list, int kernels, int transients, const double* profile) {
+CP_API int32_t create(void** handle, const void* image, KernelList list, int kernels, int transients, const double* profile) {
   if (!handle) return fail(kInvalidArgument, "", "the place for the handle is null");
   *handle = nullptr;
-  Context* const cx = static_cast<Context*>(calloc(1, sizeof(Context) + transients * sizeof(Buffer) + kernels * sizeof(void*)));
+  const size_t lists = transients * sizeof(Buffer) + kernels * sizeof(void*) + (kernels + 1) * sizeof(cudaLibrary_t);
+  Context* const cx = static_cast<Context*>(calloc(1, sizeof(Context) + lists));
   if (!cx) return fail(kOutOfMemory, "", "cannot allocate a handle");
   pthread_mutex_init(&cx->lock, nullptr);
   cx->transients = reinterpret_cast<Buffer*>(cx + 1);
   cx->transient_count = transients;
   cx->profile = profile;
   cx->kernels = reinterpret_cast<const void**>(cx->transients + transients);
+  cx->libraries = reinterpret_cast<cudaLibrary_t*>(const_cast<void**>(cx->kernels + kernels));
   cx->options[kPinnedScratch] = cx->options[kDeviceScratch] = kDefaultScratch;
   if (const int32_t status = load_kernels(*cx, image, list)) {
     destroy(cx);
     return status;
   }
-  *handle = reinterpret_cast<Handle*>(cx);
+  *handle = cx;
   return kOk;
 }
 
-inline int32_t configure(void* handle, int32_t option, int64_t value) {
+CP_API int32_t configure(void* handle, int32_t option, int64_t value) {
   CP_TRY(start_using(handle));
   if (option < 0 || option >= kOptionCount) return fail(kInvalidArgument, "", "there is no option %d", int(option));
   if (value < 0) return fail(kInvalidArgument, "", "option %d cannot be negative", int(option));
@@ -85,7 +96,7 @@ inline int32_t configure(void* handle, int32_t option, int64_t value) {
   return kOk;
 }
 
-inline int32_t wait_for(void* handle, void* stream) {
+CP_API int32_t wait_for(void* handle, void* stream) {
   CP_TRY(start_using(handle));
   OnDevice device(*static_cast<Context*>(handle));
   CP_TRY(device.enter());

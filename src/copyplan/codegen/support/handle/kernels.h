@@ -33,6 +33,16 @@ struct KernelList {
   const void* (*linked)(int);
 };
 
+// Several images as one. It starts with `kBundle`, and then has a place for each kernel of the list.
+constexpr char kBundle[16] = "copyplan-bundle";
+struct Bundle {
+  const char* start;
+
+  const char* image(int kernel) const { return part(2 * kernel); }
+  const char* symbol(int kernel) const { return part(2 * kernel + 1); }
+  const char* part(int at) const { return start + reinterpret_cast<const int64_t*>(start + sizeof kBundle)[at]; }
+};
+
 }  // namespace
 }  // namespace cp
 #endif

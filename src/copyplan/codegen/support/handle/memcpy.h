@@ -79,19 +79,19 @@ struct Memcpy {
   }
 };
 
-CP_NOINLINE cudaError_t memcpy_flat(void* dst, const void* src, size_t size, cudaMemcpyKind kind, cudaStream_t stream) {
+CP_API cudaError_t memcpy_flat(void* dst, const void* src, size_t size, cudaMemcpyKind kind, cudaStream_t stream) {
   const Memcpy call = {{static_cast<char*>(dst), {1}}, {static_cast<const char*>(src), {1}}, {size, 1, 1}, kind, stream};
   return call.queue([&] { return ::cudaMemcpyAsync(dst, src, size, kind, stream); });
 }
 
-CP_NOINLINE cudaError_t memcpy_2d(void* dst, size_t dst_pitch, const void* src, size_t src_pitch, size_t width, size_t height,
-                                  cudaMemcpyKind kind, cudaStream_t stream) {
+CP_API cudaError_t memcpy_2d(void* dst, size_t dst_pitch, const void* src, size_t src_pitch, size_t width, size_t height,
+                             cudaMemcpyKind kind, cudaStream_t stream) {
   const Memcpy call = {{static_cast<char*>(dst), {1, dst_pitch}}, {static_cast<const char*>(src), {1, src_pitch}}, {width, height, 1}, kind, stream};
   return call.queue([&] { return ::cudaMemcpy2DAsync(dst, dst_pitch, src, src_pitch, width, height, kind, stream); });
 }
 
 // For linear memory, with both positions zero.
-CP_NOINLINE cudaError_t memcpy_3d(const cudaMemcpy3DParms* box, cudaStream_t stream) {
+CP_API cudaError_t memcpy_3d(const cudaMemcpy3DParms* box, cudaStream_t stream) {
   const auto operand = [](const cudaPitchedPtr& end) {
     return Memcpy::Operand{static_cast<char*>(end.ptr), {1, end.pitch, end.pitch * end.ysize}};
   };

@@ -63,7 +63,7 @@ class Equation {
 };
 
 // Whether two non-empty views share no byte.
-CP_NOINLINE bool disjoint(const void* a, Int a_offset, int64_t a_itemsize, Dims a_dims,
+CP_API bool disjoint(const void* a, Int a_offset, int64_t a_itemsize, Dims a_dims,
                      const void* b, Int b_offset, int64_t b_itemsize, Dims b_dims, int64_t steps = INT64_MAX) {
   if (!meet(span(a, a_offset, a_itemsize, a_dims), span(b, b_offset, b_itemsize, b_dims))) return true;
   Equation equation(Int(int64_t(b)) - int64_t(a) + b_offset - a_offset, steps);
@@ -74,7 +74,7 @@ CP_NOINLINE bool disjoint(const void* a, Int a_offset, int64_t a_itemsize, Dims 
 }
 
 // False only if two views certainly share no byte. They are estimates, so their overflow is no error.
-CP_NOINLINE bool may_meet(const void* a, Int a_offset, int64_t a_itemsize, Dims a_dims,
+CP_API bool may_meet(const void* a, Int a_offset, int64_t a_itemsize, Dims a_dims,
                      const void* b, Int b_offset, int64_t b_itemsize, Dims b_dims) {
   const bool apart = disjoint(a, a_offset, a_itemsize, a_dims, b, b_offset, b_itemsize, b_dims, 1 << 22);
   const bool certain = !overflowed();
@@ -83,7 +83,7 @@ CP_NOINLINE bool may_meet(const void* a, Int a_offset, int64_t a_itemsize, Dims 
 }
 
 // Whether the elements of a non-empty view all have different addresses.
-CP_NOINLINE bool distinct(Dims dims) {
+CP_API bool distinct(Dims dims) {
   // Of two elements with one address, take the first index that differs to differ upwards.
   for (const Dim* first = dims.begin(); first != dims.end(); ++first) {
     if (first->extent < 2) continue;

@@ -33,13 +33,13 @@ struct Failure {
   const char* pointer;
 };
 
-inline Failure& last_failure() {
+CP_API Failure& last_failure() {
   static thread_local Failure failure = {"", ""};
   return failure;
 }
 
 // `pointer` is the JSON pointer of the node at fault, as a literal.
-inline int32_t fail(Status status, const char* pointer, const char* format, ...) {
+CP_API int32_t fail(Status status, const char* pointer, const char* format, ...) {
   Failure& failure = last_failure();
   va_list values;
   va_start(values, format);
@@ -55,7 +55,7 @@ inline bool succeeded(cudaError_t error) {
   return error == cudaSuccess;
 }
 
-inline int32_t cuda_status(cudaError_t error, const char* call) {
+CP_API int32_t cuda_status(cudaError_t error, const char* call) {
   if (succeeded(error)) return kOk;
   constexpr int kLoaderTooOld = 227;  // Only CUDA's newer headers name it.
   const bool no_image = error == cudaErrorNoKernelImageForDevice || error == cudaErrorUnsupportedPtxVersion ||
