@@ -8,9 +8,11 @@ import subprocess
 import pytest
 
 import copyplan
+from copyplan.codegen.support_units import kernel_units
+from copyplan.runtime import cuda
 from copyplan.runtime.build import cache, nvrtc
 from copyplan.runtime.build.cxx import load_library
-from copyplan.runtime.sim.build import simulator_library
+from copyplan.runtime.sim import build as sim
 from tests.helpers.cli import run
 from tests.helpers.runtime import (
     SMOOTH,
@@ -34,8 +36,21 @@ def folder(tmp_path, monkeypatch):
 
 @pytest.fixture
 def cold(target, request):
-    """A cache that holds no program. The simulator itself, which is slow to build, is carried over."""
-    kept = [simulator_library()] if target == "sim" else []
+    """A cache that holds no program. What all programs share, which is slow to build, is carried over."""
+    if target == "sim":
+        kept = [
+            sim.simulator_library(),
+            sim.support_library(),
+            *(sim.build_program(u.device) for u in kernel_units()),
+        ]
+    else:
+        request.getfixturevalue("monkeypatch").setenv(
+            "COPYPLAN_CACHE_DIR", str(cache.directory() / "support")
+        )
+        cuda.support_library()
+        for unit in kernel_units():
+            nvrtc.build_device(unit)
+        kept = list(cache.directory().iterdir())
     folder = request.getfixturevalue("folder")
     for path in kept:
         shutil.copy(path, folder)

@@ -137,7 +137,7 @@ def test_the_c_caller_on_a_gpu(way, policy, tmp_path):
 
 def test_the_stand_alone_ctypes_module(target, tmp_path):
     program = copyplan.compile(copyplan.load(SMOOTH), target=target)
-    (tmp_path / "bindings.py").write_text(bindings.python_text(program.plan))
+    (tmp_path / "bindings.py").write_text(bindings.python_text(program.plan.interface))
     module, loaded = runpy.run_path(tmp_path / "bindings.py"), program.backend.load()
     library, handle = module["load"](loaded.library._name), ctypes.c_void_p()
     arguments, expected = smooth_case(target, 3)

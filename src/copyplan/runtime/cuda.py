@@ -25,11 +25,11 @@ if TYPE_CHECKING:
     from copyplan.codegen.emit import Code
 
 
-def _build(files: Mapping[str, str], flags: Sequence[str], libraries: Sequence[str] = ()) -> Path:
+def _build(files: Mapping[str, str], flags: Sequence[str], needs: Sequence[Path] = ()) -> Path:
     """Build a shared library against the CUDA runtime that goes with NVRTC."""
     runtime = find_cuda_runtime(nvrtc.version()[0])
     key = [str(runtime.version), file_identity(runtime.library)]
-    return build_library(files, [*runtime.compile_flags, *flags], [*libraries, *runtime.link_flags], key)
+    return build_library(files, [*runtime.compile_flags, *flags], runtime.link_flags, key, needs)
 
 
 def support_library() -> Path:
@@ -39,9 +39,9 @@ def support_library() -> Path:
 
 def build_host(code: Code) -> Path:
     """Build the host code as a shared library."""
-    libraries = ["-Wl,--no-as-needed", str(support_library())]
+    needs = [support_library()]
     with placed_at_tasklets(code.tasklets):
-        return _build({f"{code.name}.cpp": code.host}, support.linked_flags("cuda"), libraries)
+        return _build({f"{code.name}.cpp": code.host}, support.linked_flags("cuda"), needs)
 
 
 def check_host(code: Code) -> None:
@@ -96,6 +96,7 @@ class CudaBackend:
     def load(self) -> Loaded:
         """Load the library, which is built again if the cache has lost it meanwhile."""
         require_gpu()
+        load_library(support_library())
         return Loaded(load_library(build_host(self._code)), support.bundle(self._code.kernels, self._kernels))
 
     def prepare(self, call: Callable[[], int], arguments: Sequence[Argument]) -> Callable[[], int]:

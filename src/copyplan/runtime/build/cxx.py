@@ -26,6 +26,7 @@ def build_library(
     flags: Sequence[str] = (),
     libraries: Sequence[str] = (),
     key: Sequence[str] = (),
+    needs: Sequence[Path] = (),
 ) -> Path:
     """Build a shared library, or find it in the cache.
 
@@ -35,6 +36,7 @@ def build_library(
         flags: Options that follow, and so override, the usual ones.
         libraries: Options for the linker.
         key: Whatever else the result depends on, such as the version of installed headers.
+        needs: Libraries from the cache to link against. Each has a soname, and must be loaded first.
     """
     compiler = find_compiler()
     units = [name for name in files if name.endswith(".cpp")]
@@ -45,6 +47,7 @@ def build_library(
         *units,
         "-o",
         "library.so",
+        *(["-Wl,--no-as-needed", *(path.name for path in needs)] if needs else []),
         *libraries,
         *compiler.libraries,
     ]
@@ -53,6 +56,8 @@ def build_library(
         with tempfile.TemporaryDirectory(prefix="copyplan-") as folder, _watched_group(folder) as group:
             for name, text in files.items():
                 Path(folder, name).write_text(text, encoding="utf-8", errors="replace")
+            for path in needs:
+                Path(folder, path.name).symlink_to(path)
             _run(command, folder, group)
             return Path(folder, "library.so").read_bytes()
 

@@ -7,6 +7,8 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from concurrent import futures
 from typing import TYPE_CHECKING, NamedTuple, TypeAlias
 
+from copyplan.codegen.support_files import digest
+
 if TYPE_CHECKING:
     from copyplan.codegen.emit import KernelSignature
 
@@ -34,7 +36,12 @@ def linked_flags(target: str) -> list[str]:
 
 def library_flags(target: str) -> list[str]:
     """What builds the library that such units are linked against."""
-    return [f"-DCP_SUPPORT={target}_support", "-fno-semantic-interposition", "-Wl,-Bsymbolic"]
+    soname = f"libcopyplan_{target}_{digest()}.so"
+    return [
+        f"-DCP_SUPPORT={target}_support",
+        "-fno-semantic-interposition",
+        f"-Wl,-Bsymbolic,-soname,{soname}",
+    ]
 
 
 def build_together(parts: Sequence[Callable[[], object]], progress: Progress | None) -> None:

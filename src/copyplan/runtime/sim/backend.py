@@ -85,6 +85,7 @@ class SimBackend:
     def load(self) -> Loaded:
         """Load the code, built again if the cache has lost it. Its kernels come through an image."""
         control.library()
+        load_library(support_library())
         library, kernels = load_library(build_linked(self._source), _CheckedLibrary), self._code.kernels
         image = _image(library, self._code.device)
         if not kernels:

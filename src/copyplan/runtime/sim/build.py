@@ -40,10 +40,10 @@ def simulator_library() -> Path:
     )
 
 
-def build_program(source: str, flags: Sequence[str] = (), libraries: Sequence[str] = ()) -> Path:
+def build_program(source: str, flags: Sequence[str] = (), needs: Sequence[Path] = ()) -> Path:
     """A shared library of device and host code that runs on the simulator."""
     files = {**_texts(INCLUDE), "program.cpp": source}
-    return build_library(files, [*_PROGRAM_FLAGS, *flags], [*libraries, str(simulator_library())])
+    return build_library(files, [*_PROGRAM_FLAGS, *flags], needs=[*needs, simulator_library()])
 
 
 def support_library() -> Path:
@@ -53,7 +53,7 @@ def support_library() -> Path:
 
 def build_linked(source: str) -> Path:
     """As `build_program`, without the support code."""
-    return build_program(source, support.linked_flags("sim"), ["-Wl,--no-as-needed", str(support_library())])
+    return build_program(source, support.linked_flags("sim"), [support_library()])
 
 
 def compile_flags() -> list[str]:

@@ -4,24 +4,12 @@
 
 namespace cp::cp_c_to_fortran {
 
-extern "C" __global__ void __launch_bounds__(256) cp_c_to_fortran_kernel_wide(const WideWalk walk) {
-  move_wide(walk);
-}
-
-extern "C" __global__ void __launch_bounds__(256) cp_c_to_fortran_kernel_words8_rank3(const Walk<3> walk) {
-  move_words<8, 3>(walk);
-}
-
-extern "C" __global__ void __launch_bounds__(256) cp_c_to_fortran_kernel_words16_rank3(const Walk<3> walk) {
-  move_words<16, 3>(walk);
-}
+// copyplan support
 
 #ifndef __CUDACC_RTC__
 extern "C" const void* cp_c_to_fortran_linked_kernel(int index) {
   static const void* const kernels[] = {
-    CP_KERNEL_ADDRESS(cp_c_to_fortran_kernel_wide),
-    CP_KERNEL_ADDRESS(cp_c_to_fortran_kernel_words8_rank3),
-    CP_KERNEL_ADDRESS(cp_c_to_fortran_kernel_words16_rank3),
+// copyplan support
     nullptr,
   };
   return kernels[index];

@@ -4,9 +4,12 @@
 
 namespace cp::cp_chunked_block {
 
+// copyplan support
+
 #ifndef __CUDACC_RTC__
 extern "C" const void* cp_chunked_block_linked_kernel(int index) {
   static const void* const kernels[] = {
+// copyplan support
     nullptr,
   };
   return kernels[index];

@@ -13,6 +13,7 @@ enum Kernel : int {
   kKernelSlots,
 };
 static const KernelName kKernelNames[] = {
+// copyplan support
   {},
 };
 
@@ -64,7 +65,7 @@ static int32_t steps_of_run(Context& cx, char* block_, char* volume_, int64_t N_
 }
 
 extern "C" int32_t cp_chunked_block_create(cp_chunked_block_handle** handle, const void* image) {
-  return create(handle, image, {kKernelNames, cp_chunked_block_linked_kernel}, kKernelSlots, 0, nullptr);
+  return create((void**)handle, image, {kKernelNames, cp_chunked_block_linked_kernel}, kKernelSlots, 0, nullptr);
 }
 
 extern "C" void cp_chunked_block_destroy(cp_chunked_block_handle* handle) {

@@ -13,6 +13,7 @@ enum Kernel : int {
   kKernelSlots,
 };
 static const KernelName kKernelNames[] = {
+// copyplan support
   {},
 };
 
@@ -206,7 +207,7 @@ static int32_t steps_of_run(Context& cx, char* field_, char* recv_x_, char* recv
 }
 
 extern "C" int32_t cp_halo_exchange_create(cp_halo_exchange_handle** handle, const void* image) {
-  return create(handle, image, {kKernelNames, cp_halo_exchange_linked_kernel}, kKernelSlots, 0, nullptr);
+  return create((void**)handle, image, {kKernelNames, cp_halo_exchange_linked_kernel}, kKernelSlots, 0, nullptr);
 }
 
 extern "C" void cp_halo_exchange_destroy(cp_halo_exchange_handle* handle) {

@@ -4,9 +4,12 @@
 
 namespace cp::cp_pitched_tile {
 
+// copyplan support
+
 #ifndef __CUDACC_RTC__
 extern "C" const void* cp_pitched_tile_linked_kernel(int index) {
   static const void* const kernels[] = {
+// copyplan support
     nullptr,
   };
   return kernels[index];

@@ -13,6 +13,7 @@ enum Kernel : int {
   kKernelSlots,
 };
 static const KernelName kKernelNames[] = {
+// copyplan support
   {},
 };
 
@@ -87,7 +88,7 @@ static int32_t steps_of_run(Context& cx, char* image_, char* result_, char* tile
 }
 
 extern "C" int32_t cp_pitched_tile_create(cp_pitched_tile_handle** handle, const void* image) {
-  return create(handle, image, {kKernelNames, cp_pitched_tile_linked_kernel}, kKernelSlots, 0, nullptr);
+  return create((void**)handle, image, {kKernelNames, cp_pitched_tile_linked_kernel}, kKernelSlots, 0, nullptr);
 }
 
 extern "C" void cp_pitched_tile_destroy(cp_pitched_tile_handle* handle) {

@@ -8,6 +8,8 @@ CP_DEVICE void tasklet_subtract(double s, double x, double& y) {
   y = x - s;
 }
 
+// copyplan support
+
 // map shift: a thread for each iteration
 extern "C" __global__ void __launch_bounds__(256) cp_register_and_pinned_kernel_map_shift(const char* span_,
     char* values_, int64_t N_) {
@@ -25,6 +27,7 @@ extern "C" __global__ void __launch_bounds__(256) cp_register_and_pinned_kernel_
 #ifndef __CUDACC_RTC__
 extern "C" const void* cp_register_and_pinned_linked_kernel(int index) {
   static const void* const kernels[] = {
+// copyplan support
     CP_KERNEL_ADDRESS(cp_register_and_pinned_kernel_map_shift),
     nullptr,
   };

@@ -14,6 +14,7 @@ enum Kernel : int {
   kKernelSlots,
 };
 static const KernelName kKernelNames[] = {
+// copyplan support
   {kernel_map_shift, "cp_register_and_pinned_kernel_map_shift"},
   {},
 };
@@ -100,7 +101,8 @@ static int32_t steps_of_run(Context& cx, char* result_, char* span_, char* value
 }
 
 extern "C" int32_t cp_register_and_pinned_create(cp_register_and_pinned_handle** handle, const void* image) {
-  return create(handle, image, {kKernelNames, cp_register_and_pinned_linked_kernel}, kKernelSlots, 1, nullptr);
+  return create((void**)handle, image, {kKernelNames, cp_register_and_pinned_linked_kernel}, kKernelSlots, 1,
+      nullptr);
 }
 
 extern "C" void cp_register_and_pinned_destroy(cp_register_and_pinned_handle* handle) {

@@ -22,6 +22,8 @@ __device__ __forceinline__ void copy_store(const char* src, char* dst, int64_t M
   move_element<4, 4>(dst + (1024*M_*n_ + 64*M_*y_ + 64*m_ + 4*x_), src + (68*x_ + 4*y_));
 }
 
+// copyplan support
+
 // map transpose: a block for each iteration
 extern "C" __global__ void __launch_bounds__(256) cp_shared_tile_kernel_map_transpose(const char* a_, char* b_,
     int64_t M_, int64_t N_) {
@@ -48,6 +50,7 @@ extern "C" __global__ void __launch_bounds__(256) cp_shared_tile_kernel_map_tran
 #ifndef __CUDACC_RTC__
 extern "C" const void* cp_shared_tile_linked_kernel(int index) {
   static const void* const kernels[] = {
+// copyplan support
     CP_KERNEL_ADDRESS(cp_shared_tile_kernel_map_transpose),
     nullptr,
   };

@@ -14,6 +14,7 @@ enum Kernel : int {
   kKernelSlots,
 };
 static const KernelName kKernelNames[] = {
+// copyplan support
   {kernel_map_transpose, "cp_shared_tile_kernel_map_transpose"},
   {},
 };
@@ -48,7 +49,7 @@ static int32_t steps_of_run(Context& cx, char* a_, char* b_, int64_t M_, int64_t
 }
 
 extern "C" int32_t cp_shared_tile_create(cp_shared_tile_handle** handle, const void* image) {
-  return create(handle, image, {kKernelNames, cp_shared_tile_linked_kernel}, kKernelSlots, 0, nullptr);
+  return create((void**)handle, image, {kKernelNames, cp_shared_tile_linked_kernel}, kKernelSlots, 0, nullptr);
 }
 
 extern "C" void cp_shared_tile_destroy(cp_shared_tile_handle* handle) {

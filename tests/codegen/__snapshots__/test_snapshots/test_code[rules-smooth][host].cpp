@@ -14,6 +14,7 @@ enum Kernel : int {
   kKernelSlots,
 };
 static const KernelName kKernelNames[] = {
+// copyplan support
   {kernel_map_ends, "cp_smooth_kernel_map_ends"},
   {},
 };
@@ -68,7 +69,7 @@ static int32_t steps_of_run(Context& cx, char* d_, char* h_, int64_t N_) {
 }
 
 extern "C" int32_t cp_smooth_create(cp_smooth_handle** handle, const void* image) {
-  return create(handle, image, {kKernelNames, cp_smooth_linked_kernel}, kKernelSlots, 0, nullptr);
+  return create((void**)handle, image, {kKernelNames, cp_smooth_linked_kernel}, kKernelSlots, 0, nullptr);
 }
 
 extern "C" void cp_smooth_destroy(cp_smooth_handle* handle) {

@@ -13,10 +13,7 @@ enum Kernel : int {
   kKernelSlots,
 };
 static const KernelName kKernelNames[] = {
-  {copy_kernel(Family::kTiles, 8, 2), "cp_c_to_fortran_kernel_tiles8_rank2"},
-  {copy_kernel(Family::kWide, 0, 0), "cp_c_to_fortran_kernel_wide"},
-  {copy_kernel(Family::kWords, 8, 3), "cp_c_to_fortran_kernel_words8_rank3"},
-  {copy_kernel(Family::kWords, 16, 3), "cp_c_to_fortran_kernel_words16_rank3"},
+// copyplan support
   {},
 };
 
@@ -71,7 +68,7 @@ static int32_t steps_of_run(Context& cx, char* device_c_, char* device_f_, char*
 }
 
 extern "C" int32_t cp_c_to_fortran_create(cp_c_to_fortran_handle** handle, const void* image) {
-  return create(handle, image, {kKernelNames, cp_c_to_fortran_linked_kernel}, kKernelSlots, 0, kProfile);
+  return create((void**)handle, image, {kKernelNames, cp_c_to_fortran_linked_kernel}, kKernelSlots, 0, kProfile);
 }
 
 extern "C" void cp_c_to_fortran_destroy(cp_c_to_fortran_handle* handle) {

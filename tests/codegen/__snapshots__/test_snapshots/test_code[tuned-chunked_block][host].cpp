@@ -13,11 +13,7 @@ enum Kernel : int {
   kKernelSlots,
 };
 static const KernelName kKernelNames[] = {
-  {copy_kernel(Family::kRows, 0, 3), "cp_chunked_block_kernel_rows_rank3"},
-  {copy_kernel(Family::kWide, 0, 0), "cp_chunked_block_kernel_wide"},
-  {copy_kernel(Family::kWords, 4, 3), "cp_chunked_block_kernel_words4_rank3"},
-  {copy_kernel(Family::kWords, 8, 3), "cp_chunked_block_kernel_words8_rank3"},
-  {copy_kernel(Family::kWords, 16, 3), "cp_chunked_block_kernel_words16_rank3"},
+// copyplan support
   {},
 };
 
@@ -55,7 +51,7 @@ static int32_t steps_of_run(Context& cx, char* block_, char* volume_, int64_t N_
 }
 
 extern "C" int32_t cp_chunked_block_create(cp_chunked_block_handle** handle, const void* image) {
-  return create(handle, image, {kKernelNames, cp_chunked_block_linked_kernel}, kKernelSlots, 0, kProfile);
+  return create((void**)handle, image, {kKernelNames, cp_chunked_block_linked_kernel}, kKernelSlots, 0, kProfile);
 }
 
 extern "C" void cp_chunked_block_destroy(cp_chunked_block_handle* handle) {

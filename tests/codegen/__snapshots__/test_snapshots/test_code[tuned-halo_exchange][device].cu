@@ -4,34 +4,12 @@
 
 namespace cp::cp_halo_exchange {
 
-extern "C" __global__ void __launch_bounds__(256) cp_halo_exchange_kernel_wide(const WideWalk walk) {
-  move_wide(walk);
-}
-
-extern "C" __global__ void __launch_bounds__(256) cp_halo_exchange_kernel_words8_rank2(const Walk<2> walk) {
-  move_words<8, 2>(walk);
-}
-
-extern "C" __global__ void __launch_bounds__(256) cp_halo_exchange_kernel_words8_rank3(const Walk<3> walk) {
-  move_words<8, 3>(walk);
-}
-
-extern "C" __global__ void __launch_bounds__(256) cp_halo_exchange_kernel_words16_rank2(const Walk<2> walk) {
-  move_words<16, 2>(walk);
-}
-
-extern "C" __global__ void __launch_bounds__(256) cp_halo_exchange_kernel_words16_rank3(const Walk<3> walk) {
-  move_words<16, 3>(walk);
-}
+// copyplan support
 
 #ifndef __CUDACC_RTC__
 extern "C" const void* cp_halo_exchange_linked_kernel(int index) {
   static const void* const kernels[] = {
-    CP_KERNEL_ADDRESS(cp_halo_exchange_kernel_wide),
-    CP_KERNEL_ADDRESS(cp_halo_exchange_kernel_words8_rank2),
-    CP_KERNEL_ADDRESS(cp_halo_exchange_kernel_words8_rank3),
-    CP_KERNEL_ADDRESS(cp_halo_exchange_kernel_words16_rank2),
-    CP_KERNEL_ADDRESS(cp_halo_exchange_kernel_words16_rank3),
+// copyplan support
     nullptr,
   };
   return kernels[index];

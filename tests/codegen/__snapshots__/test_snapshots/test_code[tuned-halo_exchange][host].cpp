@@ -13,11 +13,7 @@ enum Kernel : int {
   kKernelSlots,
 };
 static const KernelName kKernelNames[] = {
-  {copy_kernel(Family::kWide, 0, 0), "cp_halo_exchange_kernel_wide"},
-  {copy_kernel(Family::kWords, 8, 2), "cp_halo_exchange_kernel_words8_rank2"},
-  {copy_kernel(Family::kWords, 8, 3), "cp_halo_exchange_kernel_words8_rank3"},
-  {copy_kernel(Family::kWords, 16, 2), "cp_halo_exchange_kernel_words16_rank2"},
-  {copy_kernel(Family::kWords, 16, 3), "cp_halo_exchange_kernel_words16_rank3"},
+// copyplan support
   {},
 };
 
@@ -153,7 +149,7 @@ static int32_t steps_of_run(Context& cx, char* field_, char* recv_x_, char* recv
 }
 
 extern "C" int32_t cp_halo_exchange_create(cp_halo_exchange_handle** handle, const void* image) {
-  return create(handle, image, {kKernelNames, cp_halo_exchange_linked_kernel}, kKernelSlots, 0, kProfile);
+  return create((void**)handle, image, {kKernelNames, cp_halo_exchange_linked_kernel}, kKernelSlots, 0, kProfile);
 }
 
 extern "C" void cp_halo_exchange_destroy(cp_halo_exchange_handle* handle) {

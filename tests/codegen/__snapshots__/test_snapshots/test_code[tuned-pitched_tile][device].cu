@@ -4,34 +4,12 @@
 
 namespace cp::cp_pitched_tile {
 
-extern "C" __global__ void __launch_bounds__(256) cp_pitched_tile_kernel_rows_rank2(const Walk<2> walk) {
-  move_rows<2>(walk);
-}
-
-extern "C" __global__ void __launch_bounds__(256) cp_pitched_tile_kernel_wide(const WideWalk walk) {
-  move_wide(walk);
-}
-
-extern "C" __global__ void __launch_bounds__(256) cp_pitched_tile_kernel_words4_rank2(const Walk<2> walk) {
-  move_words<4, 2>(walk);
-}
-
-extern "C" __global__ void __launch_bounds__(256) cp_pitched_tile_kernel_words8_rank2(const Walk<2> walk) {
-  move_words<8, 2>(walk);
-}
-
-extern "C" __global__ void __launch_bounds__(256) cp_pitched_tile_kernel_words16_rank2(const Walk<2> walk) {
-  move_words<16, 2>(walk);
-}
+// copyplan support
 
 #ifndef __CUDACC_RTC__
 extern "C" const void* cp_pitched_tile_linked_kernel(int index) {
   static const void* const kernels[] = {
-    CP_KERNEL_ADDRESS(cp_pitched_tile_kernel_rows_rank2),
-    CP_KERNEL_ADDRESS(cp_pitched_tile_kernel_wide),
-    CP_KERNEL_ADDRESS(cp_pitched_tile_kernel_words4_rank2),
-    CP_KERNEL_ADDRESS(cp_pitched_tile_kernel_words8_rank2),
-    CP_KERNEL_ADDRESS(cp_pitched_tile_kernel_words16_rank2),
+// copyplan support
     nullptr,
   };
   return kernels[index];

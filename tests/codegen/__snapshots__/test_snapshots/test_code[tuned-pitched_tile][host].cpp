@@ -13,11 +13,7 @@ enum Kernel : int {
   kKernelSlots,
 };
 static const KernelName kKernelNames[] = {
-  {copy_kernel(Family::kRows, 0, 2), "cp_pitched_tile_kernel_rows_rank2"},
-  {copy_kernel(Family::kWide, 0, 0), "cp_pitched_tile_kernel_wide"},
-  {copy_kernel(Family::kWords, 4, 2), "cp_pitched_tile_kernel_words4_rank2"},
-  {copy_kernel(Family::kWords, 8, 2), "cp_pitched_tile_kernel_words8_rank2"},
-  {copy_kernel(Family::kWords, 16, 2), "cp_pitched_tile_kernel_words16_rank2"},
+// copyplan support
   {},
 };
 
@@ -74,7 +70,7 @@ static int32_t steps_of_run(Context& cx, char* image_, char* result_, char* tile
 }
 
 extern "C" int32_t cp_pitched_tile_create(cp_pitched_tile_handle** handle, const void* image) {
-  return create(handle, image, {kKernelNames, cp_pitched_tile_linked_kernel}, kKernelSlots, 0, kProfile);
+  return create((void**)handle, image, {kKernelNames, cp_pitched_tile_linked_kernel}, kKernelSlots, 0, kProfile);
 }
 
 extern "C" void cp_pitched_tile_destroy(cp_pitched_tile_handle* handle) {

@@ -8,17 +8,7 @@ CP_DEVICE void tasklet_subtract(double s, double x, double& y) {
   y = x - s;
 }
 
-extern "C" __global__ void __launch_bounds__(256) cp_register_and_pinned_kernel_wide(const WideWalk walk) {
-  move_wide(walk);
-}
-
-extern "C" __global__ void __launch_bounds__(256) cp_register_and_pinned_kernel_words8_rank1(const Walk<1> walk) {
-  move_words<8, 1>(walk);
-}
-
-extern "C" __global__ void __launch_bounds__(256) cp_register_and_pinned_kernel_words16_rank1(const Walk<1> walk) {
-  move_words<16, 1>(walk);
-}
+// copyplan support
 
 // map shift: a thread for each iteration
 extern "C" __global__ void __launch_bounds__(256) cp_register_and_pinned_kernel_map_shift(const char* span_,
@@ -37,9 +27,7 @@ extern "C" __global__ void __launch_bounds__(256) cp_register_and_pinned_kernel_
 #ifndef __CUDACC_RTC__
 extern "C" const void* cp_register_and_pinned_linked_kernel(int index) {
   static const void* const kernels[] = {
-    CP_KERNEL_ADDRESS(cp_register_and_pinned_kernel_wide),
-    CP_KERNEL_ADDRESS(cp_register_and_pinned_kernel_words8_rank1),
-    CP_KERNEL_ADDRESS(cp_register_and_pinned_kernel_words16_rank1),
+// copyplan support
     CP_KERNEL_ADDRESS(cp_register_and_pinned_kernel_map_shift),
     nullptr,
   };

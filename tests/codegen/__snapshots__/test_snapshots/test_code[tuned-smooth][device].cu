@@ -16,17 +16,7 @@ __device__ __forceinline__ void copy_load(const char* src, char* dst, int64_t N_
   }
 }
 
-extern "C" __global__ void __launch_bounds__(256) cp_smooth_kernel_wide(const WideWalk walk) {
-  move_wide(walk);
-}
-
-extern "C" __global__ void __launch_bounds__(256) cp_smooth_kernel_words8_rank3(const Walk<3> walk) {
-  move_words<8, 3>(walk);
-}
-
-extern "C" __global__ void __launch_bounds__(256) cp_smooth_kernel_words16_rank3(const Walk<3> walk) {
-  move_words<16, 3>(walk);
-}
+// copyplan support
 
 // map ends: a thread for each iteration
 extern "C" __global__ void __launch_bounds__(256) cp_smooth_kernel_map_ends(char* d_, int64_t N_) {
@@ -50,9 +40,7 @@ extern "C" __global__ void __launch_bounds__(256) cp_smooth_kernel_map_ends(char
 #ifndef __CUDACC_RTC__
 extern "C" const void* cp_smooth_linked_kernel(int index) {
   static const void* const kernels[] = {
-    CP_KERNEL_ADDRESS(cp_smooth_kernel_wide),
-    CP_KERNEL_ADDRESS(cp_smooth_kernel_words8_rank3),
-    CP_KERNEL_ADDRESS(cp_smooth_kernel_words16_rank3),
+// copyplan support
     CP_KERNEL_ADDRESS(cp_smooth_kernel_map_ends),
     nullptr,
   };

@@ -14,9 +14,7 @@ enum Kernel : int {
   kKernelSlots,
 };
 static const KernelName kKernelNames[] = {
-  {copy_kernel(Family::kWide, 0, 0), "cp_smooth_kernel_wide"},
-  {copy_kernel(Family::kWords, 8, 3), "cp_smooth_kernel_words8_rank3"},
-  {copy_kernel(Family::kWords, 16, 3), "cp_smooth_kernel_words16_rank3"},
+// copyplan support
   {kernel_map_ends, "cp_smooth_kernel_map_ends"},
   {},
 };
@@ -66,7 +64,7 @@ static int32_t steps_of_run(Context& cx, char* d_, char* h_, int64_t N_) {
 }
 
 extern "C" int32_t cp_smooth_create(cp_smooth_handle** handle, const void* image) {
-  return create(handle, image, {kKernelNames, cp_smooth_linked_kernel}, kKernelSlots, 0, kProfile);
+  return create((void**)handle, image, {kKernelNames, cp_smooth_linked_kernel}, kKernelSlots, 0, kProfile);
 }
 
 extern "C" void cp_smooth_destroy(cp_smooth_handle* handle) {
