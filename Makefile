@@ -12,10 +12,12 @@ needs = $(addprefix .venv/.has-,$(1) $(EXTRAS))
 .NOTPARALLEL:
 
 demo: $(call needs,$(CUDA))
-	$(BIN)/copyplan plan examples/smooth.json -D N=256 --policy rules
-	$(BIN)/copyplan plan examples/smooth.json -D N=256 --policy tuned
-	$(BIN)/copyplan compile examples/smooth.json --policy rules -o out/rules
-	$(BIN)/copyplan compile examples/smooth.json --policy tuned -o out/tuned
+	@echo "A halo exchange with six neighbours, one copy at a time:"
+	$(BIN)/copyplan plan examples/halo.json -D N=128 --policy rules
+	@echo "The same, planned as a whole:"
+	$(BIN)/copyplan plan examples/halo.json -D N=128 --policy tuned
+	$(BIN)/copyplan compile examples/halo.json --policy rules -o out/rules
+	$(BIN)/copyplan compile examples/halo.json --policy tuned -o out/tuned
 	@echo "The next graph is wrong on purpose:"
 	@$(BIN)/copyplan lint examples/refused_in_kernel.json; test $$? -eq 1
 

@@ -157,7 +157,7 @@ def _run(images: Sequence[Image], device: Device, options: Any) -> dict[str, Any
         pending = {build.future: build for each in builds.values() for build in each.values()}
         if options.build_only:
             return {"refusals": [refusal for future in pending if (refusal := future.result())]}
-        shared = {"limit": cuda_peers.limit, **_peers(names)}
+        peers = _peers(names)
         pools = Pools(device, images)
         for future in as_completed(pending):
             with suppress(Exception):  # It is raised again, and recorded, when the contender is bound.
@@ -165,7 +165,7 @@ def _run(images: Sequence[Image], device: Device, options: Any) -> dict[str, Any
     progress(f"built {len(pending)} programs")
     for image in images:
         own = builds.pop(image.case.name)
-        binders = shared | _ours(own)
+        binders = {"limit": cuda_peers.limit, **_ours(own), **({} if image.inexpressible else peers)}
         if not _matches(image.case.name, options.peers_only):
             binders["copy_many"] = ours.copy_many
         entered = {name: binders[name] for name in names if name in binders}
@@ -175,7 +175,7 @@ def _run(images: Sequence[Image], device: Device, options: Any) -> dict[str, Any
         results["programs"].append({**_described(image), "results": timed})
         results["machine"] = machine(device)
         write_atomic(options.output, json.dumps(results) + "\n")
-        progress(image.case.name)
+        progress(image.case.name + (f" has no peers: {image.inexpressible}" if image.inexpressible else ""))
     return results
 
 

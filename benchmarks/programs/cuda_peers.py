@@ -125,7 +125,7 @@ def _runs(step: Copy) -> tuple[int, list[tuple[int, int, int]]]:
     """
     src, dst = step.src, step.dst
     indexed = {end.axis for end in (src, dst) if end.indices is not None}
-    if src.view.dtype != dst.view.dtype or len(indexed) > 1:
+    if step.converts or len(indexed) > 1:
         raise NotRun("refused", "it converts nothing, and pairs indices on one axis only")
     axes = zip(dst.shape, dst.view.strides, src.view.strides, strict=True)
     nbytes, outer = dst.view.itemsize, []

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import math
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
@@ -11,10 +12,13 @@ from typing import Any
 
 import numpy as np
 
+import copyplan
 from benchmarks.devices import Device, by_pieces, equal, random_bytes
 from benchmarks.programs.drafts import DEVICE, HEAP, PINNED, Case
 from benchmarks.programs.expressions import evaluate
-from benchmarks.programs.steps import Copy, Kernel, Step, chains, unroll
+from benchmarks.programs.steps import Copy, Inexpressible, Kernel, Step, chains, unroll
+from copyplan.verification.contents import Contents
+from copyplan.verification.reference import run_reference
 
 SIDES = (HEAP, PINNED, DEVICE)
 _ALIGNMENT = 512
@@ -43,6 +47,7 @@ class Image:
 
     Attributes:
         checked: How many of a buffer's first bytes hold arguments. The transients follow.
+        inexpressible: Why the steps are not the whole program, if they are not. It then has no peers.
     """
 
     def __init__(self, case: Case) -> None:
@@ -67,21 +72,37 @@ class Image:
             name: np.ndarray(shape, dtype, self.buffers[side], offset, strides)
             for name, (side, shape, dtype, offset, strides) in places.items()
         }
-        self.steps: list[Step] = list(unroll(case.graph["body"], {**self.arrays, **case.symbols}))
-        if not self.steps:
+        unrolled = list(unroll(case.graph["body"], {**self.arrays, **case.symbols}))
+        self.steps: list[Step] = [each for each in unrolled if not isinstance(each, Inexpressible)]
+        self.inexpressible = next((str(each) for each in unrolled if isinstance(each, Inexpressible)), None)
+        if not unrolled:
             raise ValueError("the program does nothing")
-        self.is_plain = all(isinstance(step, Copy) and step.is_plain for step in self.steps)
+        self.is_plain = all(isinstance(each, Copy) and each.is_plain for each in unrolled)
         lacking = [self.arrays[name] for name, array in declared.items() if array["dtype"] in _BITS]
-        for view in self.computed_with():
+        for view in self._computed_with():
             if any(np.may_share_memory(view, array) for array in lacking):
                 raise ValueError(f"NumPy cannot convert, fill or compute with {', '.join(_BITS)}")
 
-    def computed_with(self) -> list[np.ndarray]:
+    def run(self) -> None:
+        """Change the arrays as the program does: by its steps, or else by the reference of `verify`."""
+        if not self.inexpressible:
+            for step in self.steps:
+                step.run()
+            return
+        graph, symbols = copyplan.loads(json.dumps(self.case.graph)), self.case.symbols
+        arguments = {name: Contents(graph.arrays[name], symbols) for name in self.arguments}
+        for name, contents in arguments.items():
+            contents.as_argument(contents.data)[...] = self.arrays[name]
+        run_reference(graph, symbols, arguments)
+        for name, contents in arguments.items():
+            self.arrays[name][...] = contents.as_argument(contents.data)
+
+    def _computed_with(self) -> list[np.ndarray]:
         """The views whose values matter, and not only their bytes."""
         return [
             view
             for step in self.steps
-            if not isinstance(step, Copy) or step.src.view.dtype != step.dst.view.dtype
+            if not isinstance(step, Copy) or step.converts
             for view in (step.dst.view, *step.reads)
         ]
 
@@ -163,8 +184,7 @@ class Workspace:
         self._randomize()
         for side in SIDES:
             by_pieces(np.copyto, self._initial[side], image.buffers[side])
-        for step in image.steps:
-            step.run()
+        image.run()
         for side in SIDES:
             self._write(side, lambda to, data: np.bitwise_xor(data, 1, out=to))
         self.new_indices()
@@ -239,8 +259,9 @@ class Workspace:
         """Noise, but ordinary numbers in a program that computes: noise is nearly all too small to tell."""
         for buffer in self.image.buffers.values():
             by_pieces(lambda piece, _: self._scramble(piece), buffer, buffer)
-        computes = any(isinstance(step, Kernel) for step in self.image.steps) or any(
-            isinstance(step, Copy) and step.src.view.dtype != step.dst.view.dtype for step in self.image.steps
+        computes = self.image.inexpressible or any(
+            isinstance(step, Kernel) or (isinstance(step, Copy) and step.converts)
+            for step in self.image.steps
         )
         for array in self.image.arrays.values():
             if array.dtype == bool:

@@ -48,10 +48,14 @@ class Copy:
     dst: End
 
     @property
+    def converts(self) -> bool:
+        """Whether the dtypes differ."""
+        return self.src.view.dtype != self.dst.view.dtype
+
+    @property
     def is_plain(self) -> bool:
         """Whether it has no index array and converts nothing."""
-        indexed = self.src.indices is not None or self.dst.indices is not None
-        return not indexed and self.src.view.dtype == self.dst.view.dtype
+        return self.src.indices is None and self.dst.indices is None and not self.converts
 
     @property
     def reads(self) -> list[np.ndarray]:
@@ -95,26 +99,33 @@ class Kernel:
 Step = Copy | Fill | Kernel
 
 
-def unroll(body: Sequence[Mapping[str, Any]], names: Mapping[str, Any]) -> Iterator[Step]:
-    """The steps in program order. `names` holds the arrays and the symbols' values.
+class Inexpressible(Exception):
+    """A node that is no step: a host tasklet, a kernel of several operations, or ends that no views pair."""
 
-    Raises `ValueError` for a kernel that is more than one operation on each element, and for a copy
-    whose ends no views pair.
-    """
+
+def unroll(body: Sequence[Mapping[str, Any]], names: Mapping[str, Any]) -> Iterator[Step | Inexpressible]:
+    """The steps in program order. `names` holds the arrays and the symbols' values."""
     for node in body:
-        if "copy" in node:
-            yield _copy(node, names)
-        elif "fill" in node:
-            value = node["value"]
-            number = complex(*value) if isinstance(value, list) else value
-            yield Fill(float(number) if isinstance(number, str) else number, _end(node["dst"], names))
-        elif node.get("schedule") == "GPU_Device":
-            yield _kernel(node, names)
-        elif "map" in node:
+        if "map" in node and node.get("schedule") != "GPU_Device":
             for inside in _trips(list(node["range"].items()), names):
                 yield from unroll(node["body"], inside)
-        else:
-            raise ValueError("a tasklet on the host has no peers")
+            continue
+        try:
+            yield _step(node, names)
+        except Inexpressible as reason:
+            yield reason
+
+
+def _step(node: Mapping[str, Any], names: Mapping[str, Any]) -> Step:
+    if "copy" in node:
+        return _copy(node, names)
+    if "fill" in node:
+        value = node["value"]
+        number = complex(*value) if isinstance(value, list) else value
+        return Fill(float(number) if isinstance(number, str) else number, _end(node["dst"], names))
+    if "map" in node:
+        return _kernel(node, names)
+    raise Inexpressible(f"the tasklet {node['tasklet']!r} runs on the host")
 
 
 def _range(text: str, names: Mapping[str, Any]) -> range:
@@ -154,14 +165,14 @@ def _copy(node: Mapping[str, Any], names: Mapping[str, Any]) -> Copy:
         view = reshaped.view.reshape(other.shape, order=order) if reshaped.indices is None else None
         if view is not None and np.may_share_memory(view, reshaped.view):
             return Copy(End(view), dst) if reshaped is src else Copy(src, End(view))
-    raise ValueError(f"no views pair the ends of {node['copy']!r}")
+    raise Inexpressible(f"no views pair the ends of {node['copy']!r}")
 
 
 def _kernel(node: Mapping[str, Any], names: Mapping[str, Any]) -> Kernel:
     tasklet, *others = node["body"]
     code = _CODE.fullmatch(tasklet.get("code", ""))
     if others or not code or len(tasklet["outputs"]) != 1:
-        raise ValueError(f"the kernel {node['map']!r} is not one sum, difference or product for each element")
+        raise Inexpressible(f"the kernel {node['map']!r} is not one sum, difference or product")
     ranges = {parameter: _range(text, names) for parameter, text in node["range"].items()}
     inputs = {name: _swept(text, ranges, names) for name, text in tasklet.get("inputs", {}).items()}
     (output,) = tasklet["outputs"].values()
@@ -182,7 +193,7 @@ def _swept(text: str, ranges: Mapping[str, range], names: Mapping[str, Any]) -> 
     ]
     span = sum(stride * (len(each) - 1) for stride, each in zip(strides, ranges.values(), strict=True))
     if element(**{name: each[-1] for name, each in ranges.items()}).ctypes.data != first.ctypes.data + span:
-        raise ValueError(f"the access {text!r} is not affine")
+        raise Inexpressible(f"the access {text!r} is not affine")
     return as_strided(first, [len(each) for each in ranges.values()], strides)
 
 

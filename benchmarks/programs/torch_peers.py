@@ -91,7 +91,7 @@ class _Calls:
     def _copy(self, step: Copy) -> None:
         """Gather and cast on the source's side, cross the bus, then cast and scatter on the other."""
         image, direction, shape = self._image, self._image.direction(step), step.dst.shape
-        same = step.src.view.dtype == step.dst.view.dtype
+        same = not step.converts
         src, dst = (_tensor(self._space, end.view, same) for end in (step.src, step.dst))
         from_device, to_device = direction in ("down", "device"), direction in ("up", "device")
         crosses, queued = from_device != to_device, self._queued
@@ -138,7 +138,7 @@ def staged(space: Workspace, cast_on_host: bool = False) -> Call:
     image = space.image
     crossing = (step for step in image.steps if image.direction(step) in ("up", "down"))
     special = [step for step in crossing if not step.is_plain]
-    if not special or (cast_on_host and all(s.src.view.dtype == s.dst.view.dtype for s in special)):
+    if not special or (cast_on_host and not any(step.converts for step in special)):
         raise NotRun("refused", "it would be the same as the loop")
     return in_order([*_Calls(space, True, cast_on_host).of(image.steps), _wait()])
 

@@ -1,6 +1,5 @@
 import ctypes
 import json
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -10,10 +9,11 @@ from benchmarks.devices import Simulator
 from benchmarks.programs import report
 from benchmarks.programs.__main__ import main, measure
 from benchmarks.programs.cuda_peers import BatchRuns
+from benchmarks.programs.drafts import Case
 from benchmarks.programs.memory import Image, Pools, Workspace
 from benchmarks.programs.random_programs import random_programs
 from benchmarks.programs.suites import suite
-from tests.helpers.paths import SHARED
+from tests.helpers.paths import EXAMPLES, SHARED
 
 SMALL = {case.name: case for name in ("symbolic", "kinds") for case in suite(name, shrunk=True)}
 
@@ -28,7 +28,7 @@ def test_the_suites_are_the_programs_of_the_baseline():
     cases = suite("many") + suite("kinds")
     assert len(cases) == 18
     for case in cases:
-        assert case.graph == json.loads(Path(SHARED, "bench", "programs", f"{case.name}.json").read_text())
+        assert case.graph == json.loads((SHARED / "bench" / "programs" / f"{case.name}.json").read_text())
 
 
 def test_symbolic_programs_touch_the_same_elements():
@@ -117,6 +117,18 @@ def test_a_run_in_the_simulator_checks_times_and_reports(tmp_path, capsys):
         "symbolic": "ok",
     }
     assert "over the limit" in capsys.readouterr().out
+
+
+def test_a_graph_file_with_any_kernel_has_a_reference():
+    image = Image(Case("smooth", "files", json.loads((EXAMPLES / "smooth.json").read_text()), {"N": 3}))
+    space = Workspace(Pools(Simulator(), [image]), image)
+    assert "'ends'" in image.inexpressible and image.traffic == {"up": 3 * 3 * 4 * 8}
+    space.reset()
+    h, d = space.arguments().values()
+    d[...] = h[1:-1, 1:-1, 1:-1]
+    assert not space.is_right()
+    d[..., 0] += d[..., 3]
+    assert space.is_right()
 
 
 def test_figures_and_chart(tmp_path):

@@ -14,7 +14,8 @@ import copyplan
 from copyplan.testing import assert_matches_snapshot
 from tests.helpers.paths import DATA, EXAMPLES, POLICIES
 
-PATHS = sorted(EXAMPLES.glob("*.json"))
+# The snapshots of halo_exchange.json stand for halo.json, which is twice as long.
+PATHS = sorted(path for path in EXAMPLES.glob("*.json") if path.stem != "halo")
 LEGAL = [path for path in PATHS if not path.stem.startswith("refused")]
 DIGESTS = """
 import hashlib, sys, copyplan
