@@ -20,6 +20,7 @@ LAYERS = [
     {"ir"},
     {"implementations"},
     {"plan"},
+    {"totals"},
     {"lints"},
     {"passes"},
     {"codegen", "reports"},

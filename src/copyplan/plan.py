@@ -10,11 +10,14 @@ from typing import NamedTuple
 from copyplan.analysis.dependences import ArgumentsApart
 from copyplan.analysis.placement import Memory
 from copyplan.analysis.site import BoundGraph, CopySite
+from copyplan.cost.model import Route
 from copyplan.diagnostics import Diagnostic
 from copyplan.graph.graph import Graph
 from copyplan.implementations.policies import Alternative, alternatives, predicted_us
 from copyplan.implementations.record import Lowering, Options
 from copyplan.ir.signature import EntryPoint, Interface, entry_points
+from copyplan.model.nodes import Copy, Map, Node
+from copyplan.model.scopes import Scope
 from copyplan.symbolic import Expr
 
 
@@ -97,6 +100,30 @@ class CopyChoice:
         return alternatives(self.site, self.options, self.lowering) if self.legal else ()
 
 
+@dataclass(frozen=True, eq=False)
+class Batch:
+    """Copies of one route that go as one.
+
+    Attributes:
+        number: Counts a plan's batches from 0.
+        members: Consecutive siblings: copies, and loops around one copy.
+        copies: The copy of each member.
+        depth: How many maps are around the members.
+        tested: Whether the call finds out which are independent, as no proof did.
+    """
+
+    number: int
+    route: Route
+    members: tuple[Node, ...] = field(repr=False)
+    copies: tuple[Copy, ...] = field(repr=False)
+    depth: int
+    tested: bool = False
+
+    def scope_of(self, member: CopyChoice) -> Scope:
+        """Where the batch runs, given the choice of one of its copies."""
+        return Scope(member.site.scope.parents[: self.depth])
+
+
 class Optimized(NamedTuple):
     """The plan that runs in the place of the graph as written, in calls whose arguments are `apart`."""
 
@@ -114,6 +141,8 @@ class Plan:
         symbols: The symbols bound at planning time. They are no parameters of the generated code.
         copies: A choice for each copy, in program order.
         diagnostics: The findings, in program order.
+        collapsed: The maps that run as one copy. The site of that copy lies outside the map.
+        unbatched: Why copies that run are in no batch.
     """
 
     graph: Graph = field(repr=False)
@@ -124,6 +153,14 @@ class Plan:
     bound: BoundGraph = field(repr=False)
     options: Options = field(repr=False)
     optimized: Optimized | None = field(default=None, repr=False)
+    collapsed: frozenset[Map] = field(default=frozenset(), repr=False)
+    batches: tuple[Batch, ...] = field(default=(), repr=False)
+    unbatched: Mapping[Copy, str] = field(default_factory=dict, repr=False)
+
+    @cached_property
+    def choice_of(self) -> Mapping[Copy, CopyChoice]:
+        """The choice for each copy node."""
+        return {choice.site.node: choice for choice in self.copies}
 
     @property
     def running(self) -> Plan:

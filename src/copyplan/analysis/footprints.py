@@ -56,10 +56,10 @@ class Footprint(NamedTuple):
 
 
 class Footprints:
-    """Gives the footprints of a graph's nodes."""
+    """Gives the footprints of a graph's nodes. `trust_indices` is for guesses: it ignores the strides."""
 
-    def __init__(self, bound: BoundGraph) -> None:
-        self.bound = bound
+    def __init__(self, bound: BoundGraph, *, trust_indices: bool = False) -> None:
+        self.bound, self._trust_indices = bound, trust_indices
         self._indexed: dict[str, bool] = {}
 
     def of(self, node: Node, scope: Scope, seen_from: Place | None = None) -> list[Footprint]:
@@ -86,7 +86,7 @@ class Footprints:
             ranges = access.subs(self.bound.symbols).ranges if self.bound.symbols else access.ranges
             if any(axis.step != 0 and inner.facts.proves(-axis.extent) for axis in ranges):
                 return None
-            if not self._is_indexed(access.array):
+            if not (self._trust_indices or self._is_indexed(access.array)):
                 return Footprint(memory, (), written)
             fixed = dict(seen_from.loops)
             loops = [loop for loop in inner.loops if loop[0] not in fixed]

@@ -25,7 +25,6 @@ from copyplan.ir.steps import (
     TaskletFunction,
 )
 from copyplan.model.dtypes import DType
-from copyplan.symbolic import Range
 
 _SPECIAL_FORMATS = {
     "bool": ("Bool", "bool"),
@@ -109,7 +108,8 @@ class StepWriter:
         """Spell one step."""
         match step:
             case Loop():
-                self._loop(step)
+                with self.lines.loop(step.variable, step.values):
+                    self.steps(step.body)
             case Branch():
                 self._branch(step, "if")
             case Scoped(title, body):
@@ -142,24 +142,6 @@ class StepWriter:
     def call(self, function: str, arguments: Sequence[str]) -> None:
         """Call a copy's function."""
         self.lines.add(f"{function}({', '.join(arguments)});")
-
-    def bind(self, name: str, values: Range, count: str) -> None:
-        """Declare a map parameter from the number of its iteration."""
-        scaled = count if values.step == 1 else f"{count} * {cpp.operand(values.step)}"
-        start = "" if values.start == 0 else f"{cpp.expr(values.start)} + "
-        self.lines.add(f"const int64_t {cpp.variable(name)} = {start}{scaled};")
-
-    def _loop(self, loop: Loop) -> None:
-        name, values = cpp.variable(loop.variable), loop.values
-        if values.step == 1:
-            with self.lines.block(
-                f"for (int64_t {name} = {cpp.expr(values.start)}; {name} < {cpp.expr(values.stop)}; ++{name})"
-            ):
-                self.steps(loop.body)
-            return
-        with self.lines.block(f"for (int64_t n = 0; n < {cpp.expr(values.extent)}; ++n)"):
-            self.bind(loop.variable, values, "n")
-            self.steps(loop.body)
 
     def _branch(self, branch: Branch, keyword: str) -> None:
         test = branch.test if isinstance(branch.test, str) else cpp.condition(branch.test)

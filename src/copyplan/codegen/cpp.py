@@ -11,7 +11,7 @@ from copyplan.codegen import names
 from copyplan.ir.operands import LOCAL_MARK
 from copyplan.layout import Dim, View
 from copyplan.model.nodes import Tasklet
-from copyplan.symbolic import Call, Expr
+from copyplan.symbolic import Call, Expr, Range
 from copyplan.symbolic.conditions import Compare, Condition, Junction
 
 _LINE_LENGTH = 116
@@ -122,6 +122,10 @@ class Lines:
         """Add a line that is neither indented nor wrapped."""
         self._lines.append(text)
 
+    def noted(self, text: str, note: str) -> None:
+        """Add one line, however long, that ends in a comment."""
+        self._lines.append(f"{'  ' * self._depth}{text}  // {names.comment(note)}")
+
     def tasklet(self, node: Tasklet) -> None:
         """Add a tasklet's code as it was written."""
         self._tasklets.append((node, len(self._lines)))
@@ -142,6 +146,26 @@ class Lines:
         yield
         self._depth -= 1
         self.add("}" + tail)
+
+    def bind(self, name: str, values: Range, count: str) -> None:
+        """Declare a map parameter from the number of its iteration."""
+        scaled = count if values.step == 1 else f"{count} * {operand(values.step)}"
+        start = "" if values.start == 0 else f"{expr(values.start)} + "
+        self.add(f"const int64_t {variable(name)} = {start}{scaled};")
+
+    @contextmanager
+    def loop(self, name: str, values: Range) -> Iterator[None]:
+        """Run what is added inside for each value in turn."""
+        if values.step == 1:
+            own = variable(name)
+            with self.block(
+                f"for (int64_t {own} = {expr(values.start)}; {own} < {expr(values.stop)}; ++{own})"
+            ):
+                yield
+            return
+        with self.block(f"for (int64_t n = 0; n < {expr(values.extent)}; ++n)"):
+            self.bind(name, values, "n")
+            yield
 
     def tasklet_starts(self) -> list[tuple[Tasklet, int]]:
         """Each tasklet, with the number of lines of `text` before its code."""

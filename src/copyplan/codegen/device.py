@@ -57,9 +57,9 @@ class _DeviceWriter(StepWriter):
             if inner:
                 self.lines.add("int64_t rest = item;")
             for name, values in reversed(inner):
-                self.bind(name, values, f"take_digit(rest, {cpp.expr(values.extent)})")
+                self.lines.bind(name, values, f"take_digit(rest, {cpp.expr(values.extent)})")
             for name, values in spread.loops[:1]:
-                self.bind(name, values, "rest" if inner else "item")
+                self.lines.bind(name, values, "rest" if inner else "item")
             self.steps(spread.body)
 
     def kernel(self, symbol: str, threads: int, parameters: Sequence[str]) -> str:

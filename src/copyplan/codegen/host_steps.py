@@ -9,6 +9,7 @@ from copyplan.checks.kernels import whole_view
 from copyplan.codegen import cpp, kernel_table, names
 from copyplan.codegen.common_steps import StepWriter
 from copyplan.codegen.cpp import Lines
+from copyplan.codegen.tables import write_table
 from copyplan.ir import steps as s
 
 _ROUTINES = {
@@ -59,6 +60,8 @@ class HostWriter(StepWriter):
                 )
             case s.RunCopy():
                 self._run_copy(step)
+            case s.RunTable():
+                write_table(lines, step)
             case s.Segments():
                 at, length = cpp.variable(step.position), cpp.variable(step.length)
                 with lines.block(
@@ -122,6 +125,6 @@ class HostWriter(StepWriter):
         with self.lines.block(
             f"parallel_for(cx, {cpp.expr(loop.values.extent)}, {cpp.expr(loop.items)}, [&](int64_t n)", ");"
         ):
-            self.bind(loop.variable, loop.values, "n")
+            self.lines.bind(loop.variable, loop.values, "n")
             self.steps(loop.body)
         self.in_parallel = False

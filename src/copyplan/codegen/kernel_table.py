@@ -8,7 +8,7 @@ from copyplan.analysis.site import End
 from copyplan.codegen import cpp, names
 from copyplan.ir.copy_kernels import CopyKernel
 from copyplan.ir.module import Module
-from copyplan.ir.steps import Launch, RunCopy
+from copyplan.ir.steps import Launch, RunCopy, RunTable
 
 
 class Parameter(NamedTuple):
@@ -58,7 +58,7 @@ class KernelTable:
         steps = list(module.steps())
         self.prefix = prefix
         self.copy_kernels = sorted(
-            more | {k for step in steps if isinstance(step, RunCopy) for k in step.kernels}
+            more | {k for step in steps if isinstance(step, RunCopy | RunTable) for k in step.kernels}
         )
         self.launches = list({step.name: step for step in steps if isinstance(step, Launch)}.values())
         parameters: dict[str, tuple[Parameter, ...]] = {

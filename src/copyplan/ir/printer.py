@@ -42,11 +42,21 @@ def _check(check: Check) -> Iterator[str]:
 def _block(steps: Iterable[s.Step]) -> Iterator[str]:
     for step in steps:
         yield f"  {_line(step)}"
+        if isinstance(step, s.RunTable):
+            yield from (f"    {_row(row)}" for row in step.rows)
         arms = (step.then, step.otherwise) if isinstance(step, s.Branch) else (children(step), ())
         yield from (f"  {line}" for line in _block(arms[0]))
         if arms[1]:
             yield "  else"
             yield from (f"  {line}" for line in _block(arms[1]))
+
+
+def _row(row: s.TableRow) -> str:
+    layout = row.layout
+    loops = "".join(f"for {name} in {values}, " for name, values in row.loops)
+    when = "" if row.when is True else f"if {_condition(row.when)}, "
+    ends = _ends(Address(row.src, layout.src_offset), Address(row.dst, layout.dst_offset))
+    return f"{quoted(row.name)}: {loops}{when}{row.way} {row.route} {ends}, {layout}"
 
 
 def _line(step: s.Step) -> str:
@@ -76,6 +86,8 @@ def _line(step: s.Step) -> str:
         case s.RunCopy(layout=layout):
             ends = _ends(Address(step.src, layout.src_offset), Address(step.dst, layout.dst_offset))
             return f"run {step.method} {step.route or 'host'} {ends}, {layout}"
+        case s.RunTable():
+            return f"table, {step.order.replace('_', ' ')}{_effect(step)}"
         case s.Segments():
             return f"for {step.position} in 0:{step.count} by {step.length} = {step.size}"
         case s.Parallel():

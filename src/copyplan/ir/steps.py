@@ -6,17 +6,19 @@ from dataclasses import dataclass, field
 from typing import Literal, NamedTuple, TypeAlias
 
 from copyplan.cost.model import Method, Route
-from copyplan.ir.copy_kernels import CopyKernel
+from copyplan.ir.copy_kernels import BATCH_KERNELS, CopyKernel
 from copyplan.ir.effects import Effect
 from copyplan.ir.operands import Address, Operand
 from copyplan.layout import Axis, CopyLayout, View
 from copyplan.model.data import GraphData
 from copyplan.model.dtypes import DType
 from copyplan.model.nodes import Tasklet
-from copyplan.symbolic import Expr, Range
+from copyplan.symbolic import ZERO, Expr, Range
 from copyplan.symbolic.conditions import Compare, Condition, Junction
 
 Direction: TypeAlias = Literal["HostToDevice", "DeviceToHost", "DeviceToDevice", "HostToHost"]
+Way: TypeAlias = Method | Literal["fastest", "fastest_without_zero_copy"]
+TableOrder: TypeAlias = Literal["calls", "in_turn", "batch", "tested"]
 
 
 # Steps of both sides.
@@ -147,12 +149,67 @@ class RunCopy:
         kernels: Those that the runtime may want for it. Code that builds alone holds no others.
     """
 
-    method: Method | Literal["fastest", "fastest_without_zero_copy"]
+    method: Way
     route: Route | None
     src: str
     dst: str
     layout: CopyLayout
     kernels: frozenset[CopyKernel] = frozenset()
+
+
+class TableRow(NamedTuple):
+    """A copy between two arrays, as `RunCopy` has it, for each trip of `loops` in which `when` holds."""
+
+    name: str
+    route: Route
+    way: Way
+    src: str
+    dst: str
+    layout: CopyLayout
+    when: Condition
+    loops: tuple[tuple[str, Range], ...]
+    kernels: frozenset[CopyKernel]
+
+
+@dataclass(frozen=True)
+class RunTable:
+    """Many copies as data.
+
+    Attributes:
+        order: `calls` is one loop around the flat or pitched call that all rows share. `in_turn` gives the
+            runtime the rows in order. In a `batch` they are independent and share a route. If `tested`,
+            the runtime finds out which are independent.
+        touched: The source and the destination of each row, over all trips of its loops.
+        site: The number of a batch, under which the handle keeps what it has prepared.
+    """
+
+    order: TableOrder
+    rows: tuple[TableRow, ...]
+    touched: tuple[Operand, ...]
+    site: int = 0
+    zero_copy: bool = True
+
+    @property
+    def route(self) -> Route | None:
+        """That of all rows, or None if they differ."""
+        return self.rows[0].route if len({row.route for row in self.rows}) == 1 else None
+
+    @property
+    def bytes(self) -> Expr:
+        """About how many it moves: a loop counts as its middle trip, repeated."""
+        total = ZERO
+        for row in self.rows:
+            size = row.layout.run * row.layout.runs
+            for name, values in reversed(row.loops):
+                size = size.subs({name: values.start + values.extent // 2 * values.step}) * values.extent
+            total += size
+        return total
+
+    @property
+    def kernels(self) -> frozenset[CopyKernel]:
+        """Those that the runtime may want."""
+        together = BATCH_KERNELS if self.order not in ("calls", "in_turn") else frozenset()
+        return together.union(*(row.kernels for row in self.rows))
 
 
 @dataclass(frozen=True)
@@ -256,7 +313,9 @@ class Barrier:
 
 
 CommonStep: TypeAlias = Loop | Branch | Scoped | Local | CallCopy | RunTasklet | Statement
-HostStep: TypeAlias = Memcpy | Memcpy2D | MoveBytes | RunCopy | Segments | Parallel | Launch | Wait | Queued
+HostStep: TypeAlias = (
+    Memcpy | Memcpy2D | MoveBytes | RunCopy | RunTable | Segments | Parallel | Launch | Wait | Queued
+)
 DeviceStep: TypeAlias = MoveElement | Spread | Once | Barrier
 Step: TypeAlias = CommonStep | HostStep | DeviceStep
 Steps: TypeAlias = tuple[Step, ...]

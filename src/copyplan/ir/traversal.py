@@ -22,7 +22,7 @@ def children(step: s.Step) -> s.Steps:
         return step.body
     if isinstance(step, s.Branch):
         return step.then + step.otherwise
-    if isinstance(step, _Inert | _OfOneCopy | s.CallCopy | s.RunTasklet):
+    if isinstance(step, _Inert | _OfOneCopy | s.CallCopy | s.RunTasklet | s.RunTable):
         return ()
     assert_never(step)
 
@@ -56,6 +56,8 @@ def operands(step: s.Step) -> tuple[Operand, ...]:
         return step.src, step.dst
     if isinstance(step, s.RunTasklet):
         return step.inputs + step.outputs
+    if isinstance(step, s.RunTable):
+        return step.touched
     if isinstance(step, s.Launch):
         return step.arrays + step.values
     return tuple(operand for child in children(step) for operand in operands(child))
@@ -82,7 +84,7 @@ def _own_effect(step: s.Step) -> Effect:
             return Effect.ON_HOST | Effect.QUEUES
         case s.Memcpy() | s.Memcpy2D() | s.Launch():
             return Effect.QUEUES
-        case s.RunCopy():
+        case s.RunCopy() | s.RunTable():
             return Effect.ORDERS_ITSELF
         case s.Spread("block_threads"):
             return Effect.COLLECTIVE

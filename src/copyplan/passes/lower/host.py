@@ -2,19 +2,22 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
+from itertools import groupby
 from typing import assert_never
 
 from copyplan.analysis.multicore import thread_private_arrays
 from copyplan.ir.effects import Effect
 from copyplan.ir.operands import Operand
-from copyplan.ir.steps import Parallel, RunTasklet, Steps
+from copyplan.ir.steps import Parallel, RunTasklet, Step, Steps
 from copyplan.ir.traversal import effect
 from copyplan.model.nodes import Copy, Map, Node, Region, Tasklet
 from copyplan.model.scopes import Scope, starts_kernel
 from copyplan.passes.lower.functions import Functions
 from copyplan.passes.lower.kernel import lower_kernel
 from copyplan.passes.lower.nests import ends, local_storage, rectangular, scoped, sequential
+from copyplan.passes.lower.tables import FEWEST_ROWS, likeness, table
+from copyplan.plan import Batch
 from copyplan.symbolic.ranges import iterations
 
 
@@ -23,14 +26,36 @@ class HostLowering:
 
     def __init__(self, functions: Functions) -> None:
         self.functions, self.bound = functions, functions.bound
+        self._batches = {node: batch for batch in functions.plan.batches for node in batch.members}
 
     def body(self, body: Sequence[Node], scope: Scope) -> Steps:
         """The steps of `body`."""
-        return tuple(
-            step for node in body if self.bound.runs(node, scope) for step in self._node(node, scope)
-        )
+        steps: list[Step] = []
+        running = (node for node in body if self.bound.runs(node, scope))
+        for shared, group in groupby(running, lambda node: self._table_of(node, scope)):
+            nodes = list(group)
+            if isinstance(shared, Batch):
+                choices = [self.functions.plan.choice_of[copy] for copy in shared.copies]
+                steps.append(table(choices, scope, "tested" if shared.tested else "batch", shared.number))
+            elif shared and len(nodes) >= FEWEST_ROWS:
+                choices = [self.functions.choice(node, scope) for node in nodes if isinstance(node, Copy)]
+                steps.append(
+                    table(choices, scope, "in_turn" if self.functions.plan.policy == "tuned" else "calls")
+                )
+            else:
+                steps += (step for node in nodes for step in self._node(node, scope))
+        return tuple(steps)
+
+    def _table_of(self, node: Node, scope: Scope) -> Hashable | None:
+        """What a node shares with the neighbours that it can be in a table with."""
+        if batch := self._batches.get(node):
+            return batch
+        return likeness(self.functions.choice(node, scope)) if isinstance(node, Copy) else None
 
     def _node(self, node: Node, scope: Scope) -> Steps:
+        if node in self.functions.plan.collapsed:
+            assert isinstance(node, Map)
+            (node,) = node.body
         touched = [Operand.of(*use) for use in ends(self.functions, node, scope)]
         match node:
             case Map():

@@ -1,6 +1,9 @@
 """Whole-program work: passes from a plan to a plan that moves the same bytes faster."""
 
+from copyplan.passes.optimize.batch import BatchCopies
+from copyplan.passes.optimize.collapse import CollapseLoops
+from copyplan.passes.optimize.merge import MergeCopies
 from copyplan.passes.pipeline import Pass
 
-OPTIMIZATIONS: tuple[Pass, ...] = ()
+OPTIMIZATIONS: tuple[Pass, ...] = (MergeCopies(), CollapseLoops(), BatchCopies())
 """What policy `tuned` runs after selection, in order."""

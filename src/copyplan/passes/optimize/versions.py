@@ -11,13 +11,14 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from copyplan.analysis.dependences import ArgumentsApart
+from copyplan.analysis.loop_nests import collapsed_site
 from copyplan.diagnostics import has_error
 from copyplan.graph.graph import Graph
 from copyplan.implementations.policies import choose
 from copyplan.implementations.record import Lowering
-from copyplan.model.nodes import Copy
+from copyplan.model.nodes import Copy, Map
 from copyplan.model.scopes import walk
-from copyplan.plan import CopyChoice, Fate, Optimized, Plan
+from copyplan.plan import Batch, CopyChoice, Fate, Optimized, Plan
 
 
 class Replacement(NamedTuple):
@@ -34,12 +35,17 @@ def can_optimize(plan: Plan) -> bool:
 
 
 def with_graph(
-    plan: Plan, graph: Graph, apart: Iterable[ArgumentsApart | None], replaced: Mapping[Copy, Replacement]
+    plan: Plan,
+    graph: Graph,
+    apart: Iterable[ArgumentsApart | None],
+    replaced: Mapping[Copy, Replacement],
+    collapsed: frozenset[Map] = frozenset(),
+    batches: Iterable[Batch] = (),
 ) -> Plan:
     """`plan` with `graph` running in the place of `plan.running.graph`.
 
     `graph` has the same arrays, and its copies are legal whenever the written graph's checks pass.
-    `replaced` holds each copy that is gone from it.
+    `replaced` holds each copy that is gone from it. Earlier batches and collapsed maps are forgotten.
     """
     before = plan.running
     bound = before.bound.with_graph(graph)
@@ -48,12 +54,25 @@ def with_graph(
     for node, scope in walk(graph.body):
         if isinstance(node, Copy):
             if scope.parents or (choice := known.get(node)) is None:
-                site = bound.site(node, scope)
+                whole = scope.parents and scope.parents[-1] in collapsed
+                site = collapsed_site(bound, node, scope) if whole else bound.site(node, scope)
+                assert site is not None
                 lowering = choose(site, plan.options)
                 assert isinstance(lowering, Lowering), "a forced copy is never rewritten"
                 choice = CopyChoice(site, plan.options, lowering, lowering.reason, legal=True)
             choices.append(choice)
-    running = Plan(graph, plan.policy, plan.symbols, tuple(choices), (), bound, plan.options)
+    running = Plan(
+        graph,
+        plan.policy,
+        plan.symbols,
+        tuple(choices),
+        (),
+        bound,
+        plan.options,
+        None,
+        collapsed,
+        tuple(batches),
+    )
     return with_running(plan, running, apart, replaced)
 
 

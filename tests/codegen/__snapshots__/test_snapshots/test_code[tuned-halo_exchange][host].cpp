@@ -77,7 +77,7 @@ static inline int32_t copy_unpack_x(Context& cx, const char* src, char* dst, int
 }
 
 static int32_t check_for_run(char* field_, char* recv_x_, char* recv_y_, char* recv_z_, char* send_x_,
-    char* send_y_, char* send_z_, Int N_) {
+    char* send_y_, char* send_z_, Int N_, bool& arguments_apart) {
   CP_REQUIRE((N_ >= 0), kInvalidGraph, "", "symbol `N` is negative: %lld", shown(N_));
   const Span field_span = span(field_, 0, 8, {{N_ + 2, 8*N_*N_ + 32*N_ + 32}, {N_ + 2, 8*N_ + 16}, {N_ + 2, 8}});
   CP_REQUIRE((field_ || field_span.empty()), kInvalidArgument, "/arrays/field", "array `field` is null");
@@ -134,17 +134,41 @@ static int32_t check_for_run(char* field_, char* recv_x_, char* recv_y_, char* r
           "copy `unpack_x` reads `recv_x` and writes `field`, which share memory");
     }
   }
+  ArgumentSpan spans[] = {{field_span, true}, {send_x_span, true}, {send_y_span, true}, {send_z_span, true},
+      {recv_x_span, false}, {recv_y_span, false}, {recv_z_span, false}};
+  arguments_apart = all_apart(spans, 7);
   return kOk;
 }
 
 static int32_t steps_of_run(Context& cx, char* field_, char* recv_x_, char* recv_y_, char* recv_z_, char* send_x_,
-    char* send_y_, char* send_z_, int64_t N_) {
-  CP_TRY(copy_pack_z(cx, field_, send_z_, N_));
-  CP_TRY(copy_pack_y(cx, field_, send_y_, N_));
-  CP_TRY(copy_pack_x(cx, field_, send_x_, N_));
-  CP_TRY(copy_unpack_z(cx, recv_z_, field_, N_));
-  CP_TRY(copy_unpack_y(cx, recv_y_, field_, N_));
-  CP_TRY(copy_unpack_x(cx, recv_x_, field_, N_));
+    char* send_y_, char* send_z_, int64_t N_, bool arguments_apart) {
+  if (arguments_apart) {
+    {
+      char* const arrays[] = {field_, send_z_, send_y_, send_x_};
+      // route, way, variant,  source, offset,  destination, offset,  run, rank,  extent, strides, ...
+      GrowingTable rows;
+      CP_TRY(rows.add({kPinnedDownload, kByFastest, 0,  0, 8*N_*N_*N_ + 32*N_*N_ + 40*N_ + 24,  1, 0,  N_ >= 1 ? 8*N_ : 0, 1,  N_, 8*N_ + 16, 8*N_}));  // pack_z
+      CP_TRY(rows.add({kPinnedDownload, kByFastest, 0,  0, 16*N_*N_ + 48*N_ + 40,  2, 0,  N_ >= 1 ? 8*N_ : 0, 1,  N_, 8*N_*N_ + 32*N_ + 32, 8*N_}));  // pack_y
+      CP_TRY(rows.add({kPinnedDownload, kByFastest, 0,  0, 8*N_*N_ + 48*N_ + 48,  3, 0,  N_ >= 1 ? 8 : 0, 2,  N_, 8*N_ + 16, 8,  N_, 8*N_*N_ + 32*N_ + 32, 8*N_}));  // pack_x
+      CP_TRY(run_batch(cx, 0, rows.over(arrays, 4), true));
+    }
+    {
+      char* const arrays[] = {recv_z_, field_, recv_y_, recv_x_};
+      // route, way, variant,  source, offset,  destination, offset,  run, rank,  extent, strides, ...
+      GrowingTable rows;
+      CP_TRY(rows.add({kPinnedUpload, kByFastest, 0,  0, 0,  1, 8*N_ + 24,  N_ >= 1 ? 8*N_ : 0, 1,  N_, 8*N_, 8*N_ + 16}));  // unpack_z
+      CP_TRY(rows.add({kPinnedUpload, kByFastest, 0,  2, 0,  1, 8*N_*N_ + 32*N_ + 40,  N_ >= 1 ? 8*N_ : 0, 1,  N_, 8*N_, 8*N_*N_ + 32*N_ + 32}));  // unpack_y
+      CP_TRY(rows.add({kPinnedUpload, kByFastest, 0,  3, 0,  1, 8*N_*N_ + 40*N_ + 48,  N_ >= 1 ? 8 : 0, 2,  N_, 8, 8*N_ + 16,  N_, 8*N_, 8*N_*N_ + 32*N_ + 32}));  // unpack_x
+      CP_TRY(run_batch(cx, 8, rows.over(arrays, 4), true));
+    }
+  } else {
+    CP_TRY(copy_pack_z(cx, field_, send_z_, N_));
+    CP_TRY(copy_pack_y(cx, field_, send_y_, N_));
+    CP_TRY(copy_pack_x(cx, field_, send_x_, N_));
+    CP_TRY(copy_unpack_z(cx, recv_z_, field_, N_));
+    CP_TRY(copy_unpack_y(cx, recv_y_, field_, N_));
+    CP_TRY(copy_unpack_x(cx, recv_x_, field_, N_));
+  }
   return kOk;
 }
 
@@ -174,11 +198,12 @@ extern "C" const char* cp_halo_exchange_error_pointer(void) {
 
 static int32_t call_of_run(void* handle, const int64_t* words, void* stream) {
   if (!words) return fail(kInvalidArgument, "", "the array of arguments is null");
+  bool arguments_apart = false;
   static const DeviceArray on_device[] = {{0, "field", "/arrays/field"}, {}};
   const auto check = [&] { return check_for_run((char*)words[0], (char*)words[1], (char*)words[2], (char*)words[3],
-      (char*)words[4], (char*)words[5], (char*)words[6], words[7]); };
+      (char*)words[4], (char*)words[5], (char*)words[6], words[7], arguments_apart); };
   const auto steps = [&](Context& cx) { return steps_of_run(cx, (char*)words[0], (char*)words[1], (char*)words[2],
-      (char*)words[3], (char*)words[4], (char*)words[5], (char*)words[6], words[7]); };
+      (char*)words[3], (char*)words[4], (char*)words[5], (char*)words[6], words[7], arguments_apart); };
   return call(handle, stream, words, on_device, check, steps);
 }
 

@@ -23,20 +23,6 @@ static inline void tasklet_measure(double a, double b, double& s) {
   s = b - a;
 }
 
-// fetch_first: values[0] -> ends[0]
-// StagedMemcpy: the host end crosses the bus in flat pieces, in its own order, and the device reorders
-static inline int32_t copy_fetch_first(Context& cx, const char* src, char* dst) {
-  CP_TRY(run_staged(cx, kPageableDownload, Copy(src, dst, 8, {})));
-  return kOk;
-}
-
-// fetch_last: values[N] -> ends[1]
-// StagedMemcpy: the host end crosses the bus in flat pieces, in its own order, and the device reorders
-static inline int32_t copy_fetch_last(Context& cx, const char* src, char* dst, int64_t N_) {
-  CP_TRY(run_staged(cx, kPageableDownload, Copy(src + 8*N_, dst + 8, 8, {})));
-  return kOk;
-}
-
 // download: values[0:N + 1] -> result[0:N + 1]
 // MemcpyCUDA1D: both ends are one contiguous run of 8*N + 8 bytes
 static inline int32_t copy_download(Context& cx, const char* src, char* dst, int64_t N_) {
@@ -75,8 +61,19 @@ static int32_t check_for_run(char* result_, char* span_, char* values_, Int N_) 
 static int32_t steps_of_run(Context& cx, char* result_, char* span_, char* values_, int64_t N_) {
   char* ends_ = nullptr;
   CP_TRY(cx.transient(0, Memory::kPageable, span(nullptr, 0, 8, {{2, 8}}), &ends_));
-  CP_TRY(copy_fetch_first(cx, values_, ends_));
-  CP_TRY(copy_fetch_last(cx, values_, ends_, N_));
+  {
+    char* const arrays[] = {values_, ends_};
+    // route, way, variant,  source, offset,  destination, offset,  run, rank,  extent, strides, ...
+    GrowingTable rows;
+    {
+      static const int64_t words[] = {
+        kPageableDownload, kByStaged, 0,  0, 0,  1, 0,  8, 0,  // fetch_first
+      };
+      CP_TRY(rows.add(words, sizeof words / sizeof *words));
+    }
+    CP_TRY(rows.add({kPageableDownload, kByStaged, 0,  0, 8*N_,  1, 8,  8, 0}));  // fetch_last
+    CP_TRY(run_batch(cx, 0, rows.over(arrays, 2), true));
+  }
   CP_TRY(cx.before_host(span(ends_, 0, 8, {}), kRead));
   CP_TRY(cx.before_host(span(ends_, 8, 8, {}), kRead));
   CP_TRY(cx.before_host(span(span_, 0, 8, {}), kWrite));
@@ -100,7 +97,7 @@ static int32_t steps_of_run(Context& cx, char* result_, char* span_, char* value
 
 extern "C" int32_t cp_register_and_pinned_create(cp_register_and_pinned_handle** handle, const void* image) {
   return create((void**)handle, image, {kKernelNames, cp_register_and_pinned_linked_kernel}, kKernelSlots, 1,
-      nullptr);
+      kProfile);
 }
 
 extern "C" void cp_register_and_pinned_destroy(cp_register_and_pinned_handle* handle) {

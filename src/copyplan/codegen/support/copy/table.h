@@ -65,6 +65,8 @@ class GrowingTable {
   }
   int32_t add(std::initializer_list<int64_t> words) { return add(words.begin(), words.size()); }
 
+  // A loop runs what it has added by then, so that any number of trips takes bounded memory.
+  bool full() const { return words_.size >= 1 << 20; }
   void clear() { words_.size = 0; }
   Table over(char* const* bases, int64_t slots) const { return {words_.items, words_.size, bases, slots}; }
 

@@ -1,0 +1,76 @@
+"""How often a scope runs, and sums over those executions."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterator, Mapping
+
+from copyplan.analysis.site import BoundGraph
+from copyplan.model.nodes import Region
+from copyplan.model.scopes import Scope
+from copyplan.symbolic import ONE, Expr, Facts, as_expr, maximum
+from copyplan.symbolic.ranges import Loops
+
+_MOST_EXACT_TRIPS = 100_000
+
+
+def loops_around(bound: BoundGraph, scope: Scope) -> Loops | None:
+    """The loops whose trips are the executions of a scope in one call; None if one has no known range.
+
+    A branch counts as taken.
+    """
+    if any(isinstance(parent, Region) and parent.kind == "loop" for parent in scope.parents):
+        return None
+    return bound.place(scope).loops
+
+
+def executions(bound: BoundGraph, scope: Scope) -> Expr | None:
+    """How often a scope runs in one call; None if no expression says."""
+    return summed(bound, scope, ONE)
+
+
+def summed(bound: BoundGraph, scope: Scope, each: Expr) -> Expr | None:
+    """The sum of `each` over the executions of a scope; None if no expression gives it."""
+    if bound.place(scope).dead:
+        return as_expr(0)
+    if (loops := loops_around(bound, scope)) is None:
+        return None
+    facts, left = bound.place(Scope()).facts, list(loops)
+    while left and left[-1][0] not in each.symbols:
+        each *= at_least_zero(left.pop()[1].extent, Facts(facts.signed.union(dict(loops)), facts.known))
+    if not left:
+        return each
+    if not is_countable(left, each.symbols):
+        return None
+    visited = trips(left, each.symbols, {}, _MOST_EXACT_TRIPS)
+    return as_expr(sum(each.evaluate(values) * count for values, count in visited))
+
+
+def at_least_zero(extent: Expr, facts: Facts) -> Expr:
+    """The number of steps of a range, as an expression no longer than it must be."""
+    return extent if facts.proves(extent) else maximum(extent, 0)
+
+
+def is_countable(loops: Loops, names: Collection[str]) -> bool:
+    """Whether `names` and the ranges hold no symbol but the loops' variables."""
+    return set(names).union(*(values.symbols for _, values in loops)) <= {name for name, _ in loops}
+
+
+def trips(
+    loops: Loops, names: Collection[str], outer: Mapping[str, int], most: int
+) -> Iterator[tuple[Mapping[str, int], int]]:
+    """Values of the variables in `names`, each with the number of trips that it stands for.
+
+    Beyond `most` different values, the middle trip of a run stands for the run.
+    """
+    varying = set(names).union(*(values.symbols for _, values in loops)).intersection(dict(loops))
+    if not loops:
+        yield outer, 1
+        return
+    (name, values), inner = loops[0], loops[1:]
+    start, step, extent = (part.evaluate(outer) for part in (values.start, values.step, values.extent))
+    runs = min(extent, max(round(most ** (1 / len(varying))), 1) if name in varying else 1)
+    for run in range(runs):
+        first, stop = extent * run // runs, extent * (run + 1) // runs
+        own = {**outer, name: start + (first + stop) // 2 * step}
+        for found, count in trips(inner, names, own, max(most // runs, 1)):
+            yield found, count * (stop - first)

@@ -1,0 +1,94 @@
+"""Which copies whole-program work may combine, and what they cost together.
+
+A new kind of copy takes part once `may_merge`, `may_collapse` or `table_way` lets it.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from copyplan.analysis.site import CopySite
+from copyplan.cost.estimate import route_of
+from copyplan.cost.model import Route
+from copyplan.implementations.record import Declined, Lowering, Options
+from copyplan.ir.copy_kernels import CopyKernel
+from copyplan.ir.steps import Memcpy, Memcpy2D, RunCopy, Way
+from copyplan.model.nodes import Map, Schedule
+
+_LARGE = 256 << 10
+"""Bytes that keep the bus busy for longer than a call takes."""
+
+
+class TableWay(NamedTuple):
+    """How the runtime does a row by itself. With `one_call`, that is just the flat or pitched call."""
+
+    route: Route
+    way: Way
+    kernels: frozenset[CopyKernel] = frozenset()
+    one_call: bool = False
+
+
+def _kept_as_written(site: CopySite, lowering: Lowering, options: Options) -> Declined | None:
+    if site.node.implementation is not None:
+        return Declined("its implementation is forced")
+    if lowering.record in options.own:
+        return Declined(f"{lowering.implementation} is the compiler's own")
+    if site.scope.kernel:
+        return Declined("it is in a kernel")
+    if site.empty:
+        return Declined("no element moves")
+    return Declined("the two shapes of the reshape share no common axes") if site.layout.knot else None
+
+
+def may_merge(site: CopySite, lowering: Lowering, options: Options) -> bool:
+    """Whether a copy may become one with its neighbour."""
+    return not _kept_as_written(site, lowering, options) and site.node.reshape != "F"
+
+
+def may_collapse(site: CopySite, lowering: Lowering, options: Options) -> bool:
+    """Whether the trips of the loops around a copy may become axes of it."""
+    return not _kept_as_written(site, lowering, options)
+
+
+def table_way(site: CopySite, lowering: Lowering, options: Options) -> TableWay | Declined:
+    """How a copy goes as a row of a table, or why it cannot be one."""
+    if declined := _kept_as_written(site, lowering, options):
+        return declined
+    if (route := route_of(site)) is None:
+        return Declined("both ends are in host memory, so there is no call to save")
+    match lowering.record.lower(site, options):
+        case (RunCopy() as run,):
+            return TableWay(route, run.method, run.kernels)
+        case (Memcpy() | Memcpy2D(),):
+            return TableWay(route, "memcpy", one_call=True)
+    if lowering.method == "memcpy":
+        return TableWay(route, "memcpy")
+    return Declined(f"{lowering.implementation} has code of its own")
+
+
+def is_large(site: CopySite) -> bool:
+    """Whether a copy is known to cross the bus for so long that overlapping it gains more than a call."""
+    return site.crossing and ((site.layout.run * site.layout.runs).value or 0) >= _LARGE
+
+
+def worth_lifting(
+    loop: Map, body: Sequence[tuple[CopySite, Lowering] | None], options: Options
+) -> list[bool]:
+    """Which copies of a loop's body gain by doing all their trips at once. None stands for any other node.
+
+    Transfers that may be large stay where they can overlap with the rest of the body, and copies within host
+    memory stay with the threads that share a loop.
+    """
+    threaded = loop.schedule is Schedule.CPU_Multicore
+    sites = [each[0] if each and may_collapse(*each, options) else None for each in body]
+    sites = [site if site and (route_of(site) or not threaded) else None for site in sites]
+    if options.streams == 1:
+        return [site is not None for site in sites]
+    if all(sites):
+        duplex = len({site.src.on_host for site in sites if site and is_large(site)}) == 2
+        return [not duplex] * len(sites)
+    return [
+        site is not None and (not site.crossing or (site.layout.literal and not is_large(site)))
+        for site in sites
+    ]

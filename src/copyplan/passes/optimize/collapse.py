@@ -1,0 +1,78 @@
+"""Collapsing loops: the independent trips of a copy whose ends move by fixed strides are one copy."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import ClassVar
+
+from copyplan.analysis.dependences import assumed_apart
+from copyplan.analysis.distribution import distributed
+from copyplan.analysis.loop_nests import Nest, affine_loops, host_loop, nest_of, ordered_loops
+from copyplan.diagnostics import quoted
+from copyplan.implementations.together import worth_lifting
+from copyplan.model.nodes import Copy, Map, Node
+from copyplan.model.scopes import Scope
+from copyplan.passes.optimize.versions import Replacement, with_graph
+from copyplan.plan import Plan
+
+
+@dataclass(frozen=True)
+class CollapseLoops:
+    """Gives the copies of a host loop a loop each, and makes axes of the loops that can be.
+
+    Independent trips that are left stand in a map of their own, which `BatchCopies` takes.
+    """
+
+    takes: ClassVar[type] = Plan
+
+    def apply(self, plan: Plan) -> Plan:
+        """The plan with its loops collapsed."""
+        running, top = plan.running, Scope()
+        collapser, body, apart = _Collapser(running), list[Node](), []
+        for node in running.graph.body:
+            parts = distributed(running.bound, node, top, collapser.wanted)
+            new = [collapser.node(part, top) for part in parts]
+            if new[0] is not node:
+                apart.append(assumed_apart(running.graph, [node]))
+            body += new
+        if not apart:
+            return plan
+        graph = replace(running.graph, body=tuple(body))
+        return with_graph(plan, graph, apart, collapser.replaced, frozenset(collapser.collapsed))
+
+
+class _Collapser:
+    def __init__(self, plan: Plan) -> None:
+        self.plan, self.bound = plan, plan.bound
+        self.collapsed: list[Map] = []
+        self.replaced: dict[Copy, Replacement] = {}
+
+    def wanted(self, loop: Map, copies: Sequence[Copy | None]) -> list[bool]:
+        choices = (self.plan.choice_of[copy] if copy else None for copy in copies)
+        body = [(choice.site, choice.lowering) if choice and choice.lowering else None for choice in choices]
+        return worth_lifting(loop, body, self.plan.options)
+
+    def node(self, node: Node, scope: Scope) -> Node:
+        """It stays the same object unless something in it changes."""
+        if (loop := host_loop(self.bound, node, scope)) is None:
+            return node
+        nest = nest_of(self.bound, loop, scope)
+        if nest and all(self.wanted(each, [nest.copy])[0] for each in nest.maps):
+            return self._nest(nest, scope)
+        body = tuple(self.node(child, scope.enter(loop)) for child in loop.body)
+        return loop if all(a is b for a, b in zip(body, loop.body, strict=True)) else replace(loop, body=body)
+
+    def _nest(self, nest: Nest, scope: Scope) -> Node:
+        loops, ordered = nest.loops, ordered_loops(self.bound, nest, scope)
+        axes = affine_loops(self.bound, nest, scope, ordered)
+        if not axes and ordered in (0, len(loops)):
+            return nest.maps[0]
+        node: Node = nest.copy
+        if axes:
+            self.collapsed.append(node := nest.over(axes))
+            names = ", ".join(quoted(name) for name, _ in axes)
+            self.replaced[nest.copy] = Replacement(nest.copy, f"all trips over {names} go as one copy")
+        for around in ([loop for loop in loops[ordered:] if loop not in axes], loops[:ordered]):
+            node = nest.over(around, node) if around else node
+        return node
