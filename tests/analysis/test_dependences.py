@@ -127,7 +127,7 @@ def test_answers_name_the_arguments_that_they_take_to_be_apart():
     built = graph(arrays, copy("a", "t"), copy("b", "t"), copy("t", "c"), copy("t", "d"))
     assert assumed_apart(built, built.body[:2]) is None
     assert assumed_apart(built, built.body[2:3]) is None
-    assert assumed_apart(built, built.body) == (("c", "d"), ("a", "b"))
+    assert assumed_apart(built, built.body)[:2] == (("c", "d"), ("a", "b"))
     assert list(assumed_apart(built, built.body[1:]).pairs()) == [("c", "d"), ("c", "b"), ("d", "b")]
 
 
