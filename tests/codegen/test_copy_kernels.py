@@ -15,7 +15,7 @@ import copyplan
 from copyplan.ir.copy_kernels import Family
 from copyplan.runtime.sim import control
 from copyplan.testing import assert_matches_reference
-from tests.helpers.every_kernel import WORDS, every_kernel
+from tests.helpers.every_kernel import WORDS, every_kernel, run_batch_kernels
 from tests.helpers.graph_kit import (
     DEVICE,
     HEAP,
@@ -35,7 +35,12 @@ from tests.helpers.paths import ROOT
 def test_the_sample_runs_every_kernel():
     with control.counting() as counted:
         assert_matches_reference(every_kernel())
-    ran = {re.sub(r"^kernel cp_test_kernel_|_.*", "", name) for name in counted if name.startswith("kernel ")}
+        run_batch_kernels("sim")
+    ran = {
+        re.sub(r"^kernel .*?_kernel_|(?<!inline)_.*", "", name)
+        for name in counted
+        if name.startswith("kernel ")
+    }
     assert {name.rstrip("0123456789") for name in ran} >= {*get_args(Family), "map", "reshape"}
     assert ran >= {f"{family}{size}" for family in ("words", "tiles") for size in WORDS.values()}
     assert ran >= {"gather1", "gather2"}

@@ -9,12 +9,13 @@ import pytest
 
 import copyplan
 from copyplan.codegen.support_files import pasted
+from copyplan.cost.batch import batch_cost, summed, time_together
 from copyplan.cost.estimate import microseconds
 from copyplan.cost.shape import Shape, measure
 from copyplan.model.nodes import Storage
 from copyplan.runtime import calibrate
 from copyplan.runtime.build.toolchain import find_compiler
-from copyplan.runtime.probes import probes
+from copyplan.runtime.probes import Operand, Probe, batch_probes, probes
 from copyplan.runtime.sim import build, control
 from tests.helpers.graph_kit import DEVICE, HEAP, PINNED, array, assert_call_is_right, copy, graph
 from tests.helpers.paths import DATA
@@ -194,15 +195,38 @@ def test_fitting_recovers_a_slower_machine():
     assert calibrate.typical_error(calibrate.fitted("slower", samples), samples) < 0.05
 
 
+def test_fitting_recovers_what_batches_add():
+    terms = {"latency": 3000, "member": 40, "byte": 0.002, "word": 0.01}
+    actual = copyplan.DeviceProfile("", {r: own | {"batch": terms} for r, own in DEFAULT.nanoseconds.items()})
+    totals = [summed({measure(p.layout): n for p, n in each.items()}) for each in batch_probes(16, 1 << 27)]
+    samples = [
+        calibrate.Sample("device", "batch", total, 1000 * time_together(actual, "device", total))
+        for total in totals
+    ]
+    assert calibrate.typical_error(DEFAULT, samples) > 0.3
+    assert calibrate.typical_error(calibrate.fitted("", samples), samples) < 0.02
+
+
+def test_large_dense_and_permuted_members_leave_a_batch():
+    def shape(extents, src, dst):
+        return measure(Probe(4, extents, Operand(0, src), Operand(0, dst)).layout)
+
+    small, large = (shape((1, 1, size), (0, 0, 1), (0, 0, 1)) for size in (64, 1 << 23))
+    turned = shape((1, 4096, 4096), (0, 1, 4096), (0, 4096, 1))
+    members = {small: 100, large: 2, turned: 1}
+    assert batch_cost(DEFAULT, "pinned_download", {small: 100, large: 2})[1:] == (3, "kernel", {large})
+    assert turned in batch_cost(DEFAULT, "device", members).alone
+    assert batch_cost(DEFAULT, "pageable_upload", members)[2:] == ("staged", set())
+    assert batch_cost(DEFAULT, "pageable_upload", members, capturable=True).way == "in_turn"
+    assert batch_cost(DEFAULT, "device", {small: 1})[1:3] == (1, "in_turn")
+
+
 def test_calibration_times_every_way():
     storages = (Storage.CPU_Heap, Storage.CPU_Pinned, Storage.GPU_Global)
     buffers = {(storage, end): np.zeros(1 << 14, np.uint8) for storage in storages for end in ("src", "dst")}
-    samples = [sample for batch in calibrate.take_samples(buffers, 12, "sim") for sample in batch]
-    ways = {
-        (route, method)
-        for route, methods in DEFAULT.nanoseconds.items()
-        for method in methods.keys() - {"batch"}
-    }
+    rounds = (*calibrate.take_samples(buffers, 12, "sim"), *calibrate.take_batch_samples(buffers, 2, "sim"))
+    samples = [sample for taken in rounds for sample in taken]
+    ways = {(route, method) for route, methods in DEFAULT.nanoseconds.items() for method in methods}
     assert {sample[:2] for sample in samples} == ways
 
 

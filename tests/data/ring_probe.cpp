@@ -12,10 +12,12 @@ static void end_after_three_blocks(int64_t position) {
   Pool pool = {};
   Scratch scratch = {};
   scratch.ring.data = pinned;
-  Stage stage(Copy(array, nullptr, sizeof array), kSrc, false);
-  stage.block = 1024, stage.piece = 16 << 10, stage.slots = 4, stage.pool = &pool, stage.scratch = &scratch;
-  Ring ring(stage);
-  ring.allow(stage.slots);
+  const Part part = {array, 0, sizeof array, sizeof array};
+  Stream stream(kSrc);
+  stream.parts = &part, stream.part_count = 1, stream.total = part.size;
+  stream.block = 1024, stream.piece = 16 << 10, stream.slots = 4, stream.pool = &pool, stream.scratch = &scratch;
+  Ring ring(stream);
+  ring.allow(stream.slots);
   int blocks = 0;
   while (blocks < 3) blocks += ring.work();
   printf("end at %ld with %ld claimed: ", long(position), long(ring.claimed()));

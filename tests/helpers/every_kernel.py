@@ -4,6 +4,7 @@ import sys
 
 from copyplan.runtime.build.toolchain import import_cupy
 from copyplan.verification import verify
+from tests.helpers.batch_tables import check_random_table
 from tests.helpers.graph_kit import (
     DEVICE,
     HEAP,
@@ -62,9 +63,16 @@ def every_kernel():
     return graph(arrays, *body)
 
 
+def run_batch_kernels(target):
+    """With descriptors in the parameters and on the device, over whole batches and over parts of a stream."""
+    for route, way in ("device", "kernel"), ("pinned_upload", "kernel"), ("pageable_download", "staged"):
+        check_random_table(target, route, way, True, 1)
+
+
 if __name__ == "__main__":
     cuda = import_cupy().cuda
     cuda.set_allocator(None)  # In a pool, a stray access would hit another array.
+    run_batch_kernels("cuda")
     report = verify(every_kernel(), target="cuda")
     print(report)
     sys.exit(not report.ok)

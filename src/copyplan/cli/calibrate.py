@@ -1,5 +1,6 @@
 """`copyplan calibrate`: measure this machine's device profile."""
 
+from itertools import chain
 from pathlib import Path
 from typing import Annotated
 
@@ -27,16 +28,17 @@ def command(
         raise common.CannotRun(f"cannot write {output}: {output.parent} is not a folder")
     toolchain.require_gpu()
     console = Console(stderr=True)
-    batches = track(
-        calibrate.take_samples(calibrate.gpu_buffers()),
+    buffers = calibrate.gpu_buffers()
+    rounds = track(
+        chain(calibrate.take_samples(buffers), calibrate.take_batch_samples(buffers)),
         "Measuring",
-        total=calibrate.PROBES,
+        total=calibrate.PROBES + calibrate.BATCHES,
         console=console,
         transient=True,
         auto_refresh=False,
         disable=not console.is_terminal,
     )
-    samples = [sample for batch in batches for sample in batch]
+    samples = [sample for taken in rounds for sample in taken]
     profile = calibrate.fitted(calibrate.device_name(), samples)
     profile.save(output)
     error = calibrate.typical_error(profile, samples)

@@ -67,7 +67,7 @@ class _DeviceWriter(StepWriter):
 
     def copy_kernel(self, symbol: str, kernel: CopyKernel) -> None:
         lines = self.lines
-        lines.support.add("device/copy_kernels.cuh")
+        lines.support.add(f"device/{'batch' if kernel.family.endswith('batch') else 'copy'}_kernels.cuh")
         sizes = ", ".join(str(size) for size in (kernel.word, kernel.rank) if size)
         function, arguments = f"move_{kernel.family}<{sizes}>".removesuffix("<>"), "walk"
         with lines.block(

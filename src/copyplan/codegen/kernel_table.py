@@ -10,6 +10,12 @@ from copyplan.ir.copy_kernels import CopyKernel
 from copyplan.ir.module import Module
 from copyplan.ir.steps import Launch, RunCopy, RunTable
 
+_OF_ANY_RANK = {
+    "wide": ("WideWalk", 32 + 40 * 64),
+    "batch": ("Batch", 72),
+    "inline_batch": ("InlineBatch", 4096),
+}
+
 
 class Parameter(NamedTuple):
     """A kernel parameter, with its size and alignment in bytes."""
@@ -38,9 +44,9 @@ def launch_name(launch: Launch) -> str:
 
 
 def walk_type(kernel: CopyKernel) -> tuple[str, int]:
-    """The argument of a copy kernel and its size, as support/common/walk.h declares it."""
-    if kernel.family == "wide":
-        return "WideWalk", 32 + 40 * 64
+    """The argument of a copy kernel and its size, as support/common/ declares it."""
+    if kernel.family in _OF_ANY_RANK:
+        return _OF_ANY_RANK[kernel.family]
     name, fixed, each = ("Tiles", 412, 72) if kernel.family == "tiles" else ("Walk", 28, 20)
     return f"{name}<{kernel.rank}>", -(-(fixed + each * kernel.rank) // 8) * 8
 

@@ -20,6 +20,8 @@ BatchWay: TypeAlias = Literal["in_turn", "kernel", "boxed", "staged"]
 _NOTHING = Shape(*[0] * len(Shape._fields))
 _PIECE_COST = 300 << 10
 """`kTransferCost` of support/staging/stream.h."""
+_LARGEST_MEMBER = 1 << 30
+"""`kLargestMember` of support/common/batch_walk.h."""
 _PAGEABLE: dict[Route, Route] = {"pinned_upload": "pageable_upload", "pinned_download": "pageable_download"}
 
 
@@ -96,9 +98,14 @@ class _Model:
                 assert_never(way)
 
 
-def time_together(profile: DeviceProfile, route: Route, way: BatchWay, total: Shape) -> float:
-    """The predicted microseconds of a batch with the `summed` features, if no member goes by itself."""
+def time_together(profile: DeviceProfile, route: Route, total: Shape) -> float:
+    """The microseconds of a batch with the `summed` features: as one launch, or else staged."""
+    way: BatchWay = "staged" if route.startswith("pageable") else "kernel"
     return to_microseconds(_Model(profile, route, weighted=False).together(way, total))
+
+
+def _host_gaps(route: Route, shape: Shape) -> bool:
+    return bool(shape.src_gaps if route.endswith("upload") else shape.dst_gaps)
 
 
 def _methods(route: Route, shape: Shape, zero_copy: bool, capturable: bool) -> list[Method]:
@@ -108,7 +115,8 @@ def _methods(route: Route, shape: Shape, zero_copy: bool, capturable: bool) -> l
     if route == "device":
         return ["memcpy", "kernel", "tiles"] if shape.tiled else ["memcpy", "kernel"]
     methods: list[Method] = ["memcpy", "zero_copy"] if zero_copy and route in _PAGEABLE else ["memcpy"]
-    return methods if capturable else [*methods, "staged"]
+    packs = route not in _PAGEABLE or _host_gaps(route, shape)
+    return methods if capturable and packs else [*methods, "staged"]
 
 
 def _ways(route: Route, zero_copy: bool, capturable: bool) -> list[BatchWay]:
@@ -121,8 +129,11 @@ def _ways(route: Route, zero_copy: bool, capturable: bool) -> list[BatchWay]:
 
 
 def _can_join(way: BatchWay, route: Route, shape: Shape) -> bool:
-    host_gaps = shape.src_gaps if route.endswith("upload") else shape.dst_gaps
-    return way != "in_turn" and not (way == "boxed" and host_gaps)
+    return (
+        way != "in_turn"
+        and shape.bytes <= _LARGEST_MEMBER
+        and not (way == "boxed" and _host_gaps(route, shape))
+    )
 
 
 def _pieces(size: int) -> int:

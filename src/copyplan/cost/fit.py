@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from copyplan.cost.model import Arithmetic, Method, Route, predict
+from copyplan.cost.model import Arithmetic, Formula, Route, predict
 from copyplan.cost.shape import Shape
 
 _FINEST_NANOSECONDS = 1e-6
@@ -17,10 +17,15 @@ _PULL = 0.002
 
 
 def fit(
-    method: Method, route: Route, start: Mapping[str, float], samples: Sequence[tuple[Shape, float]]
+    method: Formula,
+    route: Route,
+    start: Mapping[str, float],
+    samples: Sequence[tuple[Shape, float]],
+    base: Sequence[float] = (0.0,),
 ) -> dict[str, float]:
     """The coefficients that best predict the samples' nanoseconds, searched from `start`.
 
+    `base` is the part of each sample's time that other formulas explain.
     The loss is in ratios, as times span six orders of magnitude, and grows only linearly for
     outliers. A slight pull keeps a coefficient that no sample depends on where it started.
     """
@@ -30,7 +35,7 @@ def fit(
     first = {name: max(value, _FINEST_NANOSECONDS) for name, value in start.items()}
 
     def loss(trial: Mapping[str, float]) -> float:
-        predicted = predict(method, route, trial, features, Arithmetic(np.minimum, np.maximum))
+        predicted = np.add(base, predict(method, route, trial, features, Arithmetic(np.minimum, np.maximum)))
         drift = sum(abs(np.log(trial[name] / value)) for name, value in first.items())
         return float(np.hypot(np.log(predicted / measured), _NOISE).sum() + _PULL * drift)
 

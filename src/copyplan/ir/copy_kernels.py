@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Literal, NamedTuple, TypeAlias
 
-Family: TypeAlias = Literal["words", "gather", "rows", "tiles", "wide"]
+Family: TypeAlias = Literal["words", "gather", "rows", "tiles", "batch", "inline_batch", "wide"]
 
 BLOCK_THREADS = 256
 """`kBlockThreads` of support/common/walk.h."""
@@ -14,7 +14,7 @@ WORDS = (1, 2, 4, 8, 16)
 
 
 class CopyKernel(NamedTuple):
-    """A kernel of support/device/copy_kernels.cuh. `word` and `rank` are 0 where it takes any."""
+    """A kernel of support/device/. `word` and `rank` are 0 where it takes any."""
 
     family: Family
     word: int
@@ -24,7 +24,7 @@ class CopyKernel(NamedTuple):
 WIDE = CopyKernel("wide", 0, 0)
 """The one that can do every copy."""
 
-BATCH_KERNELS = frozenset([WIDE])
+BATCH_KERNELS = frozenset([CopyKernel("batch", 0, 0), CopyKernel("inline_batch", 0, 0), WIDE])
 """Those that `run_batch` wants, beside the ones that its members want by themselves."""
 
 EVERY_KERNEL = frozenset(

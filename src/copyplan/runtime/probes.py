@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import random
+from collections import Counter
 from collections.abc import Iterator
 from math import pow, prod
 from typing import NamedTuple
 
+from copyplan.cost.shape import measure
 from copyplan.layout import CopyLayout, Dim, View, pair
 from copyplan.symbolic import ZERO, Facts, as_expr
 
@@ -14,6 +16,7 @@ ITEMSIZES = (1, 4, 8)
 RANK = 3
 _SEED = 90
 _LEAST_BYTES = 2048
+_MEMBER_ALIGNMENT = 256
 
 
 class Operand(NamedTuple):
@@ -57,6 +60,11 @@ class Probe(NamedTuple):
         )
         return (max(last) + 1) * self.itemsize
 
+    @property
+    def padded_reach(self) -> int:
+        """The bytes from one member of a batch to the next."""
+        return self.reach + -self.reach % _MEMBER_ALIGNMENT
+
 
 def _between(rng: random.Random, low: float, high: float) -> int:
     return round(low * pow(high / low, rng.random()))
@@ -76,9 +84,9 @@ def _operand(rng: random.Random, extents: tuple[int, ...], kind: str) -> Operand
     return Operand(rng.choice((0, 1, 3, 16)) if kind in ("halo", "window") else 0, tuple(strides))
 
 
-def probes(count: int, largest_reach: int) -> Iterator[Probe]:
+def probes(count: int, largest_reach: int, seed: int = _SEED) -> Iterator[Probe]:
     """`count` probes whose ends fit buffers of `largest_reach` bytes."""
-    rng = random.Random(_SEED)
+    rng = random.Random(seed)
     kinds = [("dense", "dense"), ("dense", "permuted"), ("permuted", "halo"), ("halo", "window")]
     kinds += [("permuted", "dense"), ("records", "dense"), ("dense", "records")]
     kinds += [
@@ -97,3 +105,20 @@ def probes(count: int, largest_reach: int) -> Iterator[Probe]:
         if probe.reach <= largest_reach and prod(extents) > 1:
             count -= 1
             yield probe
+
+
+def batch_probes(count: int, room: int) -> Iterator[dict[Probe, int]]:
+    """`count` batches that fit `room` bytes, each as the number of members like each probe."""
+    rng = random.Random(_SEED)
+    for number in range(count):
+        size = _between(rng, min(16 * _LEAST_BYTES, room), room)
+        members, kinds = _between(rng, 2, min(400, size // (2 * _LEAST_BYTES))), rng.randint(1, 2)
+        reach = size // members - _MEMBER_ALIGNMENT
+        strided = [
+            probe for probe in probes(16, max(reach, 8 * _LEAST_BYTES), number) if probe.reach <= reach
+        ]
+        dense = Operand(0, (0, 0, 1))
+        flat = [Probe(8, (1, 1, _between(rng, reach // 64, reach // 8)), dense, dense) for _ in range(kinds)]
+        # Permuted members go to the tile kernel.
+        plain = [probe for probe in strided if not measure(probe.layout).tiled] if number % 2 else []
+        yield Counter(rng.choices(rng.sample(plain, kinds) if len(plain) >= kinds else flat, k=members))

@@ -14,8 +14,20 @@ constexpr int64_t kLongRow = 192;  // Shorter rows have too many ends for the ke
 
 enum End { kSrc, kDst };
 
+inline End other(End end) { return end == kSrc ? kDst : kSrc; }
+
 inline int64_t magnitude(int64_t n) { return n < 0 ? -n : n; }
 inline int64_t divide_up(int64_t n, int64_t by) { return (n + by - 1) / by; }
+
+// The last of `count` ascending keys that is at most `value`, or else the first.
+template <class Key>
+int64_t last_at_most(int64_t count, int64_t value, Key key) {
+  int64_t found = 0;
+  for (; count > 1; count -= count / 2) {
+    if (key(found + count / 2) <= value) found += count / 2;
+  }
+  return found;
+}
 
 struct Axis {
   int64_t extent;
@@ -35,8 +47,8 @@ struct Copy {
     order_by(kDst);
   }
 
-  Copy(const Copy& other) : base{other.base[kSrc], other.base[kDst]}, run(other.run) {
-    for (int at = 0; at < other.rank; ++at) add(other.axes[at]);
+  Copy(const Copy& from) : base{from.base[kSrc], from.base[kDst]}, run(from.run) {
+    for (int at = 0; at < from.rank; ++at) add(from.axes[at]);
   }
 
   void add(const Axis& axis) {
@@ -85,6 +97,14 @@ struct Copy {
       (reach < 0 ? covered.low : covered.high) += reach;
     }
     return covered;
+  }
+
+  bool is_dense(End end) const {
+    int64_t dense = run;
+    for (int at = 0; at < rank; dense *= axes[at++].extent) {
+      if (axes[at].stride[end] != dense) return false;
+    }
+    return true;
   }
 
   // The widest word that divides the run, every stride and `more`.

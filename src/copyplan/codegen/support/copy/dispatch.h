@@ -8,10 +8,11 @@
 namespace cp {
 inline namespace CP_SUPPORT {
 
-inline Method fastest_method(const Context& cx, Route route, const Copy& copy, bool zero_copy) {
-  // A kernel only ties with a flat call.
-  if (copy.rank == 0 && (route == kDevice || is_pinned(route))) return Method::kMemcpy;
-  const Shape shape = measure(copy);
+// A kernel only ties with a flat call.
+inline bool is_flat_call(Route route, const Copy& copy) { return copy.rank == 0 && (route == kDevice || is_pinned(route)); }
+
+inline Method fastest_method(const Context& cx, Route route, const Copy& copy, const Shape& shape, bool zero_copy) {
+  if (is_flat_call(route, copy)) return Method::kMemcpy;
   Method best = Method::kMemcpy;
   double least = predicted(cx.profile, route, best, shape);
   for (const Method method : {Method::kKernel, Method::kTiles, Method::kZeroCopy, Method::kStaged}) {
@@ -21,6 +22,10 @@ inline Method fastest_method(const Context& cx, Route route, const Copy& copy, b
     if (time < least) best = method, least = time;
   }
   return best;
+}
+
+inline Method fastest_method(const Context& cx, Route route, const Copy& copy, bool zero_copy) {
+  return is_flat_call(route, copy) ? Method::kMemcpy : fastest_method(cx, route, copy, measure(copy), zero_copy);
 }
 
 inline int32_t run_method(Context& cx, Method method, Route route, const Copy& copy) {

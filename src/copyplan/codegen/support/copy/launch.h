@@ -71,14 +71,6 @@ inline int32_t launch_wide(Context& cx, const Copy& copy) {
   return cx.launch_over(copy_kernel(Family::kWide, 0, 0), walk.count, 4 * kBlockThreads, kBlockThreads, arguments);
 }
 
-inline bool has_dense_destination(const Copy& copy) {
-  int64_t dense = copy.run;
-  for (int at = 0; at < copy.rank; dense *= copy.axes[at++].extent) {
-    if (copy.axes[at].stride[kDst] != dense) return false;
-  }
-  return true;
-}
-
 // Launches the best of the handle's kernels that suits the copy's alignment and size.
 inline int32_t launch_plain(Context& cx, const Copy& copy) {
   const int widest = copy.aligned_word();
@@ -88,7 +80,7 @@ inline int32_t launch_plain(Context& cx, const Copy& copy) {
     if (const Choice rows = narrow_kernel(cx, copy, Family::kRows, 0, copy.rank + 1)) return launch_walk(cx, rows, copy, slots, 1, 1);
   }
   for (int word = widest; word > 0; word /= 2) {
-    const bool gathers = word <= 2 && int64_t(copy.base[kDst]) % 4 == 0 && has_dense_destination(copy);
+    const bool gathers = word <= 2 && int64_t(copy.base[kDst]) % 4 == 0 && copy.is_dense(kDst);
     if (const Choice gather = gathers ? narrow_kernel(cx, copy, Family::kGather, word, word_axes(copy, word)) : Choice{}) {
       return launch_walk(cx, gather, copy, words_of_run(copy, word), word, words_per_thread(4) * (4 / word));
     }

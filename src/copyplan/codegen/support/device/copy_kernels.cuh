@@ -82,7 +82,7 @@ CP_DEVICE void move_gather(const Walk<Rank>& walk) {
 // Those of 16 bytes, the first of which is byte `at` of a row, that lie within the row.
 template <int Size>
 CP_DEVICE void move_row_end(char* dst, const char* src, int32_t at, uint32_t length) {
-  Word<Size> words[16 / Size];
+  Word<Size> words[16 / Size] = {};
 #pragma unroll
   for (int n = 0; n < 16; n += Size) {
     if (uint32_t(at + n) < length) words[n / Size] = load<Size>(src + n);
@@ -91,6 +91,22 @@ CP_DEVICE void move_row_end(char* dst, const char* src, int32_t at, uint32_t len
   for (int n = 0; n < 16; n += Size) {
     if (uint32_t(at + n) < length) store<Size>(dst + n, words[n / Size]);
   }
+}
+
+// The same for an aligned slot of the destination, anywhere in a row.
+CP_DEVICE void move_slot(char* dst, const char* src, int32_t at, int32_t length) {
+  const int32_t skew = uint64_t(src) % 4;
+  if (at >= skew && at + (skew ? 20 - skew : 16) <= length) {
+    uint32_t in[5];
+#pragma unroll
+    for (int n = 0; n < 5; ++n) in[n] = n < 4 || skew ? load<4>(src - skew + 4 * n) : 0;
+    const auto out = [&](int n) { return __funnelshift_r(in[n], in[n + 1], 8 * skew); };
+    store<16>(dst, Word16{out(0), out(1), out(2), out(3)});
+    return;
+  }
+  const int32_t bits = skew | at | length;
+  if (bits % 4 == 0) return move_row_end<4>(dst, src, at, length);
+  bits % 2 == 0 ? move_row_end<2>(dst, src, at, length) : move_row_end<1>(dst, src, at, length);
 }
 
 // Long rows of any alignment. A thread owns 16 aligned bytes of the destination, and shifts them
@@ -105,18 +121,7 @@ CP_DEVICE void move_rows(const Walk<Rank>& walk) {
   const int32_t length = walk.row_bytes, at = int32_t(16 * slot) - int32_t(uint64_t(walk.dst + dst_row) % 16);
   const char* const src = walk.src + src_row + at;
   char* const dst = walk.dst + dst_row + at;
-  const int32_t skew = uint64_t(src) % 4;
-  if (at >= skew && at + (skew ? 20 - skew : 16) <= length) {
-    uint32_t in[5];
-#pragma unroll
-    for (int n = 0; n < 5; ++n) in[n] = n < 4 || skew ? load<4>(src - skew + 4 * n) : 0;
-    const auto out = [&](int n) { return __funnelshift_r(in[n], in[n + 1], 8 * skew); };
-    store<16>(dst, Word16{out(0), out(1), out(2), out(3)});
-    return;
-  }
-  const int32_t bits = skew | at | length;
-  if (bits % 4 == 0) return move_row_end<4>(dst, src, at, length);
-  bits % 2 == 0 ? move_row_end<2>(dst, src, at, length) : move_row_end<1>(dst, src, at, length);
+  move_slot(dst, src, at, length);
 }
 
 template <int Rank>

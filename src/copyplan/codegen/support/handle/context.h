@@ -68,7 +68,7 @@ struct Context {
   Buffer* transients;
   int transient_count;
   int64_t options[kOptionCount];
-  Attachment pool, lanes;
+  Attachment pool, lanes, batches;
   Captures captures;
 
   // The current lane. Where work overlaps, both change from one step to the next.

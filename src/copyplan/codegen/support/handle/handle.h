@@ -34,6 +34,7 @@ CP_API void destroy(void* handle) {
   if (!cx || inherited(*cx)) return;
   const RelaxedCapture relaxed;
   cx->release_scratch();
+  cx->batches.release();
   cx->captures.release();
   for (int slot = 0; slot < cx->transient_count; ++slot) cx->transients[slot].release();
   if (cx->last_use) succeeded(cudaEventDestroy(cx->last_use));

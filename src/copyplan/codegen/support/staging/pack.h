@@ -7,6 +7,15 @@
 namespace cp {
 inline namespace CP_SUPPORT {
 
+// A host array, and the `size` bytes of a flat stream that it fills from `position` on, in the order of its axes.
+struct Part {
+  char* base;
+  int64_t position, size, run;
+  int rank;
+  const Axis* axes;
+  Span span;
+};
+
 // Where the strided end will be a few rows later, and its step from row to row.
 struct Ahead {
   const char* row;
@@ -55,31 +64,30 @@ inline void move_host_rows(Rows rows, Ahead ahead, bool streaming) {
 }
 
 // The bytes from a row of the end `host` to one that is moved late enough for a prefetch to arrive.
-inline int64_t prefetch_distance(const Copy& flat, End host) {
-  int64_t rows = flat.run > 4 * kCacheLine ? 4 : 16;
-  for (int at = 0; at < flat.rank; ++at) {
-    const Axis& axis = flat.axes[at];
-    if (axis.extent >= 4 * rows || at + 1 == flat.rank) return rows * axis.stride[host];
+inline int64_t prefetch_distance(const Part& part, End host) {
+  int64_t rows = part.run > 4 * kCacheLine ? 4 : 16;
+  for (int at = 0; at < part.rank; ++at) {
+    const Axis& axis = part.axes[at];
+    if (axis.extent >= 4 * rows || at + 1 == part.rank) return rows * axis.stride[host];
     rows = divide_up(rows, axis.extent);
   }
   return 0;
 }
 
-// `flat` pairs a host array, its end `host`, with a flat stream of bytes. Moves `size` bytes of
-// the stream, from `position` on, between the array and `buffer`.
-inline void exchange(const Copy& flat, End host, int64_t position, int64_t size, char* buffer, bool streaming) {
-  const Axis inner = flat.rank ? flat.axes[0] : Axis{1, {0, 0}};
-  const int64_t pitch = inner.stride[host], lead = prefetch_distance(flat, host);
-  int64_t index[kMostAxes], skipped = position % flat.run, rest = position / flat.run;
-  char* row = flat.base[host];
+// Moves `size` of a part's bytes, from its byte `position` on, between its array, the end `host`, and `buffer`.
+inline void exchange(const Part& part, End host, int64_t position, int64_t size, char* buffer, bool streaming) {
+  const Axis inner = part.rank ? part.axes[0] : Axis{1, {0, 0}};
+  const int64_t pitch = inner.stride[host], lead = prefetch_distance(part, host);
+  int64_t index[kMostAxes], skipped = position % part.run, rest = position / part.run;
+  char* row = part.base;
   index[0] = 0;
-  for (int at = 0; at < flat.rank; rest /= flat.axes[at++].extent) {
-    index[at] = rest % flat.axes[at].extent;
-    row += index[at] * flat.axes[at].stride[host];
+  for (int at = 0; at < part.rank; rest /= part.axes[at++].extent) {
+    index[at] = rest % part.axes[at].extent;
+    row += index[at] * part.axes[at].stride[host];
   }
   for (;; skipped = 0) {
-    const int64_t width = min(flat.run - skipped, size);
-    int64_t count = width < flat.run ? 1 : inner.extent - index[0];
+    const int64_t width = min(part.run - skipped, size);
+    int64_t count = width < part.run ? 1 : inner.extent - index[0];
     if (count * width > size) count = size / width;
     move_host_rows(host == kSrc ? Rows{buffer, row + skipped, width, pitch, width, count} : Rows{row + skipped, buffer, pitch, width, width, count},
                    {row + lead, pitch}, streaming);
@@ -87,8 +95,8 @@ inline void exchange(const Copy& flat, End host, int64_t position, int64_t size,
     if ((size -= count * width) == 0) return;
     row += count * pitch;
     index[0] += count;
-    for (int at = 0; index[at] == flat.axes[at].extent; ++at) {
-      row += flat.axes[at + 1].stride[host] - index[at] * flat.axes[at].stride[host];
+    for (int at = 0; index[at] == part.axes[at].extent; ++at) {
+      row += part.axes[at + 1].stride[host] - index[at] * part.axes[at].stride[host];
       index[at] = 0;
       ++index[at + 1];
     }

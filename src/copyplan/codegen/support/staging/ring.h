@@ -1,8 +1,7 @@
-// The pinned pieces that a staged copy passes through, and the threads' shares of them.
+// The pinned pieces that a stream passes through, and the threads' shares of them.
 #ifndef COPYPLAN_RING_H
 #define COPYPLAN_RING_H
-#include "staging/pack.h"
-#include "staging/stage.h"
+#include "staging/stream.h"
 
 namespace cp {
 inline namespace CP_SUPPORT {
@@ -10,23 +9,23 @@ inline namespace CP_SUPPORT {
 // The host's side of the stream: threads claim blocks in order, up to a limit that the caller raises.
 class Ring {
  public:
-  explicit Ring(const Stage& stage) : stage_(stage), end_(stage.total) { stage.pool->start(stage.threads - 1, help, this); }
+  explicit Ring(const Stream& stream) : stream_(stream), end_(stream.total) { stream.pool->start(stream.threads - 1, help, this); }
 
   ~Ring() {
     __atomic_store_n(&stopped_, true, __ATOMIC_RELAXED);
-    stage_.pool->finish();
+    stream_.pool->finish();
   }
 
-  int64_t pieces() const { return divide_up(end_, stage_.piece); }
+  int64_t pieces() const { return divide_up(end_, stream_.piece); }
   int64_t claimed() const { return __atomic_load_n(&next_, __ATOMIC_SEQ_CST); }
-  char* data(int64_t piece) const { return stage_.scratch->ring.data + piece % stage_.slots * stage_.piece; }
-  int64_t size(int64_t piece) const { return min(stage_.piece, end_ - piece * stage_.piece); }
-  cudaEvent_t event(int64_t piece) const { return stage_.scratch->slot_done[piece % stage_.slots]; }
-  void allow(int64_t count) { __atomic_store_n(&limit_, min(count * stage_.piece, end_), __ATOMIC_SEQ_CST); }
+  char* data(int64_t piece) const { return stream_.scratch->ring.data + piece % stream_.slots * stream_.piece; }
+  int64_t size(int64_t piece) const { return min(stream_.piece, end_ - piece * stream_.piece); }
+  cudaEvent_t event(int64_t piece) const { return stream_.scratch->slot_done[piece % stream_.slots]; }
+  void allow(int64_t count) { __atomic_store_n(&limit_, min(count * stream_.piece, end_), __ATOMIC_SEQ_CST); }
 
   // Ends the threads' share with the block that holds the byte before `position`, unless they are too close to it.
   bool end_at(int64_t position) {
-    const int64_t end = min(divide_up(position, stage_.block) * stage_.block, end_), limit = limit_;
+    const int64_t end = min(divide_up(position, stream_.block) * stream_.block, end_), limit = limit_;
     __atomic_store_n(&limit_, min(limit, end), __ATOMIC_SEQ_CST);
     // A thread that still saw the old limit can claim only the very next block.
     const bool clear = claimed() < end;
@@ -36,7 +35,7 @@ class Ring {
 
   // Whether every block of the piece has been moved. If so, its slot starts counting anew.
   bool collect(int64_t piece) {
-    int64_t& moved = moved_[piece % stage_.slots].bytes;
+    int64_t& moved = moved_[piece % stream_.slots].bytes;
     if (__atomic_load_n(&moved, __ATOMIC_ACQUIRE) != size(piece)) return false;
     __atomic_store_n(&moved, 0, __ATOMIC_RELAXED);
     return true;
@@ -47,19 +46,10 @@ class Ring {
     int64_t start = claimed();
     do {
       if (start >= __atomic_load_n(&limit_, __ATOMIC_SEQ_CST)) return false;
-    } while (!__atomic_compare_exchange_n(&next_, &start, start + stage_.block, true, __ATOMIC_SEQ_CST, __ATOMIC_SEQ_CST));
-    const int64_t piece = start / stage_.piece, bytes = min(stage_.block, stage_.total - start);
-    char* const place = data(piece) + start % stage_.piece;
-    if (stage_.streaming && stage_.host_half.run < kLongStream) {
-      alignas(kCacheLine) char gathered[kLargestBlock];
-      exchange(stage_.host_half, stage_.host, start, bytes, gathered, false);
-      CP_HOST_ACCESS(place, bytes, true);
-      stream_bytes(place, gathered, bytes);
-    } else {
-      exchange(stage_.host_half, stage_.host, start, bytes, place, stage_.streaming);
-    }
-    finish_streaming();
-    __atomic_add_fetch(&moved_[piece % stage_.slots].bytes, bytes, __ATOMIC_RELEASE);
+    } while (!__atomic_compare_exchange_n(&next_, &start, start + stream_.block, true, __ATOMIC_SEQ_CST, __ATOMIC_SEQ_CST));
+    const int64_t piece = start / stream_.piece, bytes = min(stream_.block, stream_.total - start);
+    stream_.exchange_block(start, bytes, data(piece) + start % stream_.piece);
+    __atomic_add_fetch(&moved_[piece % stream_.slots].bytes, bytes, __ATOMIC_RELEASE);
     return true;
   }
 
@@ -72,7 +62,7 @@ class Ring {
     }
   }
 
-  const Stage& stage_;
+  const Stream& stream_;
   alignas(kCacheLine) int64_t next_ = 0;
   alignas(kCacheLine) int64_t limit_ = 0;
   int64_t end_;

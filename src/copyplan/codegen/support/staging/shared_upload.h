@@ -6,6 +6,7 @@
 #ifndef COPYPLAN_SHARED_UPLOAD_H
 #define COPYPLAN_SHARED_UPLOAD_H
 #include "staging/ring.h"
+#include "staging/stage.h"
 #include "copy/transfer.h"
 
 namespace cp {
@@ -13,8 +14,11 @@ inline namespace CP_SUPPORT {
 
 class SharedUpload {
  public:
+  // One that shares nothing.
+  explicit SharedUpload(Context& cx) : cx_(cx), rest_(nullptr, nullptr, 0), bus_done_(nullptr), open_(false) {}
+
   SharedUpload(Context& cx, const Stage& stage) : cx_(cx), rest_(stage.host_half), bus_done_(stage.scratch->bus_done) {
-    const bool boxed = stage.device_half.rank > 0;
+    const bool boxed = stage.boxed();
     const bool sparse = rest_.rank > 0 && rest_.run <= kLongestRow && rest_.axes[0].stride[kSrc] >= kCacheLine;
     // The stream must have one place on the device, and each part of it take one call.
     open_ = stage.pinned && sparse && rest_.rows() >= kShare * kLeastRows && (!boxed || stage.total <= stage.box_room) &&
