@@ -21,6 +21,7 @@ ERROR_CODES = (
     "dtype-mismatch",
     "overlap",
     "forced-implementation",
+    "not-capturable",
     "invalid-graph",
 )
 

@@ -33,7 +33,7 @@ def test_every_code_has_a_rule():
 def test_bad_example_gives_the_code_and_good_one_is_clean(rule, tmp_path, monkeypatch, snapshot):
     monkeypatch.chdir(tmp_path)
     bad = save_example(rule, rule.bad)
-    asked = ["--advice"] if rule.kind == "advice" else []
+    asked = ["--advice"] if rule.kind == "advice" else ["--capturable"] * (rule.code == "not-capturable")
     if asked:
         assert findings(bad, "--strict") == (0, [])
     assert findings(bad, "--strict", *asked) == (1, [(str(bad), rule.code)])

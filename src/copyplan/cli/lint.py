@@ -67,6 +67,7 @@ def command(
     ] = None,
     profile: common.ProfileOption = None,
     no_zero_copy: common.NoZeroCopyOption = False,
+    capturable: common.CapturableOption = False,
 ) -> None:
     """Check graphs for illegal, wrong and slow copies.
 
@@ -84,7 +85,7 @@ def command(
         zero_copy=False if no_zero_copy else None,
     )
     one_file = len(paths) == 1 and not paths[0].is_dir() and not skip_unrelated
-    run = _Run(common.parse_symbols(define), demand_symbols=one_file)
+    run = _Run(common.parse_symbols(define), demand_symbols=one_file, capturable=capturable)
     targets = find_targets(paths, finder, skip_unrelated, lambda e: run.failures.append(common.describe(e)))
     with closing(tracked(targets, lambda target: target.path.name)) as steps:
         for target in steps:
@@ -113,6 +114,7 @@ class _Run:
 
     defines: Mapping[str, int]
     demand_symbols: bool
+    capturable: bool
     findings: list[Diagnostic] = field(default_factory=list)
     failures: list[str] = field(default_factory=list)
     symbols_seen: set[str] = field(default_factory=set)
@@ -156,7 +158,12 @@ class _Run:
         if self.demand_symbols:
             symbols.update(self.defines)
         plan = common.selector(
-            settings.policy, symbols, settings.profile, not settings.zero_copy, no_optimize=True
+            settings.policy,
+            symbols,
+            settings.profile,
+            not settings.zero_copy,
+            no_optimize=True,
+            capturable=self.capturable,
         ).analyze(graph)
         self.copies += len(plan.copies)
         if settings.reported.isdisjoint(ADVICE_CODES):

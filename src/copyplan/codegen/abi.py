@@ -16,7 +16,17 @@ if TYPE_CHECKING:
     from copyplan.ir.signature import ArrayParameter, EntryPoint, Interface
 
 Role: TypeAlias = Literal[
-    "create", "destroy", "configure", "wait", "error_message", "error_pointer", "entry", "packed"
+    "create",
+    "destroy",
+    "configure",
+    "wait",
+    "captured",
+    "error_message",
+    "error_pointer",
+    "entry",
+    "packed",
+    "reserve",
+    "reserve_packed",
 ]
 
 
@@ -214,13 +224,21 @@ def functions(interface: Interface) -> tuple[Function, ...]:
             f"Queues {what}. The results are complete once the stream is synchronised.",
             "An array is the address of its element at index 0. Strides count elements.",
         )
-        symbols = (Parameter(names.variable(name), INT64, f"the symbol `{name}`") for name in entry.symbols)
-        parameters = (handle, *map(_array_parameter, entry.arrays), *symbols, stream)
+        parameters = (handle, *map(_array_parameter, entry.arrays), *_symbol_parameters(entry), stream)
         words = Parameter("words", WORDS, "the arrays' addresses, then the symbols, in the same order")
         same = (f"As {prefix}_{name}, with the arguments in one array.",)
         return (
             Function("entry", f"{prefix}_{name}", INT32, parameters, doc, entry),
             Function("packed", f"{prefix}_{packed}", INT32, (handle, words, stream), same, packs=entry),
+        )
+
+    def reserving(entry: EntryPoint) -> tuple[Function, Function]:
+        words = Parameter("words", WORDS, "the symbols, in the same order")
+        doc = "Allocates the transients of a call with these symbols. Their values are kept."
+        packed = f"As {prefix}_reserve, with the symbols in one array."
+        return (
+            fixed("reserve_packed", INT32, (handle, words), packed),
+            fixed("reserve", INT32, (handle, *_symbol_parameters(entry)), doc),
         )
 
     setting = (handle, Parameter("option", INT32), Parameter("value", INT64))
@@ -230,11 +248,17 @@ def functions(interface: Interface) -> tuple[Function, ...]:
             "destroy", VOID, (handle,), "Waits for work on the handle's memory, then frees it. Takes NULL."
         ),
         fixed("configure", INT32, setting, "Sets one COPYPLAN_OPTION value."),
-        fixed("wait", INT32, (handle, stream), "Synchronises the stream."),
+        fixed("wait", INT32, (handle, stream), "Synchronises the stream. Refuses one that is capturing."),
+        fixed("captured", INT64, (handle,), "1 if a CUDA graph has recorded a call, and may use the handle."),
         fixed("error_message", TEXT, (), "Describes this thread's last failure."),
         fixed("error_pointer", TEXT, (), "The JSON pointer of the node of this thread's last failure."),
         *(function for entry in interface.entries for function in entry_functions(entry)),
+        *(function for entry in interface.entries if entry.runs == "graph" for function in reserving(entry)),
     )
+
+
+def _symbol_parameters(entry: EntryPoint) -> list[Parameter]:
+    return [Parameter(names.variable(name), INT64, f"the symbol `{name}`") for name in entry.symbols]
 
 
 _PLACES = {Memory.PAGEABLE: "host memory", Memory.PINNED: "pinned host memory"}

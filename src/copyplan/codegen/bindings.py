@@ -34,8 +34,9 @@ def _through(packed, argtypes):
     def entry(*arguments):
         if len(arguments) != len(argtypes):
             raise TypeError("this function takes %d arguments (%d given)" % (len(argtypes), len(arguments)))
-        words = (ctypes.c_int64 * (len(argtypes) - 2))(*map(word, argtypes[1:-1], arguments[1:-1]))
-        return packed(arguments[0], words, arguments[-1])
+        end = len(argtypes) - (argtypes[-1] is ctypes.c_void_p)  # A stream stays an argument of its own.
+        words = (ctypes.c_int64 * (end - 1))(*map(word, argtypes[1:end], arguments[1:end]))
+        return packed(arguments[0], words, *arguments[end:])
 
     return entry
 
@@ -82,6 +83,7 @@ def python_text(interface: Interface) -> str:
     packed = {each.packs.name: each.name for each in functions if each.packs}
     lines += ["}", "", "PACKED = {"]
     lines += [f'    "{each.name}": "{packed[each.entry.name]}",' for each in functions if each.entry]
+    lines += [f'    "{each.name}": "{each.name}_packed",' for each in functions if each.role == "reserve"]
     return "\n".join([*lines, "}", _PYTHON_LOADER.format(prefix=names.prefix(interface.name))])
 
 

@@ -109,6 +109,7 @@ def _write_exports(lines: Lines, program: Module, prefix: str) -> None:
         "destroy": "destroy(handle);",
         "configure": "return configure(handle, option, value);",
         "wait": "return wait_for(handle, stream);",
+        "captured": "return was_captured(handle);",
         "error_message": "return last_failure().message;",
         "error_pointer": "return last_failure().pointer;",
     }
@@ -121,9 +122,28 @@ def _write_exports(lines: Lines, program: Module, prefix: str) -> None:
                 lines.add(f"const int64_t words[] = {{{words or 0}}};")
             if entry := function.entry or function.packs:
                 lines.add(f"return call_of_{names.stem(entry.name)}(handle, words, stream);")
+            elif function.role == "reserve":
+                words = ", ".join(each.name for each in function.parameters[1:])
+                lines.add(f"const int64_t words[] = {{{words or 0}}};")
+                lines.add(f"return {function.name}_packed(handle, words);")
+            elif function.role == "reserve_packed":
+                _write_reserve(lines, program.entries[0])
             else:
                 lines.add(fixed[function.role])
         lines.add()
+
+
+def _write_reserve(lines: Lines, entry: EntryFunction) -> None:
+    views = [(whole_view(array), memory) for array, memory in entry.transients]
+    used = {name for view, _ in views for expr in view.expressions() for name in expr.symbols}
+    if used:
+        lines.add('if (!words) return fail(kInvalidArgument, "", "the array of symbols is null");')
+    for at, name in enumerate(entry.signature.symbols):
+        if name in used:
+            lines.add(f"const Int {cpp.variable(name)} = words[{at}];")
+    lines.add("overflowed() = false;")
+    wanted = (f"{{{_MEMORY[memory]}, {cpp.span('nullptr', view)}}}" for view, memory in views)
+    lines.add(f"return reserve(handle, {{{', '.join(wanted)}}});")
 
 
 def _write_call(lines: Lines, entry: EntryPoint, guarded: bool) -> None:

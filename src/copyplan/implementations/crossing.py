@@ -42,6 +42,10 @@ def _lower_zero_copy(site: CopySite, options: Options) -> Steps:
 def _match_staged(site: CopySite, options: Options) -> Match | Declined:
     if site.scope.kernel or not site.crossing:
         return HOST_LEVEL_ONLY if site.scope.kernel else CROSSING_ONLY
+    if options.capturable and site.layout.literal:
+        shape = measure(site.layout)
+        if (shape.src_chunks if site.src.on_host else shape.dst_chunks) > 1:
+            return Declined("host threads would pack it, which a stream capture cannot record")
     reason = "the host end crosses the bus in flat pieces, in its own order, and the device reorders"
     return Match(reason, _staged_calls(site))
 

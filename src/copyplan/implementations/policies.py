@@ -10,6 +10,8 @@ from copyplan.cost.estimate import microseconds, route_of
 from copyplan.cost.shape import measure
 from copyplan.implementations import crossing, dispatch, mapped, memcpy
 from copyplan.implementations.record import Declined, Implementation, Lowering, Match, Options
+from copyplan.ir.effects import Effect
+from copyplan.ir.traversal import effect
 from copyplan.symbolic import as_expr
 
 BUILT_IN = (
@@ -60,7 +62,16 @@ def match(record: Implementation, site: CopySite, options: Options) -> Lowering 
     found = record.match(site, options)
     if not isinstance(found, Match | Declined):
         raise TypeError(f"`match` of {record.name} returned {type(found).__name__}, not a Match or Declined")
-    return Lowering(record, found.reason, as_expr(found.calls)) if isinstance(found, Match) else found
+    if isinstance(found, Declined):
+        return found
+    if options.capturable and record in options.own and not _can_be_recorded(record, site, options):
+        return Declined("a stream capture cannot record it")
+    return Lowering(record, found.reason, as_expr(found.calls))
+
+
+def _can_be_recorded(record: Implementation, site: CopySite, options: Options) -> bool:
+    reaches_host = site.crossing and site.scope.kernel is None
+    return record.capturable and not (reaches_host and Effect.ON_HOST in effect(*record.lower(site, options)))
 
 
 def _matching(among: Iterable[Implementation], site: CopySite, options: Options) -> Iterator[Lowering]:

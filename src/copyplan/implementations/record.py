@@ -48,12 +48,15 @@ class Implementation:
         cost: A function that predicts microseconds, or None if it cannot; or one of the cost model's
             methods. `tuned` takes the implementation where it predicts the least. A compiler's own
             implementation without a cost is taken wherever it matches, under both policies.
+        capturable: Whether a stream capture can record its steps. It never can those in which the host
+            touches an end.
     """
 
     name: str
     match: Callable[[CopySite, Options], Match | Declined]
     lower: Callable[[CopySite, Options], Steps]
     cost: Method | Callable[[CopySite, Options], float | None] | None = None
+    capturable: bool = True
 
 
 @dataclass(frozen=True)

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field, replace
 
 from copyplan.analysis.site import BoundGraph, CopySite
 from copyplan.checks import nodes
+from copyplan.checks.capture import capture_requirements
 from copyplan.checks.kernels import kernel_requirements
 from copyplan.checks.requirements import Requirement
 from copyplan.cost.profile import DeviceProfile
@@ -162,6 +163,8 @@ class _Selection:
             return
         elif isinstance(node, Tasklet):
             self._report(node.origin, nodes.tasklet_requirements(bound, node, bound.place(scope)))
+            if self.options.capturable and not self.graph.separate_copies:
+                self._report(node.origin, capture_requirements(bound, node, scope))
         elif isinstance(node, Map) and not self.graph.separate_copies:
             self._report(
                 node.origin, (found for _, found in nodes.map_requirements(bound, node, bound.place(scope)))
@@ -183,6 +186,9 @@ class _Selection:
             return replace(undecided, reason=f"refused: {', '.join(codes)}")
         if node.left_alone is not None:
             return replace(undecided, reason=f"left alone: {node.left_alone}")
+        recorded = self.options.capturable and not site.empty
+        if recorded and self._report(node.origin, capture_requirements(self.bound, node, site.scope)):
+            return replace(undecided, reason="refused: not-capturable")
         if self.graph.separate_copies:
             site = self.bound.detached(site)
         forced = node.implementation
@@ -195,8 +201,12 @@ class _Selection:
         known = records(self.options)
         near = "" if forced in known else did_you_mean(forced, known)
         help = f"{near}leave the choice to the policy, or force one that can: {', '.join(able)}"
-        self.findings[self.graph.diagnostic("forced-implementation", node.origin, message, help)] = None
-        return replace(undecided, reason="refused: forced-implementation", legal=True)
+        only_eager = recorded and not isinstance(
+            choose(site, replace(self.options, capturable=False)), Declined
+        )
+        code = "not-capturable" if only_eager else "forced-implementation"
+        self.findings[self.graph.diagnostic(code, node.origin, message, help)] = None
+        return replace(undecided, reason=f"refused: {code}", legal=True)
 
     def _legal_unbound(self, site: CopySite) -> bool:
         unbound = self.bound.as_written

@@ -11,7 +11,7 @@ from copyplan.codegen import abi
 from copyplan.diagnostics import quoted
 from copyplan.runtime import streams
 from copyplan.runtime.arguments import Checked, Signature
-from copyplan.runtime.handle import Session
+from copyplan.runtime.handle import Session, unless_recorded
 
 _REMEMBERED_STREAMS = 8
 
@@ -97,7 +97,7 @@ def _bound_call(session: Session, function: abi.Function, checked: Checked, boun
         else:
             run, finish = calls_on(current_stream())
             try:
-                status = run() or finish()
+                status = run() or unless_recorded(finish())
             except KeyboardInterrupt:  # Unwinding may free arrays that the queued work still uses.
                 finish()
                 raise

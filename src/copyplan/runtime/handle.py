@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ctypes
+import operator
 import os
 import threading
 import weakref
@@ -10,7 +11,7 @@ from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any
 
 from copyplan.codegen import abi
-from copyplan.diagnostics import CopyPlanError
+from copyplan.diagnostics import CopyPlanError, quoted
 from copyplan.model.nodes import Origin
 from copyplan.model.scopes import walk
 from copyplan.runtime.backend import Backend
@@ -41,20 +42,45 @@ def _ctype(kind: abi.Type) -> Any:
     return getattr(ctypes, kind.ctypes) if kind.ctypes else None
 
 
+_NOT_CAPTURABLE = next(status.value for status in abi.STATUSES if status.code == "not-capturable")
+
+
+def unless_recorded(waited: int) -> int:
+    """The status of the wait that ends a call without a stream. A call that was recorded has no end."""
+    return 0 if waited == _NOT_CAPTURABLE else waited
+
+
 class Handle:
     """A live handle, destroyed with its last reference.
 
-    Each call holds a reference while it runs, so closing a program needs no lock in the calls.
+    Each call holds a reference while it runs, so closing a program needs no lock in the calls. A CUDA graph
+    holds none, so a handle that one has recorded is destroyed only if it was also `closed`.
     """
 
-    def __init__(self, address: int, destroy: Export, image: bytes | None) -> None:
-        self.address = address
-        weakref.finalize(self, _destroy, destroy, address, image, os.getpid()).atexit = False
+    def __init__(self, address: int, destroy: Export, captured: Export, image: bytes | None) -> None:
+        self.address, self.closed = address, threading.Event()
+        weakref.finalize(
+            self, _destroy, destroy, captured, address, self.closed, image, os.getpid()
+        ).atexit = False
 
 
-def _destroy(destroy: Export, address: int, _image_kept_alive: bytes | None, process: int) -> None:
-    if os.getpid() == process:  # A forked child has neither the context nor the worker threads.
+_images_of_graphs: list[bytes | None] = []
+
+
+def _destroy(
+    destroy: Export,
+    captured: Export,
+    address: int,
+    closed: threading.Event,
+    image: bytes | None,
+    process: int,
+) -> None:
+    if os.getpid() != process:  # A forked child has neither the context nor the worker threads.
+        return
+    if closed.is_set() or not captured(address):
         destroy(address)
+    else:
+        _images_of_graphs.append(image)
 
 
 _sessions: weakref.WeakSet[Session] = weakref.WeakSet()
@@ -95,7 +121,35 @@ class Session:
     def close(self) -> None:
         """Destroy the handle, once the calls that are running have returned."""
         with self._lock:
+            if self.handle is not None:
+                self.handle.closed.set()
             self._closed, self.handle = True, None
+
+    def reserve(self, given: Mapping[str, int]) -> None:
+        """Allocate the transients of a call with these symbols."""
+        plan = self.plan
+        if "reserve" not in self._roles:
+            return
+        values = {name: operator.index(value) for name, value in given.items()}
+        for name, value in values.items():
+            if name not in plan.graph.symbols:
+                listed = f"the symbols are: {', '.join(map(quoted, plan.graph.symbols)) or 'none'}"
+                raise self.refusal(f"there is no symbol {quoted(name)}", listed)
+            if not 0 <= value < 2**63 or plan.symbols.get(name, value) != value:
+                wanted = plan.symbols.get(name, "a value from 0 to 2**63 - 1")
+                raise self.refusal(f"the symbol {quoted(name)} is {value}", f"pass {wanted}")
+        transients = (plan.bound.array(name) for name, array in plan.graph.arrays.items() if array.transient)
+        needed = {
+            name for array in transients for size in (*array.shape, *array.strides) for name in size.symbols
+        }
+        if missing := ", ".join(map(quoted, sorted(needed - values.keys()))):
+            raise self.refusal(f"the transients' sizes depend on {missing}", "give each a value")
+        words = [values.get(name, 0) for name in plan.entries[0].symbols]
+        handle = self.open()
+        status = self.role("reserve_packed")(handle.address, (ctypes.c_int64 * len(words))(*words))
+        del handle
+        if status:
+            raise self.error(status)
 
     def leave_to_parent(self) -> None:
         """In a forked child, which has neither the context nor the threads: refuse calls if it was open."""
@@ -150,7 +204,7 @@ class Session:
         address = ctypes.c_void_p()
         if status := self.role("create")(ctypes.byref(address), self._image):
             raise self.error(status)
-        handle = Handle(address.value or 0, self.role("destroy"), self._image)
+        handle = Handle(address.value or 0, self.role("destroy"), self.role("captured"), self._image)
         for option, value in self._options.items():
             if status := self.role("configure")(handle.address, option.value, value):
                 raise self.error(status)

@@ -80,6 +80,16 @@ class Program:
         """Check the arguments of a call once, and return a function that makes the call."""
         return self._only_entry().bind(arguments, stream=stream, **named)
 
+    def reserve(self, symbols: Mapping[str, int] | None = None, /, **named: int) -> None:
+        """Load the kernels, and allocate the transients of a call with these symbols.
+
+        Args:
+            symbols: Those whose names cannot be keywords.
+            **named: At least the symbols that the transients' sizes depend on.
+        """
+        self._session.open()
+        self._session.reserve({**(symbols or {}), **named})
+
     def wait(self, stream: Any) -> None:
         """Return when the work queued on `stream` is done."""
         session = self._session

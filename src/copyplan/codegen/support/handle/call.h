@@ -34,7 +34,7 @@ int32_t check_and_run(Context& cx, cudaStream_t stream, const int64_t* words, co
   cx.callers_work = true;
   cx.uses_own_memory = false;
   cx.late_failure = kOk;
-  if (cx.capturing) return record(cx, stream, [](Context& cx, void* steps) -> int32_t { return (*static_cast<Body*>(steps))(cx); }, &body);
+  if (cx.capturing) return record(cx, stream, body);
   const int32_t status = run_in_order(cx, body);
   if (status == kOk) return kOk;
   // After a failure nothing records what is still queued, so nothing may be.
@@ -43,18 +43,6 @@ int32_t check_and_run(Context& cx, cudaStream_t stream, const int64_t* words, co
   succeeded(cudaStreamSynchronize(stream));
   return status;
 }
-
-// A function object of any type, which must outlive this.
-template <class... Parameters>
-struct Callback {
-  template <class Function>
-  Callback(const Function& function)
-      : state(&function), run([](const void* state, Parameters... given) { return (*static_cast<const Function*>(state))(given...); }) {}
-  int32_t operator()(Parameters... given) const { return run(state, given...); }
-
-  const void* state;
-  int32_t (*run)(const void*, Parameters...);
-};
 
 // `words` are the arguments, and `on_device` says which of them are in device memory.
 CP_API int32_t call(void* handle, void* stream, const int64_t* words, const DeviceArray* on_device, Callback<> check, Callback<Context&> body) {

@@ -24,21 +24,31 @@ inline int32_t is_capturing(cudaStream_t stream, bool& capturing) {
   return error == cudaErrorNoDevice || error == cudaErrorInsufficientDriver ? kOk : cuda_status(error, "cudaStreamIsCapturing");
 }
 
-using Steps = int32_t (*)(Context&, void* closure);
+// A function object of any type, which must outlive this.
+template <class... Parameters>
+struct Callback {
+  template <class Function>
+  Callback(const Function& function)
+      : state(&function), run([](const void* state, Parameters... given) { return (*static_cast<const Function*>(state))(given...); }) {}
+  int32_t operator()(Parameters... given) const { return run(state, given...); }
 
-inline int32_t run_on(Context& cx, cudaStream_t stream, Steps steps, void* closure) {
+  const void* state;
+  int32_t (*run)(const void*, Parameters...);
+};
+
+inline int32_t run_on(Context& cx, cudaStream_t stream, Callback<Context&> steps) {
   cx.stream = stream;
-  const int32_t status = steps(cx, closure);
+  const int32_t status = steps(cx);
   if (cx.abandon_lanes) cx.abandon_lanes(cx);
   return status ? status : cx.late_failure;
 }
 
-inline int32_t rehearse(Context& cx, Steps steps, void* closure) {
+inline int32_t rehearse(Context& cx, Callback<Context&> steps) {
   cudaStream_t& own = cx.captures.rehearsal;
   if (!own) CP_CUDA(cudaStreamCreateWithFlags(&own, cudaStreamNonBlocking));
   CP_CUDA(cudaStreamBeginCapture(own, cudaStreamCaptureModeRelaxed));
   cx.rehearsing = true;
-  const int32_t status = run_on(cx, own, steps, closure);
+  const int32_t status = run_on(cx, own, steps);
   cx.rehearsing = false;
   cudaGraph_t graph = nullptr;
   const cudaError_t error = cudaStreamEndCapture(own, &graph);
@@ -50,11 +60,11 @@ inline int32_t rehearse(Context& cx, Steps steps, void* closure) {
 }
 
 // The graph gets no event of the handle's: its owner orders the replays with the handle's other calls.
-__attribute__((cold, noinline)) inline int32_t record(Context& cx, cudaStream_t stream, Steps steps, void* closure) {
+__attribute__((cold, noinline)) inline int32_t record(Context& cx, cudaStream_t stream, Callback<Context&> steps) {
   const RelaxedCapture relaxed;
-  CP_TRY(rehearse(cx, steps, closure));
+  CP_TRY(rehearse(cx, steps));
   __atomic_store_n(&cx.captures.any, true, __ATOMIC_RELAXED);
-  return run_on(cx, stream, steps, closure);
+  return run_on(cx, stream, steps);
 }
 
 }  // namespace

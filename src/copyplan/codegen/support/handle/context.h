@@ -42,14 +42,14 @@ struct Captures {
   bool any;
   List<Buffer> kept;
   List<Constant> constants;
-  cudaStream_t rehearsal, uploads;
+  cudaStream_t rehearsal, aside;
 
   void release() {
     for (Buffer& buffer : kept) buffer.release();
     for (Constant& constant : constants) constant.host.release(), constant.device.release();
     kept.release();
     constants.release();
-    for (cudaStream_t own : {rehearsal, uploads}) {
+    for (cudaStream_t own : {rehearsal, aside}) {
       if (own) succeeded(cudaStreamDestroy(own));
     }
   }
@@ -136,10 +136,12 @@ struct Context {
     return false;
   }
 
+  int32_t host_work() const { return capturing ? refuse_capture("the program works on the host, which a replay would not repeat") : kOk; }
+
   // Waits if the host's access to `span` conflicts with queued work.
   int32_t before_host(Span span, Access access) {
     if (span.empty()) return kOk;
-    if (capturing) return refuse_capture("the program works on the host, which a replay would not repeat");
+    CP_TRY(host_work());
     // The caller's work may be a replay, which uses transients too.
     bool conflict = callers_work && (captures.any || !is_transient(span));
     for (int at = 0; at < use_count && !conflict; ++at) {
@@ -174,12 +176,10 @@ struct Context {
     }
     Captures::Constant made = {};
     const int32_t status = [&]() -> int32_t {
-      if (!captures.uploads) CP_CUDA(cudaStreamCreateWithFlags(&captures.uploads, cudaStreamNonBlocking));
       CP_TRY(made.host.reallocate(Memory::kPageable, size));
       CP_TRY(made.device.reallocate(Memory::kDevice, size));
       memcpy(made.host.data, bytes, size);
-      CP_CUDA(cudaMemcpyAsync(made.device.data, made.host.data, size, cudaMemcpyHostToDevice, captures.uploads));
-      CP_CUDA(cudaStreamSynchronize(captures.uploads));
+      CP_TRY(copy_now(made.device, made.host));
       return captures.constants.add(made) ? kOk : fail(kOutOfMemory, "", "cannot allocate a list of buffers");
     }();
     if (status) made.device.release(), made.host.release();
@@ -189,14 +189,34 @@ struct Context {
 
   // `span` is relative to the array's pointer.
   int32_t transient(int slot, Memory memory, Span span, char** array) {
-    Buffer& buffer = transients[slot];
+    // A call that is rehearsed may yet be refused, and must then have changed nothing.
+    CP_TRY(grow_transient(slot, memory, span, rehearsing));
+    *array = transients[slot].data - span.low;
+    return use(transients[slot]);
+  }
+
+  int32_t grow_transient(int slot, Memory memory, Span span, bool keep_values) {
+    Buffer &buffer = transients[slot], larger = {};
     const int64_t bytes = max(span.high - span.low, 1);
-    if (buffer.size < bytes) {
-      if (last_use_pending) CP_TRY(wait_for_event(last_use));
-      CP_TRY(buffer.reallocate(memory, bytes));
-    }
-    *array = buffer.data - span.low;
-    return use(buffer);
+    if (buffer.size >= bytes) return kOk;
+    if (last_use_pending) CP_TRY(wait_for_event(last_use));
+    if (!keep_values || !buffer.data) return buffer.reallocate(memory, bytes);
+    CP_TRY(larger.reallocate(memory, bytes));
+    const int32_t status = copy_now(larger, buffer);
+    (status ? larger : buffer).release();
+    if (!status) buffer = larger;
+    return status;
+  }
+
+  // Copies all of `src`, apart from the call's stream and from any capture.
+  int32_t copy_now(const Buffer& dst, const Buffer& src) {
+    if (dst.memory != Memory::kDevice) return memcpy(dst.data, src.data, src.size), kOk;
+    const RelaxedCapture relaxed;
+    if (!captures.aside) CP_CUDA(cudaStreamCreateWithFlags(&captures.aside, cudaStreamNonBlocking));
+    const cudaMemcpyKind kind = src.memory == Memory::kDevice ? cudaMemcpyDeviceToDevice : cudaMemcpyHostToDevice;
+    CP_CUDA(cudaMemcpyAsync(dst.data, src.data, src.size, kind, captures.aside));
+    CP_CUDA(cudaStreamSynchronize(captures.aside));
+    return kOk;
   }
 
   int32_t launch(int kernel, int64_t blocks, int threads, void** arguments) {

@@ -97,6 +97,32 @@ CP_API int32_t configure(void* handle, int32_t option, int64_t value) {
   return kOk;
 }
 
+struct Transient {
+  Memory memory;
+  Span span;
+};
+
+inline int32_t allocate(Context& cx, std::initializer_list<Transient> transients) {
+  if (overflowed()) return fail_overflow("");
+  OnDevice device(cx);
+  CP_TRY(device.enter());
+  device.keep();
+  int slot = 0;
+  for (const Transient& wanted : transients) CP_TRY(cx.grow_transient(slot++, wanted.memory, wanted.span, true));
+  return kOk;
+}
+
+CP_API int32_t reserve(void* handle, std::initializer_list<Transient> transients) {
+  CP_TRY(start_using(handle));
+  Context& cx = *static_cast<Context*>(handle);
+  pthread_mutex_lock(&cx.lock);
+  const int32_t status = allocate(cx, transients);
+  pthread_mutex_unlock(&cx.lock);
+  return status;
+}
+
+inline bool was_captured(void* handle) { return handle && __atomic_load_n(&static_cast<Context*>(handle)->captures.any, __ATOMIC_RELAXED); }
+
 CP_API int32_t wait_for(void* handle, void* stream) {
   CP_TRY(start_using(handle));
   OnDevice device(*static_cast<Context*>(handle));
