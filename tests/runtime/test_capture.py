@@ -210,7 +210,11 @@ def test_a_failure_at_any_call_leaves_the_program_usable():
         with compiled("sim") as program:
             program.reserve(N=4)
             with control.capture(stream) as recorded:
-                with control.counting() as change, control.failing(skip=skip), suppress(copyplan.CopyPlanError):
+                with (
+                    control.counting() as change,
+                    control.failing(skip=skip),
+                    suppress(copyplan.CopyPlanError),
+                ):
                     program(case.arguments, stream=stream)
                 program(case.arguments, stream=stream)
             case.check(recorded.launch, stream)

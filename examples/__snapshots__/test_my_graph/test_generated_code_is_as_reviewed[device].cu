@@ -16,6 +16,8 @@ __device__ __forceinline__ void copy_load(const char* src, char* dst, int64_t N_
   }
 }
 
+// copyplan support
+
 // map ends: a thread for each iteration
 extern "C" __global__ void __launch_bounds__(256) cp_smooth_kernel_map_ends(char* d_, int64_t N_) {
   for (int64_t item = int64_t(blockIdx.x) * blockDim.x + threadIdx.x; item < max(0, N_)*max(0, N_);
@@ -38,6 +40,7 @@ extern "C" __global__ void __launch_bounds__(256) cp_smooth_kernel_map_ends(char
 #ifndef __CUDACC_RTC__
 extern "C" const void* cp_smooth_linked_kernel(int index) {
   static const void* const kernels[] = {
+// copyplan support
     CP_KERNEL_ADDRESS(cp_smooth_kernel_map_ends),
     nullptr,
   };

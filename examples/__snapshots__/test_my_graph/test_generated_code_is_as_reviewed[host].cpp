@@ -14,6 +14,7 @@ enum Kernel : int {
   kKernelSlots,
 };
 static const KernelName kKernelNames[] = {
+// copyplan support
   {kernel_map_ends, "cp_smooth_kernel_map_ends"},
   {},
 };
@@ -68,7 +69,7 @@ static int32_t steps_of_run(Context& cx, char* d_, char* h_, int64_t N_) {
 }
 
 extern "C" int32_t cp_smooth_create(cp_smooth_handle** handle, const void* image) {
-  return create(handle, image, {kKernelNames, cp_smooth_linked_kernel}, kKernelSlots, 0, nullptr);
+  return create((void**)handle, image, {kKernelNames, cp_smooth_linked_kernel}, kKernelSlots, 0, nullptr);
 }
 
 extern "C" void cp_smooth_destroy(cp_smooth_handle* handle) {
@@ -81,6 +82,10 @@ extern "C" int32_t cp_smooth_configure(cp_smooth_handle* handle, int32_t option,
 
 extern "C" int32_t cp_smooth_wait(cp_smooth_handle* handle, void* stream) {
   return wait_for(handle, stream);
+}
+
+extern "C" int64_t cp_smooth_captured(cp_smooth_handle* handle) {
+  return was_captured(handle);
 }
 
 extern "C" const char* cp_smooth_error_message(void) {
@@ -106,6 +111,16 @@ extern "C" int32_t cp_smooth_run(cp_smooth_handle* handle, void* d_, const void*
 
 extern "C" int32_t cp_smooth_run_packed(cp_smooth_handle* handle, const int64_t* words, void* stream) {
   return call_of_run(handle, words, stream);
+}
+
+extern "C" int32_t cp_smooth_reserve_packed(cp_smooth_handle* handle, const int64_t* words) {
+  overflowed() = false;
+  return reserve(handle, {});
+}
+
+extern "C" int32_t cp_smooth_reserve(cp_smooth_handle* handle, int64_t N_) {
+  const int64_t words[] = {N_};
+  return cp_smooth_reserve_packed(handle, words);
 }
 
 }  // namespace cp::cp_smooth

@@ -71,6 +71,8 @@ class HostWriter(StepWriter):
                     self.steps(step.body)
             case s.Wait():
                 lines.add(f"CP_TRY(cx.before_host({_use(step)}));")
+            case s.HostWork():
+                lines.add("CP_TRY(cx.host_work());")
             case s.Queued():
                 lines.add(f"CP_TRY(cx.queued({_use(step)}));")
             case s.Launch():

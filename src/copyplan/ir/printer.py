@@ -98,6 +98,8 @@ def _line(step: s.Step) -> str:
             return f"launch {quoted(step.name.label)}, {size}: {touched}{_effect(step)}"
         case s.Wait():
             return f"wait to {'write' if step.write else 'read'} {_view(step.pointer, step.view)}"
+        case s.HostWork():
+            return "host work"
         case s.Queued():
             return f"queued {'write' if step.write else 'read'} of {_view(step.pointer, step.view)}"
         case s.Spread():

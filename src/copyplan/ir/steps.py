@@ -270,6 +270,11 @@ class Wait:
 
 
 @dataclass(frozen=True)
+class HostWork:
+    """Note host work that touches no memory. Like a `Wait`, it keeps a call from being captured."""
+
+
+@dataclass(frozen=True)
 class Queued:
     """Note that queued work uses this host memory, for later `Wait`s."""
 
@@ -314,7 +319,17 @@ class Barrier:
 
 CommonStep: TypeAlias = Loop | Branch | Scoped | Local | CallCopy | RunTasklet | Statement
 HostStep: TypeAlias = (
-    Memcpy | Memcpy2D | MoveBytes | RunCopy | RunTable | Segments | Parallel | Launch | Wait | Queued
+    Memcpy
+    | Memcpy2D
+    | MoveBytes
+    | RunCopy
+    | RunTable
+    | Segments
+    | Parallel
+    | Launch
+    | Wait
+    | HostWork
+    | Queued
 )
 DeviceStep: TypeAlias = MoveElement | Spread | Once | Barrier
 Step: TypeAlias = CommonStep | HostStep | DeviceStep

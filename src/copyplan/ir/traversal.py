@@ -11,7 +11,7 @@ from copyplan.ir.effects import Effect
 from copyplan.ir.operands import Operand
 
 _WithBody: TypeAlias = s.Loop | s.Scoped | s.Segments | s.Parallel | s.Launch | s.Spread | s.Once
-_Inert: TypeAlias = s.Local | s.Wait | s.Queued | s.Barrier
+_Inert: TypeAlias = s.Local | s.Wait | s.HostWork | s.Queued | s.Barrier
 _OfOneCopy: TypeAlias = s.Statement | s.Memcpy | s.Memcpy2D | s.MoveBytes | s.RunCopy | s.MoveElement
 """These work on the two ends that the call of their function declares."""
 

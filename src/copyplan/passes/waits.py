@@ -15,8 +15,23 @@ from copyplan.checks.kernels import whole_view
 from copyplan.ir.effects import Effect
 from copyplan.ir.module import Module
 from copyplan.ir.operands import Operand
-from copyplan.ir.steps import Launch, Queued, Scoped, Step, Steps, Wait
+from copyplan.ir.steps import (
+    Branch,
+    HostWork,
+    Launch,
+    Loop,
+    Parallel,
+    Queued,
+    RunTasklet,
+    Scoped,
+    Step,
+    Steps,
+    Wait,
+    branch,
+)
 from copyplan.ir.traversal import children, effect, operands, rewritten, with_bodies
+from copyplan.symbolic import Expr, Facts
+from copyplan.symbolic.conditions import Condition, nonempty
 
 
 @dataclass(frozen=True)
@@ -31,7 +46,8 @@ class PlaceWaits:
 
 
 def _unless_ordering(step: Step) -> Steps:
-    return () if isinstance(step, Wait | Queued) else (step,)
+    emptied = isinstance(step, Branch) and not children(step)
+    return () if emptied or isinstance(step, Wait | HostWork | Queued) else (step,)
 
 
 def _ordered(steps: Steps) -> Steps:
@@ -46,14 +62,31 @@ def _with_waits(step: Step) -> Iterator[Step]:
         # Nothing is queued in here, so one wait ahead of the loop serves every iteration.
         arrays = {each.pointer: each.end.array for each in operands(step)}
         written = {each.pointer for each in operands(step) if each.written}
-        yield from (Wait(name, whole_view(arrays[name]), name in written) for name in sorted(arrays))
+        waits = tuple(Wait(name, whole_view(arrays[name]), name in written) for name in sorted(arrays))
+        yield from branch(_has_trips(step), waits or (HostWork(),))
     elif children(step):
         step = with_bodies(step, _ordered)
+    elif isinstance(step, RunTasklet) and not operands(step):
+        yield HostWork()
     else:
         for kind, when in ((Wait, Effect.ON_HOST), (Queued, Effect.QUEUES)):
             if when in effect(step):
                 yield from (kind(a.pointer, a.end.view, a.written) for a in _on_host(operands(step)))
     yield step
+
+
+def _has_trips(step: Step) -> Condition:
+    """A test of the loops that enclose all of a step, which fails only if nothing in it runs."""
+    extents: list[Expr] = []
+    variables: set[str] = set()
+    while isinstance(step, Scoped | Loop | Parallel):
+        if not isinstance(step, Scoped):
+            extents += [step.values.extent] * variables.isdisjoint(step.values.symbols)
+            variables.add(step.variable)
+        if len(step.body) != 1:
+            break
+        (step,) = step.body
+    return nonempty(extents, Facts(frozenset(name for extent in extents for name in extent.symbols)))
 
 
 def _on_host(touched: tuple[Operand, ...]) -> Iterator[Operand]:

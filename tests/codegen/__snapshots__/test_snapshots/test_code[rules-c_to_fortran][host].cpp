@@ -95,6 +95,10 @@ extern "C" int32_t cp_c_to_fortran_wait(cp_c_to_fortran_handle* handle, void* st
   return wait_for(handle, stream);
 }
 
+extern "C" int64_t cp_c_to_fortran_captured(cp_c_to_fortran_handle* handle) {
+  return was_captured(handle);
+}
+
 extern "C" const char* cp_c_to_fortran_error_message(void) {
   return last_failure().message;
 }
@@ -122,6 +126,16 @@ extern "C" int32_t cp_c_to_fortran_run(cp_c_to_fortran_handle* handle, void* dev
 
 extern "C" int32_t cp_c_to_fortran_run_packed(cp_c_to_fortran_handle* handle, const int64_t* words, void* stream) {
   return call_of_run(handle, words, stream);
+}
+
+extern "C" int32_t cp_c_to_fortran_reserve_packed(cp_c_to_fortran_handle* handle, const int64_t* words) {
+  overflowed() = false;
+  return reserve(handle, {});
+}
+
+extern "C" int32_t cp_c_to_fortran_reserve(cp_c_to_fortran_handle* handle, int64_t M_, int64_t N_) {
+  const int64_t words[] = {M_, N_};
+  return cp_c_to_fortran_reserve_packed(handle, words);
 }
 
 }  // namespace cp::cp_c_to_fortran

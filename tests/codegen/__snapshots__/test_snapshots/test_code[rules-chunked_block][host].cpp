@@ -80,6 +80,10 @@ extern "C" int32_t cp_chunked_block_wait(cp_chunked_block_handle* handle, void* 
   return wait_for(handle, stream);
 }
 
+extern "C" int64_t cp_chunked_block_captured(cp_chunked_block_handle* handle) {
+  return was_captured(handle);
+}
+
 extern "C" const char* cp_chunked_block_error_message(void) {
   return last_failure().message;
 }
@@ -105,6 +109,16 @@ extern "C" int32_t cp_chunked_block_run(cp_chunked_block_handle* handle, void* b
 extern "C" int32_t cp_chunked_block_run_packed(cp_chunked_block_handle* handle, const int64_t* words,
     void* stream) {
   return call_of_run(handle, words, stream);
+}
+
+extern "C" int32_t cp_chunked_block_reserve_packed(cp_chunked_block_handle* handle, const int64_t* words) {
+  overflowed() = false;
+  return reserve(handle, {});
+}
+
+extern "C" int32_t cp_chunked_block_reserve(cp_chunked_block_handle* handle, int64_t N_) {
+  const int64_t words[] = {N_};
+  return cp_chunked_block_reserve_packed(handle, words);
 }
 
 }  // namespace cp::cp_chunked_block

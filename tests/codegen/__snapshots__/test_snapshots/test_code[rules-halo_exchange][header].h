@@ -46,9 +46,12 @@ void cp_halo_exchange_destroy(cp_halo_exchange_handle* handle);
 /* Sets one COPYPLAN_OPTION value. */
 int32_t cp_halo_exchange_configure(cp_halo_exchange_handle* handle, int32_t option, int64_t value);
 
-/* Synchronises the stream.
+/* Synchronises the stream. Refuses one that is capturing.
  *   stream: a cudaStream_t; NULL is the default stream */
 int32_t cp_halo_exchange_wait(cp_halo_exchange_handle* handle, void* stream);
+
+/* 1 if a CUDA graph has recorded a call, and may use the handle. */
+int64_t cp_halo_exchange_captured(cp_halo_exchange_handle* handle);
 
 /* Describes this thread's last failure. */
 const char* cp_halo_exchange_error_message(void);
@@ -73,6 +76,14 @@ int32_t cp_halo_exchange_run(cp_halo_exchange_handle* handle, void* field_, cons
  *   words: the arrays' addresses, then the symbols, in the same order
  *   stream: a cudaStream_t; NULL is the default stream */
 int32_t cp_halo_exchange_run_packed(cp_halo_exchange_handle* handle, const int64_t* words, void* stream);
+
+/* As cp_halo_exchange_reserve, with the symbols in one array.
+ *   words: the symbols, in the same order */
+int32_t cp_halo_exchange_reserve_packed(cp_halo_exchange_handle* handle, const int64_t* words);
+
+/* Allocates the transients of a call with these symbols. Their values are kept.
+ *   N_: the symbol `N` */
+int32_t cp_halo_exchange_reserve(cp_halo_exchange_handle* handle, int64_t N_);
 
 #ifdef __cplusplus
 }

@@ -222,6 +222,10 @@ extern "C" int32_t cp_halo_exchange_wait(cp_halo_exchange_handle* handle, void* 
   return wait_for(handle, stream);
 }
 
+extern "C" int64_t cp_halo_exchange_captured(cp_halo_exchange_handle* handle) {
+  return was_captured(handle);
+}
+
 extern "C" const char* cp_halo_exchange_error_message(void) {
   return last_failure().message;
 }
@@ -251,6 +255,16 @@ extern "C" int32_t cp_halo_exchange_run(cp_halo_exchange_handle* handle, void* f
 extern "C" int32_t cp_halo_exchange_run_packed(cp_halo_exchange_handle* handle, const int64_t* words,
     void* stream) {
   return call_of_run(handle, words, stream);
+}
+
+extern "C" int32_t cp_halo_exchange_reserve_packed(cp_halo_exchange_handle* handle, const int64_t* words) {
+  overflowed() = false;
+  return reserve(handle, {});
+}
+
+extern "C" int32_t cp_halo_exchange_reserve(cp_halo_exchange_handle* handle, int64_t N_) {
+  const int64_t words[] = {N_};
+  return cp_halo_exchange_reserve_packed(handle, words);
 }
 
 }  // namespace cp::cp_halo_exchange

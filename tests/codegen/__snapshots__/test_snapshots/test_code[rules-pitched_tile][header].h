@@ -46,9 +46,12 @@ void cp_pitched_tile_destroy(cp_pitched_tile_handle* handle);
 /* Sets one COPYPLAN_OPTION value. */
 int32_t cp_pitched_tile_configure(cp_pitched_tile_handle* handle, int32_t option, int64_t value);
 
-/* Synchronises the stream.
+/* Synchronises the stream. Refuses one that is capturing.
  *   stream: a cudaStream_t; NULL is the default stream */
 int32_t cp_pitched_tile_wait(cp_pitched_tile_handle* handle, void* stream);
+
+/* 1 if a CUDA graph has recorded a call, and may use the handle. */
+int64_t cp_pitched_tile_captured(cp_pitched_tile_handle* handle);
 
 /* Describes this thread's last failure. */
 const char* cp_pitched_tile_error_message(void);
@@ -71,6 +74,16 @@ int32_t cp_pitched_tile_run(cp_pitched_tile_handle* handle, const void* image_, 
  *   words: the arrays' addresses, then the symbols, in the same order
  *   stream: a cudaStream_t; NULL is the default stream */
 int32_t cp_pitched_tile_run_packed(cp_pitched_tile_handle* handle, const int64_t* words, void* stream);
+
+/* As cp_pitched_tile_reserve, with the symbols in one array.
+ *   words: the symbols, in the same order */
+int32_t cp_pitched_tile_reserve_packed(cp_pitched_tile_handle* handle, const int64_t* words);
+
+/* Allocates the transients of a call with these symbols. Their values are kept.
+ *   H_: the symbol `H`
+ *   P_: the symbol `P`
+ *   W_: the symbol `W` */
+int32_t cp_pitched_tile_reserve(cp_pitched_tile_handle* handle, int64_t H_, int64_t P_, int64_t W_);
 
 #ifdef __cplusplus
 }

@@ -118,6 +118,10 @@ extern "C" int32_t cp_register_and_pinned_wait(cp_register_and_pinned_handle* ha
   return wait_for(handle, stream);
 }
 
+extern "C" int64_t cp_register_and_pinned_captured(cp_register_and_pinned_handle* handle) {
+  return was_captured(handle);
+}
+
 extern "C" const char* cp_register_and_pinned_error_message(void) {
   return last_failure().message;
 }
@@ -144,6 +148,17 @@ extern "C" int32_t cp_register_and_pinned_run(cp_register_and_pinned_handle* han
 extern "C" int32_t cp_register_and_pinned_run_packed(cp_register_and_pinned_handle* handle, const int64_t* words,
     void* stream) {
   return call_of_run(handle, words, stream);
+}
+
+extern "C" int32_t cp_register_and_pinned_reserve_packed(cp_register_and_pinned_handle* handle,
+    const int64_t* words) {
+  overflowed() = false;
+  return reserve(handle, {{Memory::kPageable, span(nullptr, 0, 8, {{2, 8}})}});
+}
+
+extern "C" int32_t cp_register_and_pinned_reserve(cp_register_and_pinned_handle* handle, int64_t N_) {
+  const int64_t words[] = {N_};
+  return cp_register_and_pinned_reserve_packed(handle, words);
 }
 
 }  // namespace cp::cp_register_and_pinned

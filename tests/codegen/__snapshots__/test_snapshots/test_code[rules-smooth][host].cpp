@@ -84,6 +84,10 @@ extern "C" int32_t cp_smooth_wait(cp_smooth_handle* handle, void* stream) {
   return wait_for(handle, stream);
 }
 
+extern "C" int64_t cp_smooth_captured(cp_smooth_handle* handle) {
+  return was_captured(handle);
+}
+
 extern "C" const char* cp_smooth_error_message(void) {
   return last_failure().message;
 }
@@ -107,6 +111,16 @@ extern "C" int32_t cp_smooth_run(cp_smooth_handle* handle, void* d_, const void*
 
 extern "C" int32_t cp_smooth_run_packed(cp_smooth_handle* handle, const int64_t* words, void* stream) {
   return call_of_run(handle, words, stream);
+}
+
+extern "C" int32_t cp_smooth_reserve_packed(cp_smooth_handle* handle, const int64_t* words) {
+  overflowed() = false;
+  return reserve(handle, {});
+}
+
+extern "C" int32_t cp_smooth_reserve(cp_smooth_handle* handle, int64_t N_) {
+  const int64_t words[] = {N_};
+  return cp_smooth_reserve_packed(handle, words);
 }
 
 }  // namespace cp::cp_smooth

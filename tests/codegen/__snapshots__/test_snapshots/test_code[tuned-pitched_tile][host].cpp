@@ -85,6 +85,10 @@ extern "C" int32_t cp_pitched_tile_wait(cp_pitched_tile_handle* handle, void* st
   return wait_for(handle, stream);
 }
 
+extern "C" int64_t cp_pitched_tile_captured(cp_pitched_tile_handle* handle) {
+  return was_captured(handle);
+}
+
 extern "C" const char* cp_pitched_tile_error_message(void) {
   return last_failure().message;
 }
@@ -112,6 +116,16 @@ extern "C" int32_t cp_pitched_tile_run(cp_pitched_tile_handle* handle, const voi
 
 extern "C" int32_t cp_pitched_tile_run_packed(cp_pitched_tile_handle* handle, const int64_t* words, void* stream) {
   return call_of_run(handle, words, stream);
+}
+
+extern "C" int32_t cp_pitched_tile_reserve_packed(cp_pitched_tile_handle* handle, const int64_t* words) {
+  overflowed() = false;
+  return reserve(handle, {});
+}
+
+extern "C" int32_t cp_pitched_tile_reserve(cp_pitched_tile_handle* handle, int64_t H_, int64_t P_, int64_t W_) {
+  const int64_t words[] = {H_, P_, W_};
+  return cp_pitched_tile_reserve_packed(handle, words);
 }
 
 }  // namespace cp::cp_pitched_tile

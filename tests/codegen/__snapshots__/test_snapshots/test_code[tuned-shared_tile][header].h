@@ -46,9 +46,12 @@ void cp_shared_tile_destroy(cp_shared_tile_handle* handle);
 /* Sets one COPYPLAN_OPTION value. */
 int32_t cp_shared_tile_configure(cp_shared_tile_handle* handle, int32_t option, int64_t value);
 
-/* Synchronises the stream.
+/* Synchronises the stream. Refuses one that is capturing.
  *   stream: a cudaStream_t; NULL is the default stream */
 int32_t cp_shared_tile_wait(cp_shared_tile_handle* handle, void* stream);
+
+/* 1 if a CUDA graph has recorded a call, and may use the handle. */
+int64_t cp_shared_tile_captured(cp_shared_tile_handle* handle);
 
 /* Describes this thread's last failure. */
 const char* cp_shared_tile_error_message(void);
@@ -69,6 +72,15 @@ int32_t cp_shared_tile_run(cp_shared_tile_handle* handle, const void* a_, void* 
  *   words: the arrays' addresses, then the symbols, in the same order
  *   stream: a cudaStream_t; NULL is the default stream */
 int32_t cp_shared_tile_run_packed(cp_shared_tile_handle* handle, const int64_t* words, void* stream);
+
+/* As cp_shared_tile_reserve, with the symbols in one array.
+ *   words: the symbols, in the same order */
+int32_t cp_shared_tile_reserve_packed(cp_shared_tile_handle* handle, const int64_t* words);
+
+/* Allocates the transients of a call with these symbols. Their values are kept.
+ *   M_: the symbol `M`
+ *   N_: the symbol `N` */
+int32_t cp_shared_tile_reserve(cp_shared_tile_handle* handle, int64_t M_, int64_t N_);
 
 #ifdef __cplusplus
 }

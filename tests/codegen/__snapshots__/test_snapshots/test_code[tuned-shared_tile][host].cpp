@@ -64,6 +64,10 @@ extern "C" int32_t cp_shared_tile_wait(cp_shared_tile_handle* handle, void* stre
   return wait_for(handle, stream);
 }
 
+extern "C" int64_t cp_shared_tile_captured(cp_shared_tile_handle* handle) {
+  return was_captured(handle);
+}
+
 extern "C" const char* cp_shared_tile_error_message(void) {
   return last_failure().message;
 }
@@ -89,6 +93,16 @@ extern "C" int32_t cp_shared_tile_run(cp_shared_tile_handle* handle, const void*
 
 extern "C" int32_t cp_shared_tile_run_packed(cp_shared_tile_handle* handle, const int64_t* words, void* stream) {
   return call_of_run(handle, words, stream);
+}
+
+extern "C" int32_t cp_shared_tile_reserve_packed(cp_shared_tile_handle* handle, const int64_t* words) {
+  overflowed() = false;
+  return reserve(handle, {});
+}
+
+extern "C" int32_t cp_shared_tile_reserve(cp_shared_tile_handle* handle, int64_t M_, int64_t N_) {
+  const int64_t words[] = {M_, N_};
+  return cp_shared_tile_reserve_packed(handle, words);
 }
 
 }  // namespace cp::cp_shared_tile
