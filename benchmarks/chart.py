@@ -19,7 +19,9 @@ def draw_ratios(
     panels: Mapping[str, Ratios], cases: Sequence[str], series: Series, device: str, path: Path
 ) -> None:
     """Write the chart in the format of `path`'s suffix."""
-    figure = Figure(figsize=(max(7, 1.5 + 2.1 * len(panels)), 1.5 + 0.28 * len(cases)))
+    figure = Figure(
+        figsize=(max(9 if len(series) > 4 else 7, 1.5 + 2.1 * len(panels)), 1.5 + 0.28 * len(cases))
+    )
     axes = figure.subplots(1, len(panels), sharey=True, squeeze=False)[0]
     figure.set_layout_engine("constrained", wspace=0.08)
     legend = {}

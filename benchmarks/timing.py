@@ -31,10 +31,14 @@ def progress(text: str) -> None:
     print(f"[{perf_counter() - _STARTED:4.0f} s] {text}", file=sys.stderr, flush=True)
 
 
-def in_turns(calls: Mapping[str, Call], budget_s: float, before: Call | None = None) -> dict[str, Result]:
+def in_turns(
+    calls: Mapping[str, Call], budget_s: float, before: Call | None = None, rewarm: bool = False
+) -> dict[str, Result]:
     """Time each call for about `budget_s`. `before` runs ahead of each call, and is not timed.
 
     The contenders take turns, so that a change in the machine's load meets them all alike.
+    With `rewarm` a turn starts with an untimed call: one so slow that it fills a turn would
+    otherwise only ever be timed on the caches that its rival left.
     """
     failures: dict[str, Result] = {}
     times: dict[str, list[float]] = {name: [] for name in calls}
@@ -42,6 +46,8 @@ def in_turns(calls: Mapping[str, Call], budget_s: float, before: Call | None = N
         for name, call in calls.items():
             if name not in failures and not _has_enough(times[name], budget_s):
                 with recording(failures, name):
+                    if rewarm:
+                        call()
                     times[name] += _times(call, budget_s / TURNS, before)
     return {name: failures.get(name) or _summary(times[name]) for name in calls}
 

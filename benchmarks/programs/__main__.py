@@ -133,7 +133,7 @@ def measure(binders: Binders, space: Workspace, budget_s: float) -> dict[str, Re
             if not space.is_right():
                 results[name] = {"status": "wrong"}
     right = {name: call for name, call in calls.items() if name not in results}
-    results |= in_turns(right, budget_s, space.new_indices if space.has_indices else None)
+    results |= in_turns(right, budget_s, space.new_indices if space.has_indices else None, rewarm=True)
     return {name: results[name] for name in binders}
 
 

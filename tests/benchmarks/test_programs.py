@@ -81,7 +81,7 @@ def test_only_a_right_result_is_timed_and_each_call_has_new_indices():
     }
     results = measure(binders, space, 0)
     assert [each["status"] for each in results.values()] == ["ok", "wrong", "wrong", "wrong", "failed"]
-    assert len(set(seen)) == len(seen) == 1 + results["right"]["runs"]
+    assert len(set(seen)) == 1 + results["right"]["runs"]
 
 
 @pytest.mark.parametrize("name", ["halo_pack_pinned", "planes_pinned", "kv_offload", "embedding_heap"])
