@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from copyplan.plan import Plan
     from copyplan.readers import load, loads, save
     from copyplan.runtime.build.toolchain import ToolchainError
+    from copyplan.runtime.direct import copy, copy_many
     from copyplan.runtime.program import Program, compile
     from copyplan.single_copy import plan_copy
 
@@ -31,6 +32,8 @@ __all__ = [
     "SelectCopies",
     "ToolchainError",
     "compile",
+    "copy",
+    "copy_many",
     "emit",
     "load",
     "loads",
@@ -51,6 +54,8 @@ __getattr__, __dir__ = lazy_names(
         "SelectCopies": "passes.select",
         "ToolchainError": "runtime.build.toolchain",
         "compile": "runtime.program",
+        "copy": "runtime.direct",
+        "copy_many": "runtime.direct",
         "emit": "codegen.emit",
         "load": "readers",
         "loads": "readers",

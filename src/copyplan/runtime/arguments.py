@@ -36,49 +36,91 @@ class Checked(NamedTuple):
     symbols: tuple[int, ...]
 
 
+class Known(NamedTuple):
+    """Some of a call's arguments, checked as far as they can be without the others.
+
+    `values` has the symbols that are given or determined. The layouts of the `unsettled` arrays use others.
+    """
+
+    given: frozenset[str]
+    arrays: Mapping[str, Argument]
+    values: Mapping[str, int]
+    unsettled: tuple[str, ...] = ()
+
+
 class Signature:
     """What one entry point accepts."""
 
     def __init__(self, plan: Plan, entry: EntryPoint, host_stands_in: bool) -> None:
         self._plan, self._entry, self._host_stands_in = plan, entry, host_stands_in
-        self._arrays = {parameter.array.name: parameter for parameter in entry.arrays}
+        self.arrays = {parameter.array.name: parameter for parameter in entry.arrays}
+        self.nothing = Known(frozenset(), {}, plan.symbols)
         self._symbols = {*plan.graph.symbols, *entry.symbols}
-        self._accepted: dict[tuple[object, ...], tuple[int, ...]] = {}
+        sizes = (size for parameter in entry.arrays for size in parameter.array.shape)
+        self._needed = set(entry.symbols).union(*(size.symbols for size in sizes))
+        self._accepted: dict[tuple[object, ...], tuple[dict[str, int], tuple[str, ...]]] = {}
 
     def takes(self, name: str) -> bool:
         """Whether an array or a symbol has this name."""
-        return name in self._arrays or name in self._symbols
+        return name in self.arrays or name in self._symbols
 
-    def check(self, given: Mapping[str, Any], stream: int | None) -> Checked:
+    def check(self, given: Mapping[str, Any], stream: int | None, known: Known | None = None) -> Checked:
         """Return the arguments, or raise `CopyPlanError` with all that is wrong at the first stage."""
-        findings = list(self._name_findings(given))
-        values = dict(self._plan.symbols)
+        known = known or self.nothing
+        missing = [
+            self._about(parameter, "invalid-argument", "is missing", _how_to_name(name))
+            for name, parameter in self.arrays.items()
+            if name not in given and name not in known.arrays
+        ]
+        return self.ordered(self._extended(known, given, stream, missing))
+
+    def check_some(self, given: Mapping[str, Any], stream: int | None) -> Known:
+        """As `check`, for arguments that others may follow."""
+        return self._extended(self.nothing, given, stream, [])
+
+    def is_whole(self, known: Known) -> bool:
+        """Whether a call needs nothing more."""
+        return len(known.arrays) == len(self.arrays) and self._needed <= known.values.keys()
+
+    def ordered(self, known: Known) -> Checked:
+        """The arguments of a call that has all its arrays."""
+        _raise_any([self._undetermined(name) for name in sorted(self._needed - known.values.keys())])
+        arrays = tuple(known.arrays[name] for name in self.arrays)
+        return Checked(arrays, tuple(known.values[name] for name in self._entry.symbols))
+
+    def _extended(
+        self, known: Known, given: Mapping[str, Any], stream: int | None, findings: list[Diagnostic]
+    ) -> Known:
+        findings.extend(self._name_findings(given, known))
+        values = dict(known.values)
         for name, value in given.items():
-            if name in self._symbols and name not in self._arrays:
-                if finding := self._symbol_finding(name, value):
+            if name in self._symbols and name not in self.arrays:
+                if finding := self._symbol_finding(name, value, known):
                     findings.append(finding)
                 else:
                     values[name] = operator.index(value)
-        arguments = []
-        for name, parameter in self._arrays.items():
+        arrays = {name: known.arrays[name] for name in known.unsettled}
+        for name, parameter in self.arrays.items():
             if name in given:
                 try:
-                    argument = Argument(parameter, view_of(given[name], stream))
+                    arrays[name] = Argument(parameter, view_of(given[name], stream))
                 except NotAnArrayError as error:
                     help = _HOW_TO_PASS[self._side(parameter)]
                     findings.append(self._about(parameter, "invalid-argument", str(error), help))
                 else:
-                    findings.extend(self._type_findings(*argument))
-                    arguments.append(argument)
+                    findings.extend(self._type_findings(*arrays[name]))
         _raise_any(findings)
-        sizes = (*values.items(), *((view.shape, view.strides) for _, view in arguments))
-        if (symbols := self._accepted.get(sizes)) is None:
+        sizes = (*values.items(), *((name, view.shape, view.strides) for name, (_, view) in arrays.items()))
+        if (settled := self._accepted.get(sizes)) is None:
             if len(self._accepted) >= _REMEMBERED_SIZES:
                 self._accepted.clear()
-            symbols = self._accepted[sizes] = self._symbol_values(arguments, values)
-        return Checked(tuple(arguments), symbols)
+            settled = self._accepted[sizes] = self._settled(list(arrays.values()), values)
+        return Known(known.given.union(given), {**known.arrays, **arrays}, *settled)
 
-    def _symbol_values(self, arguments: list[Argument], values: dict[str, int]) -> tuple[int, ...]:
+    def _settled(
+        self, arguments: list[Argument], values: dict[str, int]
+    ) -> tuple[dict[str, int], tuple[str, ...]]:
+        """The symbols that the arrays determine, and the arrays whose layouts use others too."""
         try:
             values = infer_symbols(_observed(arguments), values, self._plan.graph.signed)
             _raise_any(
@@ -87,10 +129,12 @@ class Signature:
         except ExprError as error:
             message = f"an array's shape or strides are undefined for these symbols: {error}"
             raise CopyPlanError([self._finding("invalid-graph", message, "pass other values")]) from None
-        sizes = (size for parameter, _ in arguments for size in parameter.array.shape)
-        needed = set(self._entry.symbols).union(*(size.symbols for size in sizes))
-        _raise_any([self._undetermined(name) for name in sorted(needed - values.keys())])
-        return tuple(values[name] for name in self._entry.symbols)
+        arrays = (parameter.array for parameter, _ in arguments)
+        return values, tuple(
+            array.name
+            for array in arrays
+            if not all(size.symbols <= values.keys() for size in (*array.shape, *array.strides))
+        )
 
     def _side(self, parameter: ArrayParameter) -> Side:
         return Side.HOST if self._host_stands_in else parameter.memory.side
@@ -110,18 +154,18 @@ class Signature:
         )
         return self._finding("invalid-argument", message, _how_to_name(name))
 
-    def _name_findings(self, given: Mapping[str, Any]) -> Iterator[Diagnostic]:
-        for name, parameter in self._arrays.items():
-            if name not in given:
-                yield self._about(parameter, "invalid-argument", "is missing", _how_to_name(name))
+    def _name_findings(self, given: Mapping[str, Any], known: Known) -> Iterator[Diagnostic]:
         for name in given:
+            if name in known.given:
+                message = f"the argument {quoted(name)} is already bound"
+                yield self._finding("invalid-argument", message, "leave it out of `bind`, to vary it by call")
             if not self.takes(name):
-                names = [*self._arrays, *self._entry.symbols]
+                names = [*self.arrays, *self._entry.symbols]
                 listed = f"the parameters are: {', '.join(map(quoted, names)) or 'none'}"
                 help = did_you_mean(str(name), names) + listed
                 yield self._finding("invalid-argument", f"there is no parameter {quoted(str(name))}", help)
 
-    def _symbol_finding(self, name: str, given: Any) -> Diagnostic | None:
+    def _symbol_finding(self, name: str, given: Any, known: Known) -> Diagnostic | None:
         subject = f"the symbol {quoted(name)}"
         try:
             value = operator.index(given)
@@ -137,6 +181,9 @@ class Signature:
             return self._finding(
                 "invalid-argument", message, "compile without binding it, to vary it by call"
             )
+        if (inferred := known.values.get(name, value)) != value:
+            message = f"{subject} is {value}, but the bound arrays have it as {inferred}"
+            return self._finding("shape-mismatch", message, "leave those arrays out of `bind` too")
         return None
 
     def _type_findings(self, parameter: ArrayParameter, view: ArrayView) -> Iterator[Diagnostic]:

@@ -11,6 +11,8 @@ import numpy as np
 from copyplan.model.nodes import Side
 from copyplan.runtime import dlpack, streams
 
+_WITH_GAPS = " with gaps"
+
 
 class NotAnArrayError(Exception):
     """A value offers no memory that a program can use. The message completes "the value ..."."""
@@ -32,7 +34,7 @@ class ArrayView(NamedTuple):
     writable: bool
     side: Side
     producer: streams.Producer | None = None
-    lease: object = None
+    lease: Any = None
 
     @property
     def span(self) -> tuple[int, int]:
@@ -51,8 +53,10 @@ def view_of(value: Any, stream: int | None = None) -> ArrayView:
     if isinstance(value, np.generic):
         return _numpy_view(np.asarray(value), writable=False)
     try:
-        if _is_instance(value, "torch", "Tensor"):
+        if is_instance(value, "torch", "Tensor"):
             return _torch_view(value)
+        if is_instance(value, "cupy", "ndarray"):
+            return _cupy_view(value)
         if (interface := getattr(value, "__cuda_array_interface__", None)) is not None:
             return _cuda_view(value, interface)
         if hasattr(value, "__dlpack__"):
@@ -62,14 +66,26 @@ def view_of(value: Any, stream: int | None = None) -> ArrayView:
     raise NotAnArrayError(f"is of type {type(value).__name__}, which is no array")
 
 
-def _is_instance(value: object, module: str, name: str) -> bool:
+def is_instance(value: object, module: str, name: str) -> bool:
     """`isinstance`, without importing a library that the caller has not."""
     return isinstance(value, getattr(sys.modules.get(module), name, ()))
 
 
 @lru_cache(maxsize=64)  # NumPy takes microseconds to spell it.
-def _dtype_name(dtype: np.dtype[Any]) -> str:
+def dtype_name(dtype: Any) -> str:
+    """The name of a dtype of NumPy or PyTorch. Those of one name hold their values in the same bytes."""
+    if not isinstance(dtype, np.dtype):
+        return str(dtype).removeprefix("torch.")
+    if dtype.names is not None:
+        from numpy.lib.recfunctions import repack_fields
+
+        return f"{dtype}{_WITH_GAPS * (repack_fields(dtype, recurse=True).itemsize != dtype.itemsize)}"
     return dtype.name if dtype.isnative else f"byte-swapped {dtype.name}"
+
+
+def has_gaps(name: str) -> bool:
+    """Whether the dtype of this name has bytes outside its fields, which may be another view's."""
+    return name.endswith(_WITH_GAPS)
 
 
 def _row_major(shape: tuple[int, ...], itemsize: int) -> tuple[int, ...]:
@@ -82,9 +98,9 @@ def _row_major(shape: tuple[int, ...], itemsize: int) -> tuple[int, ...]:
 def _numpy_view(array: np.ndarray[Any, Any], writable: bool) -> ArrayView:
     if array.dtype.hasobject:
         raise NotAnArrayError("holds Python objects")
-    if type(array) is not np.ndarray and _is_instance(array, "numpy.ma", "MaskedArray"):
+    if type(array) is not np.ndarray and is_instance(array, "numpy.ma", "MaskedArray"):
         raise NotAnArrayError("has a mask")
-    dtype = _dtype_name(array.dtype)
+    dtype = dtype_name(array.dtype)
     return ArrayView(
         array, array.ctypes.data, dtype, array.itemsize, array.shape, array.strides, writable, Side.HOST
     )
@@ -100,25 +116,53 @@ def _cuda_view(value: Any, interface: dict[str, Any]) -> ArrayView:
     strides = tuple(interface.get("strides") or _row_major(shape, dtype.itemsize))
     address, read_only = interface["data"]
     view = ArrayView(
-        value, address or 0, _dtype_name(dtype), dtype.itemsize, shape, strides, not read_only, Side.DEVICE
+        value, address or 0, dtype_name(dtype), dtype.itemsize, shape, strides, not read_only, Side.DEVICE
     )
-    if _is_instance(value, "cupy", "ndarray"):
-        return view._replace(producer=streams.cupy_producer(value.data.device_id if value.size else -1))
     return view._replace(producer=lambda: value.__cuda_array_interface__.get("stream") or streams.DEFAULT)
 
 
+def _cupy_view(array: Any) -> ArrayView:
+    address, name = array.data.ptr, dtype_name(array.dtype)
+    producer = streams.cupy_producer(array.data.device_id if array.size else -1)
+    return ArrayView(
+        array, address, name, array.itemsize, array.shape, array.strides, True, Side.DEVICE, producer
+    )
+
+
 def _torch_view(tensor: Any) -> ArrayView:
+    torch = sys.modules["torch"]
+    if tensor.requires_grad:
+        raise NotAnArrayError("requires a gradient: call detach()")
     if tensor.is_neg():
         raise NotAnArrayError("is a lazily negated view: call resolve_neg()")
-    kind, device = tensor.__dlpack_device__()
-    view = _exported_view(tensor, kind, dlpack.NO_SYNCHRONISATION, known_writable=True)
+    if tensor.is_conj():
+        raise NotAnArrayError("is a lazily conjugated view: call resolve_conj()")
+    if tensor.layout is not torch.strided or tensor.is_quantized:
+        raise NotAnArrayError("is no plain strided tensor")
+    if not tensor.is_cuda and not tensor.is_cpu:
+        raise NotAnArrayError(f"is on {tensor.device}, neither the host nor a CUDA device")
+    storage, itemsize, producer = tensor.untyped_storage(), tensor.element_size(), None
+    if tensor.is_cuda:
+        producer = streams.torch_producer(tensor.get_device())
+    elif torch.cuda.is_initialized() and tensor.is_pinned():  # A non-blocking transfer may still be using it.
+        producer = streams.torch_producer(torch.cuda.current_device())
+    view = ArrayView(
+        owner=tensor,
+        address=tensor.data_ptr(),
+        dtype=dtype_name(tensor.dtype),
+        itemsize=itemsize,
+        shape=tuple(tensor.shape),
+        strides=tuple([stride * itemsize for stride in tensor.stride()]),
+        writable=True,
+        side=Side.DEVICE if tensor.is_cuda else Side.HOST,
+        producer=producer,
+        lease=storage,
+    )
     # A storage can be freed or shrunk under its tensors, and a view's offset then hides the null pointer.
-    storage, (lowest, size) = tensor.untyped_storage(), view.span
-    if size and lowest + size > storage.data_ptr() + storage.nbytes():
-        view = view._replace(address=0)
-    if kind == dlpack.CUDA_HOST:  # A non-blocking transfer may still be using it.
-        device = sys.modules["torch"].cuda.current_device()
-    return view if kind == dlpack.CPU else view._replace(producer=streams.torch_producer(device))
+    lowest, size = view.span
+    return (
+        view._replace(address=0) if size and lowest + size > storage.data_ptr() + storage.nbytes() else view
+    )
 
 
 def _dlpack_view(value: Any, stream: int | None) -> ArrayView:
@@ -132,11 +176,11 @@ def _dlpack_view(value: Any, stream: int | None) -> ArrayView:
     return view._replace(producer=order_pending_work) if view.side is Side.DEVICE else view
 
 
-def _exported_view(value: Any, kind: int, stream: int, known_writable: bool = False) -> ArrayView:
+def _exported_view(value: Any, kind: int, stream: int) -> ArrayView:
     on_host = kind in (dlpack.CPU, dlpack.CUDA_HOST)
     if not on_host and kind not in (dlpack.CUDA, dlpack.CUDA_MANAGED):
         raise NotAnArrayError(f"is on DLPack device type {int(kind)}, neither the host nor a CUDA device")
-    tensor = dlpack.export(value, None if on_host else stream, known_writable)
+    tensor = dlpack.export(value, None if on_host else stream)
     if tensor.strides is None:
         strides = _row_major(tensor.shape, tensor.itemsize)
     else:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import ctypes
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, NamedTuple, Protocol
 
@@ -37,7 +37,7 @@ class Backend(Protocol):
     def load(self) -> Loaded:
         """Load the host code. Called once, before the program's first call."""
 
-    def prepare(self, call: Callable[[], int], arguments: Sequence[Argument]) -> Callable[[], int]:
+    def prepare(self, call: Callable[[], int], arguments: Iterable[Argument]) -> Callable[[], int]:
         """Return what runs in the place of `call`, once for each execution.
 
         `call` runs the entry point and returns its status. Unless the caller gave a stream, the

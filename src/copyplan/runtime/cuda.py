@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property, partial
 from pathlib import Path
@@ -99,7 +99,7 @@ class CudaBackend:
         load_library(support_library())
         return Loaded(load_library(build_host(self._code)), support.bundle(self._code.kernels, self._kernels))
 
-    def prepare(self, call: Callable[[], int], arguments: Sequence[Argument]) -> Callable[[], int]:
+    def prepare(self, call: Callable[[], int], arguments: Iterable[Argument]) -> Callable[[], int]:
         """Add nothing to a call."""
         return call
 

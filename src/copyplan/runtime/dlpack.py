@@ -6,7 +6,6 @@ import ctypes
 from typing import Any, NamedTuple
 
 CPU, CUDA, CUDA_HOST, CUDA_MANAGED = 1, 2, 3, 13
-NO_SYNCHRONISATION = -1
 
 _KINDS = {0: "int", 1: "uint", 2: "float", 4: "bfloat", 5: "complex"}
 _BOOL = 6
@@ -39,6 +38,16 @@ class _Versioned(ctypes.Structure):
     )
 
 
+class _ExchangeApi(ctypes.Structure):
+    _fields_ = (
+        ("major", ctypes.c_uint32),
+        ("minor", ctypes.c_uint32),
+        ("earlier_api", ctypes.c_void_p),
+        ("managing_functions", ctypes.c_void_p * 3),
+        ("describe", ctypes.c_size_t),
+    )
+
+
 _capsule_name = ctypes.PYFUNCTYPE(ctypes.c_char_p, ctypes.py_object)(("PyCapsule_GetName", ctypes.pythonapi))
 _capsule_pointer = ctypes.PYFUNCTYPE(ctypes.c_size_t, ctypes.py_object, ctypes.c_char_p)(
     ("PyCapsule_GetPointer", ctypes.pythonapi)
@@ -57,10 +66,19 @@ class Export(NamedTuple):
     writable: bool
 
 
-def export(value: Any, stream: int | None, known_writable: bool) -> Export:
+def describing_function(kind: type) -> int:
+    """The address of the C function that fills a `DLTensor` from an array of this type, or 0."""
+    capsule = getattr(kind, "__dlpack_c_exchange_api__", None)
+    if type(capsule).__name__ != "PyCapsule":
+        return 0
+    api = _ExchangeApi.from_address(_capsule_pointer(capsule, b"dlpack_exchange_api"))
+    return int(api.describe) if api.major == 1 else 0
+
+
+def export(value: Any, stream: int | None) -> Export:
     """Ask for `value`'s memory, ordered before later work on `stream`; None for a host tensor.
 
-    A capsule without a version cannot say that it is read-only, so it counts as such unless `known_writable`.
+    A capsule without a version cannot say that it is read-only, so it counts as such.
     """
     try:
         capsule = value.__dlpack__(stream=stream, max_version=(1, 0))
@@ -69,7 +87,7 @@ def export(value: Any, stream: int | None, known_writable: bool) -> Export:
     name = _capsule_name(capsule)
     if name == b"dltensor":
         tensor = _Tensor.from_address(_capsule_pointer(capsule, name))
-        flags = 0 if known_writable else _READ_ONLY
+        flags = _READ_ONLY
     else:
         versioned = _Versioned.from_address(_capsule_pointer(capsule, b"dltensor_versioned"))
         if versioned.major != 1:

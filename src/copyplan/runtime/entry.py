@@ -2,25 +2,37 @@
 
 from __future__ import annotations
 
-import ctypes
-from collections.abc import Callable, Mapping, Sequence
-from functools import lru_cache, partial
-from typing import Any, Protocol
+import operator
+from array import array
+from collections.abc import Callable, Iterable, Mapping
+from ctypes import c_void_p
+from functools import cached_property, lru_cache, partial
+from itertools import filterfalse
+from typing import Any, NamedTuple, Protocol
 
 from copyplan.codegen import abi
-from copyplan.diagnostics import quoted
-from copyplan.runtime import streams
-from copyplan.runtime.arguments import Checked, Signature
-from copyplan.runtime.handle import Session, unless_recorded
+from copyplan.diagnostics import CopyPlanError, quoted
+from copyplan.runtime import array_reader, streams
+from copyplan.runtime.arguments import Checked, Known, Signature
+from copyplan.runtime.arrays import view_of
+from copyplan.runtime.backend import Argument
+from copyplan.runtime.calls import completed, joined, stream_address
+from copyplan.runtime.handle import Session
 
 _REMEMBERED_STREAMS = 8
+_REMEMBERED_LAYOUTS = 256
 
 
 class BoundCall(Protocol):
     """A call whose arguments are already checked. It keeps its arrays, stream and program alive."""
 
-    def __call__(self, *, stream: Any = None) -> None:
-        """Run it. A `stream` given here takes the place of the one given to `bind`."""
+    def __call__(
+        self, arguments: Mapping[str, Any] | None = None, /, *, stream: Any = None, **named: Any
+    ) -> None:
+        """Run it, with the arguments that `bind` was not given, if any.
+
+        A `stream` given here takes the place of the one given to `bind`.
+        """
 
 
 class Entry:
@@ -30,77 +42,69 @@ class Entry:
         assert function.packs is not None
         self._session, self._function = session, function
         self._signature = Signature(session.plan, function.packs, session.backend.host_stands_in)
+        self._unbound = _OpenCall(session, function, self._signature, self._signature.nothing, None)
+        self.call = self._unbound.call
 
     def __call__(
         self, arguments: Mapping[str, Any] | None = None, /, *, stream: Any = None, **named: Any
     ) -> None:
         """Check the arguments and run, as `Program.__call__` does."""
-        self._bind(arguments, stream, named)()
+        self.call(arguments, stream, named)
 
     def bind(
         self, arguments: Mapping[str, Any] | None = None, /, *, stream: Any = None, **named: Any
     ) -> BoundCall:
         """Check the arguments once, as `Program.bind` does."""
-        return self._bind(arguments, stream, named)
-
-    def _bind(self, arguments: Mapping[str, Any] | None, stream: Any, named: dict[str, Any]) -> BoundCall:
-        session = self._session
-        if arguments is not None:
-            if not isinstance(arguments, Mapping):
-                raise session.refusal("arguments go by name", "write program(a=array, N=8)")
-            if twice := named.keys() & arguments.keys():
-                raise session.refusal(f"the argument {quoted(min(twice))} is given twice", "give it once")
-            named = {**arguments, **named}
-        if stream is not None and "stream" not in named and self._signature.takes("stream"):
-            named, stream = {**named, "stream": stream}, None
-        checked = self._signature.check(named, None if stream is None else stream_address(session, stream))
-        return _bound_call(session, self._function, checked, stream)
+        session, signature = self._session, self._signature
+        named, stream = self._unbound.by_name(arguments, stream, named)
+        known = signature.check_some(named, None if stream is None else stream_address(session, stream))
+        if signature.is_whole(known):
+            return _bound_call(session, self._function, signature, known, stream)
+        session.open()
+        return _OpenCall(session, self._function, signature, known, stream)
 
 
-def stream_address(session: Session, stream: Any) -> int:
-    """The address of a caller's stream."""
-    try:
-        return streams.stream_handle(stream)
-    except TypeError:
-        raise session.refusal(
-            f"`stream` is of type {type(stream).__name__}, and is no CUDA stream",
-            "pass a CuPy or PyTorch stream, or a cudaStream_t as an integer",
-        ) from None
+def _moved_error(session: Session) -> CopyPlanError:
+    message = "the storage of a bound tensor was freed, moved or shrunk after `bind`"
+    return session.refusal(message, "bind again, or leave the tensor out of `bind` and pass it in each call")
 
 
-def _bound_call(session: Session, function: abi.Function, checked: Checked, bound_stream: Any) -> BoundCall:
+def _bound_call(
+    session: Session, function: abi.Function, signature: Signature, known: Known, bound_stream: Any
+) -> BoundCall:
     """Convert everything now, so that a call is little more than its one or two C functions."""
-    address = session.open().address
+    address, checked = session.open().address, signature.ordered(known)
     entry, wait = session.export(function), session.role("wait")
-    values = (*(view.address for _, view in checked.arrays), *checked.symbols)
-    words = (ctypes.c_int64 * len(values))(*values)
+    words = _words(checked)
 
     @lru_cache(_REMEMBERED_STREAMS)
-    def calls_on(stream: int) -> tuple[Callable[[], int], Callable[[], int]]:
+    def calls_on(stream: int | None) -> tuple[Callable[[], int], Callable[[], int]]:
         run = partial(entry.call, *entry.converted(address, words, stream))
         return session.backend.prepare(run, checked.arrays), partial(
             wait.call, *wait.converted(address, stream)
         )
 
-    producers = list(dict.fromkeys(view.producer for _, view in checked.arrays if view.producer))
-    current_stream = _joined(producers, session, address)
+    current_stream = joined((view.producer for _, view in checked.arrays), session)
     queue, _ = calls_on(streams.DEFAULT if bound_stream is None else stream_address(session, bound_stream))
+    watches = array_reader.watches(view for _, view in checked.arrays)
+    any_moved = array_reader.reader().any_moved if watches else None
 
-    def call(*, stream: Any = None) -> None:
+    def call(arguments: Mapping[str, Any] | None = None, /, *, stream: Any = None, **named: Any) -> None:
+        if arguments is not None or named:  # A symbol may be repeated. Anything else is refused.
+            return _OpenCall(session, function, signature, known, bound_stream).call(arguments, stream, named)
         handle = session.handle  # Until it is let go, `close` on another thread destroys nothing.
         if handle is None:
             raise session.closed_error()
+        if any_moved and any_moved(watches):
+            del handle
+            raise _moved_error(session)
         if stream is not None:
             status = calls_on(stream_address(session, stream))[0]()
         elif bound_stream is not None:
             status = queue()
         else:
             run, finish = calls_on(current_stream())
-            try:
-                status = run() or unless_recorded(finish())
-            except KeyboardInterrupt:  # Unwinding may free arrays that the queued work still uses.
-                finish()
-                raise
+            status = completed(run, finish)
         del handle  # A traceback would keep it.
         if status:
             raise session.error(status)
@@ -108,17 +112,132 @@ def _bound_call(session: Session, function: abi.Function, checked: Checked, boun
     return call
 
 
-def _joined(producers: Sequence[streams.Producer], session: Session, address: int) -> streams.Producer:
-    """A producer of the stream to run on: the first array's, once the others' have finished."""
-    if len(producers) <= 1:
-        return producers[0] if producers else lambda: streams.DEFAULT
-    wait = session.role("wait")
+def _words(checked: Checked) -> bytes:
+    return array_reader.packed([*(view.address for _, view in checked.arrays), *checked.symbols])
 
-    def join() -> int:
-        first, *others = dict.fromkeys(producer() for producer in producers)
-        for other in others:
-            if status := wait(address, other):
-                raise session.error(status)
-        return first
 
-    return join
+class _Accepted(NamedTuple):
+    """What a call's layouts and symbols decide. `words` are those of the call that was checked."""
+
+    words: bytes
+    current_stream: streams.Producer
+
+
+class _OpenCall:
+    """A call that takes some or all of its arguments each time.
+
+    Arrays that differ from those of an earlier call only in their addresses are not checked again.
+    """
+
+    def __init__(
+        self, session: Session, function: abi.Function, signature: Signature, known: Known, stream: Any
+    ) -> None:
+        self._session, self._function, self._signature = session, function, signature
+        self._known, self._stream = known, stream
+        self._slots = {name: slot for slot, name in enumerate(signature.arrays) if name not in known.arrays}
+        self._takes_stream = signature.takes("stream") and "stream" not in known.given
+        self._watches = array_reader.watches(view for _, view in known.arrays.values())
+        self._accepted: dict[tuple[object, ...], _Accepted] = {}
+        self._last: tuple[object, _Accepted | None] = None, None
+
+    def __call__(
+        self, arguments: Mapping[str, Any] | None = None, /, *, stream: Any = None, **named: Any
+    ) -> None:
+        self.call(arguments, stream, named)
+
+    def by_name(
+        self, arguments: Mapping[str, Any] | None, stream: Any, named: dict[str, Any]
+    ) -> tuple[dict[str, Any], Any]:
+        """All the arguments of a call, and its stream."""
+        if type(arguments) is dict and not named:
+            named = arguments
+        elif arguments is not None:
+            if not isinstance(arguments, Mapping):
+                raise self._session.refusal("arguments go by name", "write program(a=array, N=8)")
+            if twice := named.keys() & arguments.keys():
+                message = f"the argument {quoted(min(twice))} is given twice"
+                raise self._session.refusal(message, "give it once")
+            named = {**arguments, **named}
+        if stream is not None and self._takes_stream and "stream" not in named:
+            return {**named, "stream": stream}, None
+        return named, stream
+
+    def call(self, arguments: Mapping[str, Any] | None, stream: Any, named: dict[str, Any]) -> None:
+        """Check the arguments and run."""
+        session, reader = self._session, array_reader.reader()
+        named, stream = self.by_name(arguments, stream, named)
+        stream = self._stream if stream is None else stream
+        chosen = None if stream is None else stream_address(session, stream)
+        if self._watches and reader.any_moved(self._watches):
+            raise _moved_error(session)
+        try:
+            arrays, symbols = tuple(map(named.__getitem__, self._slots)), self._symbols(named)
+        except (KeyError, TypeError):
+            reading = None
+        else:
+            reading = reader.read(arrays)
+        if reading is not None:
+            addresses, layouts, homes = reading
+            key = layouts, homes, symbols
+            last_key, accepted = self._last  # Comparing is much faster than hashing.
+            if key != last_key:
+                self._last = _, accepted = key, self._accepted.get(key)
+            if accepted is not None:
+                words = self._with_addresses(accepted.words, addresses)
+                return self._run(words, self._arguments(named), chosen, accepted.current_stream)
+        checked = self._signature.check(named, chosen, self._known)
+        words = _words(checked)
+        if reading is not None:
+            self._remember(key, words, homes)
+        self._run(
+            words, checked.arrays, chosen, joined((view.producer for _, view in checked.arrays), session)
+        )
+
+    def _symbols(self, named: dict[str, Any]) -> tuple[object, ...]:
+        if len(named) == len(self._slots):
+            return ()
+        names = tuple(filterfalse(self._slots.__contains__, named))
+        return names, tuple(map(operator.index, map(named.__getitem__, names)))
+
+    def _with_addresses(self, words: bytes, addresses: bytes) -> bytes:
+        if not self._known.arrays:
+            return addresses + words[len(addresses) :]
+        changed = array("q", words)
+        for slot, address in zip(self._slots.values(), array("q", addresses), strict=True):
+            changed[slot] = address
+        return changed.tobytes()
+
+    def _arguments(self, named: dict[str, Any]) -> Iterable[Argument]:
+        """Only the simulator looks at them."""
+        for name, parameter in self._signature.arrays.items():
+            yield self._known.arrays.get(name) or Argument(parameter, view_of(named[name]))
+
+    def _remember(self, key: tuple[object, ...], words: bytes, homes: int) -> None:
+        producers = [view.producer for _, view in self._known.arrays.values()]
+        if not self._session.backend.host_stands_in:
+            producers += array_reader.producers_of(homes)
+        if len(self._accepted) >= _REMEMBERED_LAYOUTS:
+            self._accepted.clear()
+        self._accepted[key] = accepted = _Accepted(words, joined(producers, self._session))
+        self._last = key, accepted
+
+    def _run(
+        self,
+        words: bytes,
+        arguments: Iterable[Argument],
+        chosen: int | None,
+        current_stream: streams.Producer,
+    ) -> None:
+        session = self._session
+        handle = session.open()  # Until it is let go, `close` on another thread destroys nothing.
+        entry, wait = self._exports
+        address, stream = c_void_p(handle.address), c_void_p(current_stream() if chosen is None else chosen)
+        run = session.backend.prepare(partial(entry, address, words, stream), arguments)
+        status = completed(run, partial(wait, address, stream)) if chosen is None else run()
+        del handle  # A traceback would keep it.
+        if status:
+            raise session.error(status)
+
+    @cached_property
+    def _exports(self) -> tuple[Callable[..., int], Callable[..., int]]:
+        return self._session.export(self._function).call, self._session.role("wait").call

@@ -16,8 +16,9 @@ from copyplan.passes.select import SelectCopies
 from copyplan.plan import Plan
 from copyplan.runtime.build import nvrtc
 from copyplan.runtime.build.kernels import Kernel
+from copyplan.runtime.calls import stream_address
 from copyplan.runtime.cuda import CudaBackend
-from copyplan.runtime.entry import BoundCall, Entry, stream_address
+from copyplan.runtime.entry import BoundCall, Entry
 from copyplan.runtime.handle import Session
 from copyplan.runtime.targets import backend_for
 
@@ -72,12 +73,15 @@ class Program:
             CopyPlanError: The call was refused, and has changed nothing; or CUDA failed.
             ToolchainError: There is no GPU.
         """
-        self._only_entry()(arguments, stream=stream, **named)
+        self._only_entry().call(arguments, stream, named)
 
     def bind(
         self, arguments: Mapping[str, Any] | None = None, /, *, stream: Any = None, **named: Any
     ) -> BoundCall:
-        """Check the arguments of a call once, and return a function that makes the call."""
+        """Check the arguments of a call once, and return a function that makes the call.
+
+        Arguments may be left out. The function then takes them by keyword, and checks only those.
+        """
         return self._only_entry().bind(arguments, stream=stream, **named)
 
     def reserve(self, symbols: Mapping[str, int] | None = None, /, **named: int) -> None:

@@ -12,8 +12,8 @@ DEFAULT = 0
 LEGACY = 1
 """The default stream, as the array protocols spell it."""
 
-Producer: TypeAlias = Callable[[], int]
-"""Returns the stream that holds an array's pending work at this moment."""
+Producer: TypeAlias = Callable[[], int | None]
+"""Returns the stream that holds an array's pending work at this moment, if any may."""
 
 
 def stream_handle(stream: Any) -> int:
@@ -32,6 +32,14 @@ def stream_handle(stream: Any) -> int:
     if isinstance(stream, bool) or not 0 <= handle < 2**64:
         raise TypeError(f"{stream!r} is not an address")
     return handle
+
+
+def no_stream(value: Any) -> tuple[str, str]:
+    """The message and the help for a value that `stream_handle` refuses."""
+    return (
+        f"`stream` is of type {type(value).__name__}, and is no CUDA stream",
+        "pass a CuPy or PyTorch stream, or a cudaStream_t as an integer",
+    )
 
 
 @cache

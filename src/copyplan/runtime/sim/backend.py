@@ -5,7 +5,7 @@ from __future__ import annotations
 import ctypes
 import re
 import struct
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable
 from functools import cache, partial
 from typing import TYPE_CHECKING, Any
 
@@ -94,7 +94,7 @@ class SimBackend:
             library, support.bundle(kernels, support.sources(image or b"", kernels) | _copy_kernels())
         )
 
-    def prepare(self, call: Callable[[], int], arguments: Sequence[Argument]) -> Callable[[], int]:
+    def prepare(self, call: Callable[[], int], arguments: Iterable[Argument]) -> Callable[[], int]:
         """Tell the simulator each argument's side and bounds around the call, and require its joins."""
 
         def run() -> int:

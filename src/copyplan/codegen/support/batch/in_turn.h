@@ -3,6 +3,7 @@
 #define COPYPLAN_IN_TURN_H
 #include "copy/dispatch.h"
 #include "copy/table.h"
+#include "copy/within_host.h"
 
 namespace cp {
 inline namespace CP_SUPPORT {
@@ -11,7 +12,7 @@ inline int32_t run_row(Context& cx, const Table& table, const Row& row, bool zer
   if (row.empty()) return kOk;
   const Route route = Route(row.route);
   const Copy copy = table.copy(row);
-  if (route == kWithinHost) return run_memcpy(cx, route, copy);
+  if (route == kWithinHost) return run_within_host(cx, copy);
   if (row.way < kByFastest && (zero_copy || row.way != kByZeroCopy)) return run_method(cx, Method(row.way), route, copy);
   return zero_copy && row.way == kByFastest ? run_fastest(cx, route, copy) : run_fastest_without_zero_copy(cx, route, copy);
 }

@@ -80,6 +80,9 @@ CP_API int32_t run_in_turn(Context& cx, const Table& table);
 // The handle keeps what it prepared for the last few tables of each `site`, a small number from 0.
 // Without `zero_copy`, no kernel touches host memory.
 CP_API int32_t run_batch(Context& cx, int site, const Table& table, bool zero_copy);
+// Gives the bytes of `run_in_turn`, and batches the rows that are independent at these addresses.
+// Its batches take the sites from `8 * site` to `8 * site + 7`.
+CP_API int32_t run_where_independent(Context& cx, int site, const Table& table, bool zero_copy);
 
 }  // namespace
 }  // namespace cp

@@ -65,6 +65,7 @@ struct Context {
   cudaLibrary_t* libraries;  // Ends with null.
   const void** kernels;   // By slot; null where the program lacks one.
   const double* profile;  // The cost model's coefficients, if it chooses at call time.
+  Attachment schedules;   // Of batch/independent.h.
   Buffer* transients;
   int transient_count;
   int64_t options[kOptionCount];

@@ -40,6 +40,7 @@ CP_API void destroy(void* handle) {
   if (cx->last_use) succeeded(cudaEventDestroy(cx->last_use));
   for (cudaLibrary_t* library = cx->libraries; *library; ++library) succeeded(cudaLibraryUnload(*library));
   pthread_mutex_destroy(&cx->lock);
+  cx->schedules.release();
   free(cx);
 }
 

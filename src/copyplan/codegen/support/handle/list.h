@@ -46,6 +46,14 @@ struct List {
   }
 };
 
+// A list that is released with its scope.
+template <class Item>
+struct LocalList : List<Item> {
+  LocalList() : List<Item>{} {}
+  LocalList(const LocalList&) = delete;
+  ~LocalList() { this->release(); }
+};
+
 }  // namespace
 }  // namespace cp
 #endif

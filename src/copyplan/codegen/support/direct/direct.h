@@ -1,0 +1,40 @@
+// The functions behind `copyplan.copy` and `copyplan.copy_many`. Their handle has every copy kernel.
+#ifndef COPYPLAN_DIRECT_H
+#define COPYPLAN_DIRECT_H
+#include "batch/independent.h"
+#include "direct/pairs.h"
+#include "handle/call.h"
+
+namespace cp {
+inline namespace CP_SUPPORT {
+
+extern "C" int32_t copyplan_direct_copy(void* handle, const int64_t* addresses, const void* layouts, int32_t pairs, void* stream) {
+  static const DeviceArray none[] = {{}};
+  PairTable copies;
+  const auto check = [&] { return copies.add_all(addresses, static_cast<const ArrayLayout*>(layouts), pairs); };
+  const auto steps = [&](Context& cx) { return copies.several() ? run_where_independent(cx, 0, copies.table(), true) : run_in_turn(cx, copies.table()); };
+  return call(handle, stream, addresses, none, check, steps);
+}
+
+// Gives a new handle its device.
+extern "C" int32_t copyplan_direct_place(void* handle, int32_t device) {
+  static_cast<Context*>(handle)->device_plus_one = device + 1;
+  return kOk;
+}
+
+// The device that holds `address`; else that of `stream`; else the current one. Both may be null.
+extern "C" int32_t copyplan_direct_device_of(const void* address, void* stream, int32_t* device) {
+  int devices = 0;
+  CP_CUDA(cudaGetDeviceCount(&devices));
+  *device = 0;
+  if (devices < 2) return kOk;
+  cudaPointerAttributes found = {};
+  if (address) CP_CUDA(cudaPointerGetAttributes(&found, address));
+  if (found.type == cudaMemoryTypeDevice) return *device = found.device, kOk;
+  CP_CUDA(stream ? cudaStreamGetDevice(static_cast<cudaStream_t>(stream), device) : cudaGetDevice(device));
+  return kOk;
+}
+
+}  // namespace
+}  // namespace cp
+#endif
