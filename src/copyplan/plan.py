@@ -10,6 +10,7 @@ from typing import NamedTuple
 from copyplan.analysis.dependences import ArgumentsApart
 from copyplan.analysis.placement import Memory
 from copyplan.analysis.site import BoundGraph, CopySite
+from copyplan.analysis.tasks import Item, tasks_of
 from copyplan.cost.model import Route
 from copyplan.diagnostics import Diagnostic
 from copyplan.graph.graph import Graph
@@ -19,6 +20,7 @@ from copyplan.ir.signature import EntryPoint, Interface, entry_points
 from copyplan.model.nodes import Copy, Map, Node
 from copyplan.model.scopes import Scope
 from copyplan.symbolic import Expr
+from copyplan.symbolic.conditions import Condition
 
 
 class Fate(NamedTuple):
@@ -124,6 +126,26 @@ class Batch:
         return Scope(member.site.scope.parents[: self.depth])
 
 
+@dataclass(frozen=True, eq=False)
+class Overlap:
+    """Consecutive siblings whose tasks run on several streams, in the calls in which `when` holds.
+
+    Attributes:
+        saved_us: The predicted gain of one execution, if the sizes are known.
+    """
+
+    nodes: tuple[Node, ...] = field(repr=False)
+    scope: Scope = field(repr=False)
+    items: tuple[Item, ...] = field(repr=False)
+    when: Condition
+    saved_us: float | None
+
+    @property
+    def lanes(self) -> int:
+        """The number of streams, the caller's included."""
+        return 1 + max(task.lane for task, _ in tasks_of(self.items))
+
+
 class Optimized(NamedTuple):
     """The plan that runs in the place of the graph as written, in calls whose arguments are `apart`."""
 
@@ -156,6 +178,7 @@ class Plan:
     collapsed: frozenset[Map] = field(default=frozenset(), repr=False)
     batches: tuple[Batch, ...] = field(default=(), repr=False)
     unbatched: Mapping[Copy, str] = field(default_factory=dict, repr=False)
+    overlaps: tuple[Overlap, ...] = field(default=(), repr=False)
 
     @cached_property
     def choice_of(self) -> Mapping[Copy, CopyChoice]:

@@ -2,9 +2,8 @@
 
 import gc
 import threading
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from functools import cache
-from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -13,10 +12,10 @@ import copyplan
 from copyplan.implementations import Implementation, Match, statement
 from copyplan.passes import SelectCopies
 from copyplan.runtime.sim import control
+from tests.helpers.captures import MODES, capturing
 from tests.helpers.graph_kit import DEVICE, HEAP, PINNED, array, compute, copy, graph, kernel, loop, transient
 from tests.helpers.runtime import new_stream, on_device, on_host, pinned, refusal
 
-MODES = ["global", "thread_local", "relaxed"]
 HOST_WORK = {
     "tasklet": compute("y[0, 0]", "a", a="x[0, 0]"),
     "host_copy": copy("x[0]", "y[0]"),
@@ -72,34 +71,6 @@ class Case:
         stream.synchronize()
         np.testing.assert_array_equal(self.y, 2 * self.x)
         np.testing.assert_array_equal(on_host(self.d)[:, :2], self.x[:, :2])
-
-
-@contextmanager
-def capturing(library, stream, mode):
-    """Yields an object whose `launch()` replays the block on `stream`."""
-    if library == "sim":
-        with control.capture(stream, mode) as recorded:
-            yield recorded
-        return
-    recorded = SimpleNamespace()
-    if library == "cupy":
-        stream.begin_capture(MODES.index(mode))
-        try:
-            yield recorded
-        finally:
-            made = stream.end_capture()
-        recorded.launch = lambda: made.launch(stream)
-        return
-    torch = pytest.importorskip("torch")
-    made, same = torch.cuda.CUDAGraph(), torch.cuda.ExternalStream(stream.ptr)
-    with torch.cuda.graph(made, stream=same, capture_error_mode=mode):
-        yield recorded
-
-    def launch():
-        with torch.cuda.stream(same):
-            made.replay()
-
-    recorded.launch = launch
 
 
 @pytest.fixture(params=["sim", *(pytest.param(name, marks=pytest.mark.gpu) for name in ("cupy", "torch"))])

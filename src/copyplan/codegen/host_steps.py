@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import assert_never
 
+from copyplan.analysis.tasks import Touch
 from copyplan.checks.kernels import whole_view
 from copyplan.codegen import cpp, kernel_table, names
 from copyplan.codegen.common_steps import StepWriter
@@ -26,6 +27,11 @@ _ROUTINES = {
 
 def _use(step: s.Wait | s.Queued) -> str:
     return f"{cpp.span(cpp.variable(step.pointer), step.view)}, {'kWrite' if step.write else 'kRead'}"
+
+
+def _touch(touch: Touch) -> str:
+    box = ", ".join(f"{{{cpp.expr(low)}, {cpp.expr(high)}}}" for low, high in touch.box)
+    return f"{{{cpp.variable(touch.array)}, {'kWrite' if touch.written else 'kRead'}, {{{box}}}}}"
 
 
 class HostWriter(StepWriter):
@@ -75,6 +81,19 @@ class HostWriter(StepWriter):
                 lines.add("CP_TRY(cx.host_work());")
             case s.Queued():
                 lines.add(f"CP_TRY(cx.queued({_use(step)}));")
+            case s.Fork():
+                lines.support.add("handle/lanes.h")
+                lines.add(f"CP_TRY(fork_lanes(cx, {step.lanes}));")
+            case s.StartTask():
+                lines.add(f"CP_TRY(start_task(cx, {step.lane}, {{{', '.join(map(_touch, step.touches))}}}));")
+            case s.Join():
+                lines.add("CP_TRY(join_lanes(cx));")
+            case s.Rotate():
+                name, span = cpp.variable(step.array), cpp.span("nullptr", step.view)
+                with lines.block():
+                    lines.add(f"char* const {name}next = rotated(cx, {step.number}, {name}, {span});")
+                    lines.add(f"char* const {name} = {name}next;")
+                    self.steps(step.body)
             case s.Launch():
                 self._launch(step)
             case s.Parallel():

@@ -102,6 +102,18 @@ def _line(step: s.Step) -> str:
             return "host work"
         case s.Queued():
             return f"queued {'write' if step.write else 'read'} of {_view(step.pointer, step.view)}"
+        case s.Fork():
+            return f"fork {step.lanes} lanes"
+        case s.StartTask():
+            boxes = ((t, ", ".join(f"{low} to {high}" for low, high in t.box)) for t in step.touches)
+            touched = ", ".join(f"{'writes' if t.written else 'reads'} {t.array}[{box}]" for t, box in boxes)
+            return f"task on lane {step.lane}" + (
+                f", after the events of conflicts: {touched}" if touched else ""
+            )
+        case s.Join():
+            return "join lanes"
+        case s.Rotate():
+            return f"with the next buffer for {step.array}"
         case s.Spread():
             loops = ", ".join(f"{name} in {values}" for name, values in step.loops)
             return f"for {loops} over {step.over.replace('_', ' ')}"

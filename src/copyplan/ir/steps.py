@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple, TypeAlias
 
+from copyplan.analysis.tasks import Touch
 from copyplan.cost.model import Method, Route
 from copyplan.ir.copy_kernels import BATCH_KERNELS, CopyKernel
 from copyplan.ir.effects import Effect
@@ -283,6 +284,36 @@ class Queued:
     write: bool
 
 
+@dataclass(frozen=True)
+class Fork:
+    """Open side streams that follow the caller's, which is lane 0. Without it, tasks run there in order."""
+
+    lanes: int
+
+
+@dataclass(frozen=True)
+class StartTask:
+    """Queue what follows on a lane, behind an event of each other lane's last task that it conflicts with."""
+
+    lane: int
+    touches: tuple[Touch, ...]
+
+
+@dataclass(frozen=True)
+class Join:
+    """Make the caller's stream follow every lane, and go on there."""
+
+
+@dataclass(frozen=True)
+class Rotate:
+    """`body` with the next of a few buffers in the place of a transient. `number` is unique in an entry."""
+
+    array: str
+    view: View
+    number: int
+    body: Steps
+
+
 # Steps of device code.
 
 
@@ -318,8 +349,10 @@ class Barrier:
 
 
 CommonStep: TypeAlias = Loop | Branch | Scoped | Local | CallCopy | RunTasklet | Statement
+LaneStep: TypeAlias = Fork | StartTask | Join | Rotate
 HostStep: TypeAlias = (
-    Memcpy
+    LaneStep
+    | Memcpy
     | Memcpy2D
     | MoveBytes
     | RunCopy

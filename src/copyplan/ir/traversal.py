@@ -10,8 +10,8 @@ from copyplan.ir import steps as s
 from copyplan.ir.effects import Effect
 from copyplan.ir.operands import Operand
 
-_WithBody: TypeAlias = s.Loop | s.Scoped | s.Segments | s.Parallel | s.Launch | s.Spread | s.Once
-_Inert: TypeAlias = s.Local | s.Wait | s.HostWork | s.Queued | s.Barrier
+_WithBody: TypeAlias = s.Loop | s.Scoped | s.Segments | s.Parallel | s.Launch | s.Spread | s.Once | s.Rotate
+_Inert: TypeAlias = s.Local | s.Wait | s.HostWork | s.Queued | s.Barrier | s.Fork | s.StartTask | s.Join
 _OfOneCopy: TypeAlias = s.Statement | s.Memcpy | s.Memcpy2D | s.MoveBytes | s.RunCopy | s.MoveElement
 """These work on the two ends that the call of their function declares."""
 

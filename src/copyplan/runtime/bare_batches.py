@@ -47,7 +47,9 @@ class BareBatches:
         self._profile = (ctypes.c_double * len(coefficients))(*coefficients)
         address = ctypes.c_void_p()
         self._require(self._exports["create"](ctypes.byref(address), loaded.image))
-        self._handle = Handle(address.value or 0, self._exports["destroy"], loaded.image)
+        self._handle = Handle(
+            address.value or 0, self._exports["destroy"], self._exports["captured"], loaded.image
+        )
         for option, value in (options or {}).items():
             self._require(self._exports["configure"](self._handle.address, option, value))
 

@@ -15,6 +15,7 @@ from copyplan.model.nodes import Copy, Map, Node, Region, Tasklet
 from copyplan.model.scopes import Scope, starts_kernel
 from copyplan.passes.lower.functions import Functions
 from copyplan.passes.lower.kernel import lower_kernel
+from copyplan.passes.lower.lanes import LaneLowering
 from copyplan.passes.lower.nests import ends, local_storage, rectangular, scoped, sequential
 from copyplan.passes.lower.tables import FEWEST_ROWS, likeness, table
 from copyplan.plan import Batch
@@ -26,12 +27,16 @@ class HostLowering:
 
     def __init__(self, functions: Functions) -> None:
         self.functions, self.bound = functions, functions.bound
+        self._lanes = LaneLowering(functions.plan)
         self._batches = {node: batch for batch in functions.plan.batches for node in batch.members}
 
     def body(self, body: Sequence[Node], scope: Scope) -> Steps:
         """The steps of `body`."""
-        steps: list[Step] = []
         running = (node for node in body if self.bound.runs(node, scope))
+        return tuple(self._lanes.body(running, lambda nodes: self._in_order(nodes, scope)))
+
+    def _in_order(self, running: Sequence[Node], scope: Scope) -> Steps:
+        steps: list[Step] = []
         for shared, group in groupby(running, lambda node: self._table_of(node, scope)):
             nodes = list(group)
             if isinstance(shared, Batch):
@@ -76,7 +81,7 @@ class HostLowering:
 
     def _map(self, node: Map, scope: Scope) -> Steps:
         inside, loops = scope.enter(node), self.bound.ranges(node)
-        body = self.body(node.body, inside)
+        body = self._lanes.trip(node, self.body(node.body, inside))
         private = thread_private_arrays(self.bound, node, scope) if effect(*body) in Effect.ON_HOST else None
         if private is None:
             return sequential(loops, body)
