@@ -17,9 +17,10 @@ from pathlib import Path
 from typing import Any
 
 import copyplan
-from benchmarks.copies import report
+from benchmarks.copies import baseline, report
 from benchmarks.copies.cases import Cell, load_cases
 from benchmarks.copies.dace_peer import DaCe
+from benchmarks.copies.direct import Direct
 from benchmarks.copies.memory import Buffers, Pools
 from benchmarks.copies.names import CONTENDERS, GROUPS, METHODS, PEERS
 from benchmarks.copies.ours import CopyPlan, Variant
@@ -43,6 +44,8 @@ def _parser() -> argparse.ArgumentParser:
     add("--cases", default="*", help="names or patterns, joined by commas")
     add("--routes", default="*", help="the same for routes, such as pinned-gpu or '*heap*'")
     add("--contenders", default="all", help=f"of {', '.join((*GROUPS, *CONTENDERS))}, joined by commas")
+    add("--baseline", type=Path, metavar="PATH", help="another checkout, whose bound calls are timed too")
+    add("--quick", action="store_true", help="only tuned, copy, the baseline, CuPy and PyTorch, in a minute")
     add("--random", type=int, metavar="N", help="N random cases in place of the file's")
     add("--seed", type=int, default=0, help="of the random cases")
     add("--one-route", action="store_true", help="run each case on one random route")
@@ -82,6 +85,8 @@ def _names(options: argparse.Namespace) -> list[str]:
     wanted = {name for word in options.contenders.split(",") for name in GROUPS.get(word, (word,))}
     if unknown := wanted.difference(CONTENDERS):
         raise ValueError(f"unknown contenders: {', '.join(sorted(unknown))}")
+    wanted -= {"baseline"} if options.baseline is None else set()
+    wanted -= {"copy"} if options.target == "sim" else set()
     absent = [
         n for n in PEERS if n in wanted and (options.target == "sim" or not importlib.util.find_spec(n))
     ]
@@ -91,10 +96,13 @@ def _names(options: argparse.Namespace) -> list[str]:
 
 
 def _contender(name: str, cells: list[Cell], arch: str | None, folder: Path, options: Any) -> Contender:
-    if plain := {"limit": Limit, "cupy": CuPy, "torch": PyTorch}.get(name):
+    if plain := {"limit": Limit, "copy": Direct, "cupy": CuPy, "torch": PyTorch}.get(name):
         return plain()
     if name == "dace":
         return DaCe(cells, str(arch), folder, options.cap)
+    if name == "baseline":
+        baseline.install(options.baseline, folder)
+        return CopyPlan(baseline.BaselineVariant(options.target, arch, options.threads), cells, options.cap)
     force = name if name in METHODS else None
     profile = copyplan.DeviceProfile.load(options.profile) if options.profile else None
     select = copyplan.SelectCopies("rules" if name == "rules" else "tuned", profile=profile, force=force)
@@ -139,7 +147,11 @@ def _run(cells: list[Cell], contenders: Sequence[Contender], device: Device, opt
 def main(arguments: Sequence[str] | None = None) -> int:
     """Run the benchmark. Returns 1 if a build failed, or one of copyplan's results is wrong or missing."""
     parser = _parser()
+    if parser.parse_args(arguments).quick:
+        parser.set_defaults(contenders="quick", budget=0.024)
     options = parser.parse_args(arguments)
+    if options.baseline and not (options.baseline / "src" / "copyplan").is_dir():
+        parser.error(f"{options.baseline} is no checkout of copyplan")
     try:
         cells, names = _cells(options), _names(options)
         options.output.parent.mkdir(parents=True, exist_ok=True)
@@ -151,6 +163,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
     with tempfile.TemporaryDirectory() as folder:
         arch = options.build_only or device.arch
         contenders = [_contender(name, cells, arch, Path(folder), options) for name in names]
+        for contender in contenders:
+            contender.checked = not options.quick or contender.name in ("tuned", "copy")
         built = _build(contenders)
         if options.build_only:
             return int(not built)

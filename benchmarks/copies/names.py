@@ -10,5 +10,6 @@ METHODS = (
     "TiledTranspose",
 )
 PEERS = ("cupy", "torch", "dace")
-CONTENDERS = ("limit", "tuned", "symbolic", *METHODS, "rules", *PEERS)
-GROUPS = {"all": CONTENDERS, "forced": METHODS, "peers": PEERS}
+CONTENDERS = ("limit", "tuned", "symbolic", "copy", "baseline", *METHODS, "rules", *PEERS)
+QUICK = ("tuned", "copy", "baseline", "cupy", "torch")
+GROUPS = {"quick": QUICK, "all": CONTENDERS, "forced": METHODS, "peers": PEERS}

@@ -15,6 +15,7 @@ from benchmarks.copies.timing import Contender
 from benchmarks.timing import Call, NotRun
 
 if TYPE_CHECKING:
+    from benchmarks.copies.baseline import BaselineVariant
     from copyplan.plan import CopyChoice
     from copyplan.runtime.program import Program
 
@@ -57,7 +58,7 @@ def _keyed(cells: Sequence[Cell]) -> dict[str, Cell]:
 class CopyPlan(Contender):
     """One variant on the cells that it can do. It skips those predicted to take over `cap_s`."""
 
-    def __init__(self, variant: Variant, cells: Sequence[Cell], cap_s: float) -> None:
+    def __init__(self, variant: Variant | BaselineVariant, cells: Sequence[Cell], cap_s: float) -> None:
         self.name, self._variant = variant.name, variant
         self._choices = {
             cell: choice

@@ -7,7 +7,7 @@ import json
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from statistics import geometric_mean
+from statistics import geometric_mean, median
 from typing import Any
 
 from benchmarks.copies.names import METHODS, PEERS
@@ -17,6 +17,8 @@ SHORT = dict(zip(METHODS, ("1D", "2D", "3D", "St", "Zc", "Mp", "Tt"), strict=Tru
 SPEEDUP_CELLS = [
     (case, route) for case in ("interior", "x-face-pack") for route in ("pinned-gpu", "gpu-heap")
 ]
+SHORT_US = 200
+"""In longer cells, the noise is more than the cost of a call."""
 _MOST_LISTED = 8
 
 
@@ -82,17 +84,27 @@ def _listed(items: Sequence[str], joint: str = ", ") -> str:
 
 def figures(table: Sequence[Row]) -> Iterator[tuple[str, str, str, bool]]:
     """What is measured, its value, its goal and whether that is met, for each figure that has data."""
+    short = [row for row in table if (row.us("tuned") or SHORT_US) < SHORT_US]
     on_device = [row for row in table if row.route == "gpu-gpu"]
     for label, cells, over, under, sign, goal in (
         ("best peer / tuned", table, PEERS, ["tuned"], ">=", 2.0),
         ("tuned / limit", table, ["tuned"], ["limit"], "<=", 1.55),
         ("PyTorch / tuned, device to device", on_device, ["torch"], ["tuned"], ">=", 1.15),
         ("symbolic / literal", table, ["symbolic"], ["tuned"], "<=", 1.1),
+        ("better of CuPy and PyTorch / copy", table, ["cupy", "torch"], ["copy"], ">=", 1.8),
+        ("tuned / baseline", table, ["tuned"], ["baseline"], "<=", 1.03),
+        (f"tuned / baseline, under {SHORT_US} us", short, ["tuned"], ["baseline"], "<=", 1.03),
     ):
         if ratios := [ratio for row in cells if (ratio := row.ratio(over, under))]:
             mean = geometric_mean(ratios)
             met = mean >= goal if sign == ">=" else mean <= goal
             yield f"{label}, geometric mean of {len(ratios)}", f"{mean:.3f}", f"{sign} {goal}", met
+    if extra := sorted(
+        (time - (row.us("tuned") or 0), str(row)) for row in short if (time := row.us("copy"))
+    ):
+        (most, where), middle = extra[-1], median(time for time, _ in extra)
+        label = f"copy - tuned in the {len(extra)} cells under {SHORT_US} us"
+        yield label, f"median {middle:.1f} us, most {most:.1f} us ({where})", "<= 15 us", most <= 15
     if raced := [
         (row, ours, peer) for row in table if (ours := row.us("tuned")) and (peer := row.us(*PEERS))
     ]:
@@ -110,7 +122,7 @@ def figures(table: Sequence[Row]) -> Iterator[tuple[str, str, str, bool]]:
 
 def text(table: Sequence[Row], predictions: bool = False) -> str:
     """A compact table in microseconds, then the figures. `!` marks a pick over 15% behind the fastest."""
-    order = ("limit", "tuned", "symbolic", "rules", *PEERS)
+    order = ("limit", "tuned", "symbolic", "copy", "baseline", "rules", *PEERS)
     columns = [name for name in order if any(name in row.results for row in table)]
     lines = [" ".join([" " * 11, *(f"{name[:7]:>7}" for name in columns), "forced (* is tuned's pick)"])]
     for at, row in enumerate(table):
@@ -134,8 +146,8 @@ def _forced(row: Row, method: str, predictions: bool) -> str:
 
 def markdown(table: Sequence[Row]) -> str:
     """The figures, then each cell's times in microseconds."""
-    titles = {"limit": "Limit", "tuned": "`tuned`", "symbolic": "Symbolic", "rules": "`rules`"}
-    titles |= {"dace": "DaCe", "cupy": "CuPy", "torch": "PyTorch"}
+    titles = {"limit": "Limit", "tuned": "`tuned`", "symbolic": "Symbolic", "copy": "`copy`"}
+    titles |= {"baseline": "Baseline", "rules": "`rules`", "dace": "DaCe", "cupy": "CuPy", "torch": "PyTorch"}
     columns = [name for name in titles if any(name in row.results for row in table)]
     summary = [
         ["Figure", "Measured"],

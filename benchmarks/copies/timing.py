@@ -16,6 +16,8 @@ class Contender:
     """One way to do the copies."""
 
     name: str
+    checked = True
+    """Whether its result is compared with NumPy's."""
 
     def start_builds(self, pool: Executor) -> list[Future[Any]]:
         """Queue whatever has to be compiled before any timing starts."""
@@ -51,9 +53,10 @@ def measure(
     for contender in contenders:
         with recording(results, contender.name):
             call = contender.bind(cell, buffers)
-            buffers.reset(contender.storage(cell))
+            if contender.checked:
+                buffers.reset(contender.storage(cell))
             call()
-            if contender.is_right(cell, buffers):
+            if not contender.checked or contender.is_right(cell, buffers):
                 calls[contender.name] = call
             else:
                 results[contender.name] = {"status": "wrong"}

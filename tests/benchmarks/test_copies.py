@@ -9,7 +9,7 @@ from tests.helpers.paths import ROOT
 
 sys.path.insert(0, str(ROOT))
 
-from benchmarks.copies import report
+from benchmarks.copies import baseline, report
 from benchmarks.copies.cases import Case, Cell, load_cases
 from benchmarks.copies.memory import Buffers, Pools
 from benchmarks.copies.random_cases import random_cases
@@ -34,6 +34,31 @@ def test_a_run_in_the_simulator_checks_times_and_reports(tmp_path, capsys):
         assert results["symbolic"]["runs"] == 3
         assert results["tuned"]["alternatives"][results["tuned"]["implementation"]] > 0
     assert "symbolic / literal, geometric mean of 2" in capsys.readouterr().out
+
+
+def test_figures_of_copy_and_of_a_baseline():
+    def cell(**times):
+        results = {name: {"status": "ok", "us": us} for name, us in times.items()}
+        return {"case": {"name": "c"}, "route": "r", "results": results}
+
+    cells = [
+        cell(tuned=10, copy=30, baseline=5, cupy=60),
+        cell(tuned=500, copy=900, baseline=1000, torch=7200),
+    ]
+    figures = [(value, met) for _, value, _, met in report.figures(report.rows({"cells": cells}))]
+    assert figures[1:5] == [
+        ("4.000", True),
+        ("1.000", True),
+        ("2.000", False),
+        ("median 20.0 us, most 20.0 us (c r)", False),
+    ]
+
+
+def test_a_checkout_is_imported_beside_this_one(tmp_path, monkeypatch):
+    monkeypatch.setattr(sys, "path", sys.path.copy())
+    baseline.install(ROOT, tmp_path)
+    (choice,) = baseline.BaselineVariant("sim", None, None).choices([Cell(CASES[0], ROUTES[0])]).values()
+    assert type(choice).__module__.startswith("baseline_copyplan.")
 
 
 class ByNumPy(Contender):

@@ -55,12 +55,24 @@ class Object {
 Object attribute(PyObject* of, PyObject* name) { return Object(of ? PyObject_GetAttr(of, name) : nullptr); }
 Object result(PyObject* of, PyObject* method) { return Object(of ? PyObject_CallMethodObjArgs(of, method, nullptr) : nullptr); }
 
-// The words that a table holds for `key`, and goes on holding. Null if it holds none.
+// A dict of words, which it goes on holding. Its keys must outlive this.
 template <class Words>
-const Words* look_up(PyObject* table, PyObject* key) {
-  const Object found(key ? PyObject_GetItem(table, key) : nullptr);
-  return found && PyBytes_Size(found) ? reinterpret_cast<const Words*>(PyBytes_AsString(found)) : nullptr;
-}
+class Table {
+ public:
+  explicit Table(PyObject* dict) : dict_(dict) {}
+
+  // Null if it holds none.
+  const Words* operator[](PyObject* key) {
+    if (key == last_key_) return last_;
+    const Object found(key ? PyObject_GetItem(dict_, key) : nullptr);
+    last_key_ = key;
+    return last_ = found && PyBytes_Size(found) ? reinterpret_cast<const Words*>(PyBytes_AsString(found)) : nullptr;
+  }
+
+ private:
+  PyObject *dict_, *last_key_ = nullptr;
+  const Words* last_ = nullptr;
+};
 
 struct NumPyFields {  // They follow the object's header, in NumPy 1 and 2 alike.
   int64_t data;
@@ -118,7 +130,7 @@ class Reader {
   explicit Reader(PyObject* tables) : kinds_(PyTuple_GetItem(tables, 0)), dtypes_(PyTuple_GetItem(tables, 1)) {}
 
   bool add(PyObject* array) {
-    const Kind* const kind = look_up<Kind>(kinds_, Object(PyObject_Type(array)));
+    const Kind* const kind = kinds_[Object(PyObject_Type(array))];
     if (!kind) return false;
     if (kind->library == Kind::kNumPy) return add_numpy(*reinterpret_cast<NumPyFields*>(reinterpret_cast<char*>(array) + kind->header_bytes));
     return kind->library == Kind::kCuPy ? add_cupy(array) : add_tensor(array, *kind);
@@ -151,7 +163,7 @@ class Reader {
 
   bool add_numpy(const NumPyFields& array) {
     constexpr int kWritable = 0x400;
-    const DType* const dtype = look_up<DType>(dtypes_, array.dtype);
+    const DType* const dtype = dtypes_[array.dtype];
     int64_t* const sizes = start(false, dtype, array.flags & kWritable, array.rank);
     if (!sizes) return false;
     for (int at = 0; at < array.rank; ++at) sizes[at] = array.shape[at], sizes[array.rank + at] = array.strides[at];
@@ -159,7 +171,7 @@ class Reader {
   }
 
   bool add_cupy(PyObject* array) {
-    const DType* const dtype = look_up<DType>(dtypes_, attribute(array, NAME("dtype")));
+    const DType* const dtype = dtypes_[attribute(array, NAME("dtype"))];
     const Object shape = attribute(dtype ? array : nullptr, NAME("shape")), strides = attribute(shape ? array : nullptr, NAME("strides"));
     const Object memory = attribute(strides ? array : nullptr, NAME("data"));
     const int64_t rank = memory ? PyTuple_Size(shape) : -1;
@@ -176,7 +188,7 @@ class Reader {
 
   bool add_tensor(PyObject* array, const Kind& kind) {
     enum { kCpu = 1, kCuda, kCudaHost };
-    const DType* const dtype = look_up<DType>(dtypes_, attribute(array, NAME("dtype")));
+    const DType* const dtype = dtypes_[attribute(array, NAME("dtype"))];
     if (!dtype || attribute(array, NAME("requires_grad")).integer() || result(array, NAME("is_neg")).integer()) return false;
     DLTensor tensor;
     if ((dtype->is_complex && result(array, NAME("is_conj")).integer()) || kind.describe(array, &tensor)) return false;
@@ -199,7 +211,8 @@ class Reader {
     return add_address(address, false) && (tensor.device_type != kCuda || add_home(tensor.device_id, true));
   }
 
-  PyObject *kinds_, *dtypes_;
+  Table<Kind> kinds_;
+  Table<DType> dtypes_;
   Words addresses_, layouts_;
   unsigned long long homes_ = 0;
 };
