@@ -17,7 +17,7 @@ from copyplan.graph.graph import Graph
 from copyplan.implementations.policies import Alternative, alternatives, predicted_us
 from copyplan.implementations.record import Lowering, Options
 from copyplan.ir.signature import EntryPoint, Interface, entry_points
-from copyplan.model.nodes import Copy, Map, Node
+from copyplan.model.nodes import Map, Node, Transfer, source_text
 from copyplan.model.scopes import Scope
 from copyplan.symbolic import Expr
 from copyplan.symbolic.conditions import Condition
@@ -58,8 +58,8 @@ class CopyChoice:
 
     @property
     def src(self) -> str:
-        """The source subset as text."""
-        return str(self.site.node.src)
+        """The source subset, or a fill's value, as text."""
+        return source_text(self.site.node)
 
     @property
     def dst(self) -> str:
@@ -117,7 +117,7 @@ class Batch:
     number: int
     route: Route
     members: tuple[Node, ...] = field(repr=False)
-    copies: tuple[Copy, ...] = field(repr=False)
+    copies: tuple[Transfer, ...] = field(repr=False)
     depth: int
     tested: bool = False
 
@@ -177,11 +177,11 @@ class Plan:
     optimized: Optimized | None = field(default=None, repr=False)
     collapsed: frozenset[Map] = field(default=frozenset(), repr=False)
     batches: tuple[Batch, ...] = field(default=(), repr=False)
-    unbatched: Mapping[Copy, str] = field(default_factory=dict, repr=False)
+    unbatched: Mapping[Transfer, str] = field(default_factory=dict, repr=False)
     overlaps: tuple[Overlap, ...] = field(default=(), repr=False)
 
     @cached_property
-    def choice_of(self) -> Mapping[Copy, CopyChoice]:
+    def choice_of(self) -> Mapping[Transfer, CopyChoice]:
         """The choice for each copy node."""
         return {choice.site.node: choice for choice in self.copies}
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Literal
@@ -54,7 +54,7 @@ class SingleCopy:
 
 
 def plan_copy(
-    src: Mapping[str, Any],
+    src: Mapping[str, Any] | None,
     dst: Mapping[str, Any],
     scope: Literal["host", "kernel", "thread_block"] = "host",
     *,
@@ -65,13 +65,18 @@ def plan_copy(
     assume: Iterable[str] = (),
     profile: DeviceProfile | None = None,
     zero_copy: bool = True,
+    axes: Sequence[int] | None = None,
+    convert: bool = False,
+    value: complex | str | Sequence[float | str] | None = None,
+    arrays: Mapping[str, Mapping[str, Any]] | None = None,
 ) -> SingleCopy:
-    """Check one copy, choose its implementation and generate its code. Needs no GPU.
+    """Check one copy or fill, choose its implementation and generate its code. Needs no GPU.
 
     Args:
         src: The source's `dtype`, `shape` and `storage`, as in a native file. It may also have `strides`
             (in elements) or a `layout`, and a `subset` such as `"1:-1, ::2"` or `numpy.s_[1:-1, ::2]`.
             Any name in a size or the subset is a symbol, and becomes a parameter of the code.
+            None for a fill.
         dst: The destination, likewise.
         scope: Where the copy stands: at `host` level, in a `kernel`, or in a kernel's `thread_block` map.
         name: Names the generated files and functions.
@@ -81,6 +86,10 @@ def plan_copy(
         assume: Comparisons that hold between symbols, such as `"P >= W"`.
         profile: The device that `tuned` plans for.
         zero_copy: Whether `tuned` may use kernels that address pinned memory.
+        axes: Permutes the source's subset as `numpy.transpose` does.
+        convert: Allows the ends different dtypes.
+        value: What a fill writes.
+        arrays: The index arrays that the subsets name, each described like an end without a subset.
 
     Raises:
         CopyPlanError: A description is malformed, or the copy is refused.
@@ -89,13 +98,21 @@ def plan_copy(
         raise ValueError(f"unknown scope {scope!r}: use one of {', '.join(map(repr, _SCHEDULES))}")
     select = SelectCopies(policy, profile=profile, zero_copy=zero_copy)
     facts = [assume] if isinstance(assume, str) else list(assume)
-    ends = {"src": _checked("src", src), "dst": _checked("dst", dst)}
-    sizes = [end.get(key) for end in ends.values() for key in ("shape", "strides", "subset")]
-    builder = GraphBuilder(name, sorted(_names_in([*sizes, *facts])), facts)
-    for array, end in ends.items():
-        builder.array(array, **{key: value for key, value in end.items() if key != "subset"})
-    subsets = (_access(ArrayHandle(array), end.get("subset")) for array, end in ends.items())
-    builder.copy(name, *subsets, reshape=reshape, implementation=implementation)
+    if value is not None and (src is not None or reshape or axes is not None or convert):
+        raise ValueError("a fill has only a destination: with `value`, pass None as src, and no way to pair")
+    ends = {"src": src, "dst": dst} if value is None else {"dst": dst}
+    described = [(array, _checked(array, end)) for array, end in (*ends.items(), *(arrays or {}).items())]
+    sizes = [end.get(key) for _, end in described for key in ("shape", "strides", "subset")]
+    builder = GraphBuilder(name, sorted(_names_in([*sizes, *facts]).difference(arrays or ())), facts)
+    for array, end in described:
+        builder.array(array, **{key: given for key, given in end.items() if key != "subset"})
+    subsets = [_access(ArrayHandle(array), end.get("subset")) for array, end in described[: len(ends)]]
+    if value is None:
+        builder.copy(
+            name, *subsets, reshape=reshape, implementation=implementation, axes=axes, convert=convert
+        )
+    else:
+        builder.fill(name, subsets[0], value, implementation=implementation)
     plan = select.analyze(_in_scope(builder.build(), _SCHEDULES[scope]))
     findings = tuple(_reworded(finding) for finding in plan.diagnostics)
     if has_error(findings):
@@ -105,7 +122,7 @@ def plan_copy(
     return SingleCopy(choice.implementation, choice.reason, replace(plan, diagnostics=findings))
 
 
-def _checked(array: str, end: Mapping[str, Any]) -> Mapping[str, Any]:
+def _checked(array: str, end: Mapping[str, Any] | None) -> Mapping[str, Any]:
     """Check what the builder cannot: the keys of a description."""
     if not isinstance(end, Mapping):
         raise TypeError(f"{array} must be a mapping with {', '.join(_REQUIRED)}, not {type(end).__name__}")

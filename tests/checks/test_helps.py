@@ -25,15 +25,15 @@ def copy_help(src, dst, subset="a"):
 )
 def test_the_offered_permutation_gives_the_transpose(src, subset, dst, expected):
     help = copy_help(src, dst, subset)
-    assert help.index("transpose(") < help.index("memory order") < help.index('"reshape"')
-    axes = json.loads("[" + re.search(r"transpose\((.*?)\)", help)[1] + "]")
-    declared = json.loads("{" + re.search(r'"shape": \[.*?\], "strides": \[.*?\]', help)[0] + "}")
-    read = re.search(r"read `(.*?)`", help)
-    body = [{"copy": "c", "src": read[1] if read else "a", "dst": "b"}]
-    made = graph({"a": array(**declared), "b": array(dst)}, body, ["B"])
+    assert help.index('"axes"') < help.index("memory order") < help.index('"reshape"')
+    axes = json.loads(re.search(r'"axes": (\[.*?\])', help)[1])
+    read = "a[0]" if src[0] == 1 and "with a plain index on each axis of extent 1" in help else subset
+    body = [{"copy": "c", "src": read, "dst": "b", "axes": axes}]
+    document = {"copyplan": 2, "symbols": ["B"], "arrays": {"a": array(src), "b": array(dst)}, "body": body}
+    made = copyplan.Graph.from_dict(document)
     a = np.random.default_rng(0).random([2 if extent == "B" else extent for extent in src], "float32")
     b = np.zeros(expected(a).shape, "float32")
-    copyplan.compile(made, target="sim")(a=a.transpose(axes), b=b, B=2)
+    copyplan.compile(made, target="sim")(a=a, b=b, B=2)
     assert (b == expected(a)).all()
 
 

@@ -24,6 +24,10 @@ def copy(src, dst, **fields):
     return {"copy": f"{src} to {dst}", "src": src, "dst": dst, **fields}
 
 
+def fill(dst, value, **fields):
+    return {"fill": f"fill {dst}", "dst": dst, "value": value, **fields}
+
+
 def compute(output, code, **inputs):
     """A tasklet that stores the C++ expression `code`."""
     return {
@@ -47,7 +51,7 @@ def threads(*body, **ranges):
 
 
 def graph(arrays, *body, symbols="", **fields):
-    document = {"copyplan": 1, "name": "test", "symbols": symbols.split(), "arrays": arrays, "body": body}
+    document = {"copyplan": 2, "name": "test", "symbols": symbols.split(), "arrays": arrays, "body": body}
     return copyplan.loads(json.dumps(document | fields))
 
 

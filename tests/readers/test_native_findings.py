@@ -27,9 +27,9 @@ def text_at(text, finding):
 
 # Old text, new text, pointer, the text at the finding's position, and parts of its message and help.
 FAULTS = [
-    ('"copyplan": 1', '"copyplan": 2', "/copyplan", "2", "version 2 is newer", "upgrade"),
-    ('"copyplan": 1', '"copyplan": true', "/copyplan", "true", "no format version", '"copyplan": 1'),
-    ('"copyplan": 1,', "", "", "{", "`copyplan` is missing", '"copyplan": 1'),
+    ('"copyplan": 1', '"copyplan": 3', "/copyplan", "3", "version 3 is newer", "upgrade"),
+    ('"copyplan": 1', '"copyplan": true', "/copyplan", "true", "no format version", '"copyplan": 2'),
+    ('"copyplan": 1,', "", "", "{", "`copyplan` is missing", '"copyplan": 2'),
     ('"symbols"', '"symbol"', "/symbol", '"symbol"', "unknown key", "did you mean `symbols`"),
     ('"S"]', '"S", "N"]', "/symbols/3", '"N"]', "already declared", "own name"),
     ('"S"]', '"S", "a b"]', "/symbols/3", '"a b"', "cannot be the name", "letters"),
@@ -50,7 +50,7 @@ FAULTS = [
     ('["8*N"]', '"8*N"', "/arrays/flat", '"8*N"', "expected a list", '["N", 4]'),
     ('["8*N"]', "[2.5]", "/arrays/flat", "2.5", "expected an integer", "64"),
     ('["8*N"]', str([2**40] * 3), "/arrays/flat", "[109", "too large for 64-bit offsets", "shape"),
-    ('"copyplan": 1', '"copyplan": Infinity', "/copyplan", "Inf", "no format version", '"copyplan": 1'),
+    ('"copyplan": 1', '"copyplan": Infinity', "/copyplan", "Inf", "no format version", '"copyplan": 2'),
     ('["d", "f"]', '["d", "d"]', "/disjoint/0", '["d"', "two different arrays", "pair"),
     ('["d", "f"]', '["d", "r"]', "/disjoint/0/1", '"r"', "is a transient", "remove"),
     ('["d", "f"]', '["d", "ff"]', "/disjoint/0/1", '"ff"', "unknown array", "`f`?"),
@@ -64,7 +64,7 @@ FAULTS = [
     ('[1, "P"]', '[1, "P"], "layout": "C"', "/arrays/d", '"C"', "both a layout and strides", "keep one"),
     ('"dst": "d"', '"dest": "d"', "/body/0", '"dest"', "unknown key `dest`", "`dst`?"),
     (', "dst": "d"', "", "/body/0", '{"copy"', "`dst` is missing", '"dst": '),
-    ('"copy": "upload"', '"cpy": "upload"', "/body/0", '{"cpy"', "no copy, tasklet or map", "`copy`?"),
+    ('"copy": "upload"', '"cpy": "upload"', "/body/0", '{"cpy"', "no copy, fill, tasklet or map", "`copy`?"),
     (
         '"copy": "upload"',
         '"copy": "u", "map": "m"',
@@ -80,7 +80,7 @@ FAULTS = [
     ("h[1:-1, ::-1]", "h[0", "/body/0", '"h[0', "one subset", "one pair of brackets"),
     ("h[1:-1, ::-1]", "h[0:1:1:1]", "/body/0", '"h[0', "more than three parts", "start:stop:step"),
     ("h[1:-1, ::-1]", "h[..., ...]", "/body/0", '"h[.', "more than one `...`", "`:`"),
-    ("h[1:-1, ::-1]", "h[r]", "/body/0", '"h[r', "`r` is an array", "symbol"),
+    ("h[1:-1, ::-1]", "h[r+1]", "/body/0", '"h[r', "`r` is an array", "symbol"),
     ("h[1:-1, ::-1]", "h[i]", "/body/0", '"h[i', "unknown symbol `i`", '"symbols"'),
     ('"GPU_Device"', '"GPU_Devices"', "/body/1", '"GPU_Devices"', "unknown schedule", "`GPU_Device`?"),
     ('"0:N:S"', "4", "/body/1", "4", "is no range", "`0:4`"),

@@ -7,7 +7,7 @@ from typing import assert_never
 
 from copyplan.analysis.blocks import Block, Touched, block_of, box_of, nonempty, over_loops, remainder, within
 from copyplan.analysis.box_index import BoxIndex
-from copyplan.model.nodes import Access, Array, Copy, Map, Node, Region, Tasklet
+from copyplan.model.nodes import Access, Array, Copy, Fill, Leaf, Map, Node, Region, Tasklet
 from copyplan.model.scopes import Scope, accesses
 from copyplan.symbolic import Expr, ExprError, Facts
 
@@ -17,10 +17,12 @@ def self_contained(array: Array, owner: Map) -> bool:
     return not any(Coverage(array, Facts()).exposed([owner], Scope()))
 
 
-def writes_every_element(node: Copy | Tasklet) -> bool:
-    """Whether a node's writes say what it does write, and not only what it may."""
+def writes_every_element(node: Leaf, access: Access) -> bool:
+    """Whether a node's write says what it does write, and not only what it may."""
+    if access.indices:
+        return False
     match node:
-        case Copy():
+        case Copy() | Fill():
             return node.left_alone is None
         case Tasklet():
             return node.code is not None
@@ -86,7 +88,7 @@ class Coverage:
                     yield from self._body(node.body, scope.enter(node), [*written, inner], changing)
                     for touched in () if node.conditional else inner.parts:
                         own.add(touched if changing.isdisjoint(touched.symbols) else None)
-                case Copy() | Tasklet():
+                case Copy() | Fill() | Tasklet():
                     for access, writes in accesses(node):
                         if access.array != self._array.name:
                             if not writes and access.array in self._views:
@@ -94,7 +96,7 @@ class Coverage:
                         elif not writes:
                             if not self._covers(self._block(access, own.facts), written):
                                 yield access, scope
-                        elif writes_every_element(node):
+                        elif writes_every_element(node, access):
                             block = self._block(access, own.facts)
                             own.add(None if block is None else Touched(block))
                 case _:

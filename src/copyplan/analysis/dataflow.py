@@ -1,7 +1,7 @@
 """The SDFG-style view of a graph, in networkx. Its edges follow from who reads and writes what.
 
 Nodes are integers, with the attributes `kind` (`access`, `copy`, `tasklet`, `map_entry` or
-`map_exit`), `label`, `item` (the `Array`, `Copy`, `Tasklet` or `Map`) and `scope`. Edges have a
+`map_exit`), `label`, `item` (the `Array`, `Copy`, `Fill`, `Tasklet` or `Map`) and `scope`. Edges have a
 `memlet`, which is None where the edge only orders, and a tasklet's `connector`.
 """
 
@@ -16,7 +16,7 @@ import networkx
 from copyplan.analysis.blocks import within
 from copyplan.analysis.regions import ends_of, owner_of
 from copyplan.model.data import GraphData
-from copyplan.model.nodes import Access, Array, Copy, Map, Node, Region, Tasklet
+from copyplan.model.nodes import Access, Array, Leaf, Map, Node, Region, Tasklet, Transfer
 from copyplan.model.scopes import Scope, accesses, walk
 from copyplan.symbolic import Facts, Range
 
@@ -77,7 +77,7 @@ class _Version:
     readers: list[int] = field(default_factory=list)
 
 
-def _flattened(body: Sequence[Node], scope: Scope) -> Iterator[tuple[Copy | Tasklet | Map, Scope]]:
+def _flattened(body: Sequence[Node], scope: Scope) -> Iterator[tuple[Leaf | Map, Scope]]:
     for node in body:
         if isinstance(node, Region):
             yield from _flattened(node.body, scope.enter(node))
@@ -118,10 +118,10 @@ class _Builder:
                 axes.append(Range.of(low, high + 1))
         return Access(access.array, tuple(axes))
 
-    def uses(self, node: Copy | Tasklet | Map) -> list[_Use]:
+    def uses(self, node: Leaf | Map) -> list[_Use]:
         """Reads first. A map's are those that cross its boundary."""
-        if isinstance(node, Copy):
-            return [_Use(node.src, False), _Use(node.dst, True)]
+        if isinstance(node, Transfer):
+            return [_Use(*use) for use in accesses(node)]
         if isinstance(node, Tasklet):
             sides = ((node.inputs, False), (node.outputs, True))
             return [_Use(side[name], written, name) for side, written in sides for name in sorted(side)]
@@ -176,10 +176,10 @@ class _Builder:
         if boundary:
             self.enclose(range(own_from, len(self.flow)), boundary)
 
-    def unit(self, node: Copy | Tasklet | Map, scope: Scope) -> tuple[int, int]:
+    def unit(self, node: Leaf | Map, scope: Scope) -> tuple[int, int]:
         """Add a node, and a map's body. Returns where its data goes in and where it comes out."""
         if not isinstance(node, Map):
-            number = self.add("copy" if isinstance(node, Copy) else "tasklet", node, scope)
+            number = self.add(type(node).__name__.lower(), node, scope)
             return number, number
         outer_arrays = frozenset(use.access.array for use in self.uses(node))
         boundary = _Boundary(

@@ -9,7 +9,7 @@ from copyplan.analysis.dependences import independent_trips
 from copyplan.analysis.regions import ends_of, has_distinct_addresses
 from copyplan.analysis.site import BoundGraph, CopySite, End
 from copyplan.layout import Dim, View
-from copyplan.model.nodes import Access, Copy, Map, Node
+from copyplan.model.nodes import Access, Copy, Map, Node, Transfer
 from copyplan.model.scopes import Scope, starts_kernel
 from copyplan.symbolic import ExprError, Facts, Range, maximum, minimum
 from copyplan.symbolic.ranges import Loops
@@ -84,7 +84,7 @@ def affine_loops(bound: BoundGraph, nest: Nest, scope: Scope, ordered: int) -> L
     return found
 
 
-def collapsed_site(bound: BoundGraph, copy: Copy, scope: Scope) -> CopySite | None:
+def collapsed_site(bound: BoundGraph, copy: Transfer, scope: Scope) -> CopySite | None:
     """All trips of the innermost map as one copy outside it; None unless the ends move by fixed strides.
 
     The trips must be independent. The views are exact, and the subsets are boxes around them.
@@ -92,14 +92,14 @@ def collapsed_site(bound: BoundGraph, copy: Copy, scope: Scope) -> CopySite | No
     site, outer = bound.site(copy, scope), bound.place(Scope(scope.parents[:-1]))
     loops = site.place.loops[len(outer.loops) :]
     try:
-        src, dst = (_widened(end.view, loops, last=site.order == "F") for end in (site.src, site.dst))
+        src, dst = (_widened(view, loops, last=site.order == "F") for view in site.views)
         if src is None or dst is None or any(dim.stride == 0 for dim in dst.dims):
             return None
-        ends = (
+        read, written = (
             over_trips(end, loops, site.place.facts)._replace(view=view)
             for end, view in ((site.src, src), (site.dst, dst))
         )
-        whole = CopySite(copy, outer, *ends)
+        whole = CopySite(copy, outer, read, written, (src, dst))
         return None if whole.empty or whole.layout.knot else whole
     except ExprError:
         return None

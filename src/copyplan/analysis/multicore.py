@@ -8,7 +8,7 @@ from copyplan.analysis.coverage import self_contained
 from copyplan.analysis.dependences import carried_arrays
 from copyplan.analysis.placement import local_bytes
 from copyplan.analysis.site import BoundGraph
-from copyplan.model.nodes import Copy, Map, Schedule
+from copyplan.model.nodes import Map, Schedule, Transfer
 from copyplan.model.scopes import Scope, accesses, body_accesses
 
 _STACK_BYTES = 64 * 1024
@@ -20,7 +20,7 @@ def thread_private_arrays(bound: BoundGraph, node: Map, scope: Scope) -> list[st
         return None
     first, transients = next(iter(node.ranges)), set()
     for leaf, inner in bound.live(node.body, scope.enter(node)):
-        if isinstance(leaf, Copy) and bound.site(leaf, inner).empty:
+        if isinstance(leaf, Transfer) and bound.site(leaf, inner).empty:
             continue
         for access, written in accesses(leaf):
             if written and bound.graph.arrays[access.array].transient:

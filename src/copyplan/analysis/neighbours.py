@@ -14,6 +14,7 @@ def joined(one: CopySite, other: CopySite) -> Copy | None:
 
     They must be independent, and pair their elements in C order. It has the name of `one`.
     """
+    assert isinstance(one.node, Copy)
     for low, high in ((one, other), (other, one)):
         src = _side_by_side(low.src.access, high.src.access, one.place.facts)
         dst = src and _side_by_side(low.dst.access, high.dst.access, one.place.facts)

@@ -10,21 +10,55 @@ from typing import NamedTuple
 from copyplan.analysis.placement import Memory, place_arrays
 from copyplan.diagnostics import quoted
 from copyplan.layout import CopyLayout, View, pair
+from copyplan.layout.view import Dim
 from copyplan.model.data import GraphData
-from copyplan.model.nodes import Access, Array, Copy, Map, Node, Order, Side
+from copyplan.model.nodes import Access, Array, Copy, Fill, Map, Node, Order, Side, Transfer
 from copyplan.model.scopes import Scope, walk
-from copyplan.symbolic import Expr, Facts, Range
+from copyplan.model.values import value_bytes, value_text
+from copyplan.symbolic import ONE, ZERO, Expr, Facts, Range, symbol
 
 _ON_HOST = frozenset(memory for memory in Memory if memory.side is Side.HOST)
 
+SRC_ENTRY, DST_ENTRY = "source entry", "destination entry"
+"""Symbols that no file can spell. In a layout they are the strides of the axes that index arrays give.
+
+So the algebra carries such an axis like any other, and merges it with none. In an offset, the symbol's
+coefficient is the position in the index array, and the rest is the offset at index 0.
+"""
+
 
 class End(NamedTuple):
-    """An access, with bound symbols replaced. The view keeps the axes that the subset was written with."""
+    """An access, with bound symbols replaced. The view keeps the axes that the subset was written with.
+
+    With `indices`, the entries of its index array, the view holds all that they may reach.
+    """
 
     array: Array
     access: Access
     memory: Memory
     view: View
+    indices: End | None = None
+
+    @property
+    def indexed_axis(self) -> Dim:
+        """The extent and the stride in bytes of the axis that the index array selects from."""
+        assert self.access.indices is not None
+        axis = self.access.indices.axis
+        return Dim(self.array.shape[axis], self.array.strides[axis] * self.array.dtype.itemsize)
+
+    @property
+    def slab(self) -> View:
+        """The elements at index 0 of that axis."""
+        assert self.access.indices is not None
+        axis = self.access.indices.axis
+        ranges = [Range.at(0) if at == axis else part for at, part in enumerate(self.access.ranges)]
+        return View.of(self.view.itemsize, self.array.strides, ranges)
+
+    @property
+    def entries(self) -> Dim:
+        """The number of the index array's entries, and their stride in bytes."""
+        assert self.indices is not None
+        return self.indices.view.dims[0] if self.indices.view.dims else Dim(ONE, ZERO)
 
     @property
     def on_host(self) -> bool:
@@ -53,12 +87,59 @@ class Place:
 
 @dataclass(frozen=True, eq=False)
 class CopySite:
-    """A copy node, ready for checks and selection."""
+    """A copy or fill, ready for checks and selection. A fill's `src` is its `dst`, and is not read.
 
-    node: Copy
+    Attributes:
+        views: The elements that pair: the source's in the order of `axes`, and an index array's axis with
+            its number of entries, at the stride `SRC_ENTRY` or `DST_ENTRY`.
+    """
+
+    node: Transfer
     place: Place
     src: End
     dst: End
+    views: tuple[View, View]
+
+    @property
+    def subject(self) -> str:
+        """The node, for messages."""
+        return f"{'fill' if isinstance(self.node, Fill) else 'copy'} {quoted(self.node.name)}"
+
+    @property
+    def fill(self) -> bytes | None:
+        """The element that a legal fill writes; None for a copy."""
+        return value_bytes(self.node.value, self.dst.array.dtype) if isinstance(self.node, Fill) else None
+
+    @property
+    def converts(self) -> bool:
+        """Whether the ends have different dtypes, and may."""
+        node = self.node
+        return isinstance(node, Copy) and node.convert and self.src.array.dtype != self.dst.array.dtype
+
+    @property
+    def indexed(self) -> bool:
+        """Whether an end has an index array."""
+        return bool(self.src.indices or self.dst.indices)
+
+    @property
+    def changes(self) -> list[str]:
+        """In words, what it does beside moving elements to where the subsets say."""
+        node, dtypes = self.node, (self.src.array.dtype.name, self.dst.array.dtype.name)
+        if isinstance(node, Fill):
+            return [f"fill with {value_text(node.value)}"]
+        return [f"axes {node.axes}"] * bool(node.axes) + [" to ".join(dtypes)] * self.converts
+
+    @property
+    def plain(self) -> bool:
+        """Whether it is a copy of unchanged bytes, whose addresses `layout` gives in full."""
+        return isinstance(self.node, Copy) and not (self.converts or self.indexed)
+
+    @property
+    def ends(self) -> list[tuple[End, bool]]:
+        """All that it may touch, in the order of `accesses`, each with whether it is written."""
+        own = (self.dst,) if isinstance(self.node, Fill) else (self.src, self.dst)
+        read = (*own[:-1], *(end.indices for end in own if end.indices))
+        return [*((end, False) for end in read), (self.dst, True)]
 
     @property
     def scope(self) -> Scope:
@@ -68,18 +149,19 @@ class CopySite:
     @property
     def order(self) -> Order | None:
         """The order in which elements pair by position, or None if they pair by logical index."""
-        same_rank = len(self.src.view.dims) == len(self.dst.view.dims)
-        return self.node.reshape or (None if same_rank else "C")
+        if isinstance(self.node, Copy) and self.node.reshape:
+            return self.node.reshape
+        return None if len(self.views[0].dims) == len(self.views[1].dims) else "C"
 
     @cached_property
     def extents(self) -> tuple[Expr, ...]:
         """The extents of both ends."""
-        return self.src.view.extents + self.dst.view.extents
+        return self.views[0].extents + self.views[1].extents
 
     @property
     def symbols(self) -> frozenset[str]:
         """The symbols of both subsets, and of their arrays' shapes and strides."""
-        sizes = (e.symbols for end in (self.src, self.dst) for e in (*end.array.shape, *end.array.strides))
+        sizes = (e.symbols for end, _ in self.ends for e in (*end.array.shape, *end.array.strides))
         return self.src.access.symbols.union(self.dst.access.symbols, *sizes)
 
     @cached_property
@@ -97,12 +179,13 @@ class CopySite:
     @cached_property
     def layout(self) -> CopyLayout:
         """The normal form. Only a copy that is not `empty` has one."""
-        return pair(self.src.view, self.dst.view, self.order, self.facts)
+        return pair(*self.views, self.order, self.facts, elementwise=self.converts)
 
     @property
     def parameters(self) -> tuple[str, ...]:
         """The symbols and map parameters that decide where the ends lie, sorted."""
-        exprs = (*self.src.view.expressions(), *self.dst.view.expressions())
+        exprs = [expr for end, _ in self.ends for expr in end.view.expressions()]
+        exprs += (expr for end in (self.src, self.dst) if end.indices for expr in end.indexed_axis)
         return tuple(sorted(frozenset().union(*(expr.symbols for expr in exprs))))
 
     @property
@@ -150,7 +233,23 @@ class BoundGraph:
         written = self.graph.arrays[access.array]
         view = View.of(written.dtype.itemsize, written.strides, access.ranges).subs(self.symbols)
         bound = access.subs(self.symbols) if self.symbols else access
-        return End(self.array(access.array), bound, self.memory[access.array], view)
+        indices = self.end(access.indices.entries) if access.indices else None
+        return End(self.array(access.array), bound, self.memory[access.array], view, indices)
+
+    def _paired(self, end: End, access: Access, entry: str, axes: Sequence[int] | None = None) -> View:
+        """One of `CopySite.views`."""
+        if axes is None and access.indices is None:
+            return end.view
+        written = self.graph.arrays[access.array]
+        itemsize, parts = written.dtype.itemsize, []
+        for axis in axes or range(len(access.ranges)):
+            if access.indices and end.indices and axis == access.indices.axis:
+                parts += [Dim(dim.extent, symbol(entry)) for dim in end.indices.view.dims]
+            else:
+                parts += (
+                    View.of(itemsize, [written.strides[axis]], [access.ranges[axis]]).subs(self.symbols).dims
+                )
+        return end.view._replace(dims=tuple(parts))
 
     def place(self, scope: Scope) -> Place:
         """Resolve a scope."""
@@ -159,12 +258,17 @@ class BoundGraph:
             self._places[key] = self._inner_place(scope) if key else self._top_place(scope)
         return self._places[key]
 
-    def site(self, node: Copy, scope: Scope) -> CopySite:
-        """Resolve a copy."""
+    def site(self, node: Transfer, scope: Scope) -> CopySite:
+        """Resolve a copy or fill."""
         place = self.place(scope)
         # Where nothing runs, the bound values may make a subset undefined.
         ends = self.as_written if place.dead else self
-        return CopySite(node, place, ends.end(node.src), ends.end(node.dst))
+        dst = ends.end(node.dst)
+        written = ends._paired(dst, node.dst, DST_ENTRY)
+        if isinstance(node, Fill):
+            return CopySite(node, place, dst, dst, (written, written))
+        src = ends.end(node.src)
+        return CopySite(node, place, src, dst, (ends._paired(src, node.src, SRC_ENTRY, node.axes), written))
 
     @cached_property
     def as_written(self) -> BoundGraph:

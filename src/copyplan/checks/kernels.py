@@ -13,7 +13,7 @@ from copyplan.checks.requirements import Requirement
 from copyplan.diagnostics import quoted
 from copyplan.layout import View
 from copyplan.model.dtypes import DType
-from copyplan.model.nodes import Access, Array, Copy, Map, Schedule, Storage, Tasklet
+from copyplan.model.nodes import Access, Array, Map, Schedule, Storage, Tasklet, Transfer
 from copyplan.model.scopes import accesses, body_accesses, walk
 from copyplan.symbolic import Expr
 
@@ -125,18 +125,20 @@ def _lost(subject: str, label: str, array: Array, flow: Flow) -> Requirement:
 
 
 def _parameter_bytes(bound: BoundGraph, kernel: Map) -> int:
-    """A pointer for each array, then the host elements that go by value, then the symbols."""
+    """A pointer for each array, then the host elements that go by value, then the symbols and alarms."""
     scope = next(scope for node, scope in walk(bound.graph.body) if node is kernel)
     pointers: set[str] = set()
     values: dict[tuple[str, Expr], DType] = {}
     named: set[str] = set()
+    alarms = 0
     for node, inner in bound.live([kernel], scope):
         if isinstance(node, Map):
             named.update(*(axis.symbols for _, axis in bound.ranges(node)))
         elif isinstance(node, Tasklet):
             named.update(_WORD.findall(node.code or ""))
-        elif isinstance(node, Copy) and bound.site(node, inner).empty:
+        elif isinstance(node, Transfer) and bound.site(node, inner).empty:
             continue
+        alarms += any(access.indices for access, _ in accesses(node))
         for end in (bound.end(access) for access, _ in accesses(node)):
             named.update(*(expr.symbols for expr in end.view.expressions()))
             if end.memory is Memory.PAGEABLE:
@@ -147,7 +149,8 @@ def _parameter_bytes(bound: BoundGraph, kernel: Map) -> int:
     size = 8 * len(pointers)
     for dtype in values.values():
         size += -size % dtype.alignment + dtype.itemsize
-    return size + -size % 8 + 8 * len(symbols) if symbols else size
+    words = len(symbols) + alarms
+    return size + -size % 8 + 8 * words if words else size
 
 
 def _invalid(message: str, help: str) -> Requirement:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence, Set
 
 from copyplan.analysis.site import BoundGraph, CopySite, Place, inside
+from copyplan.checks.dtypes import dtype_requirements
 from copyplan.checks.kernels import MAX_BLOCK_THREADS, carries_registers, literal_span
 from copyplan.checks.requirements import INT64_MAX, Representable, Requirement, defined, overflow
 from copyplan.checks.sides import copy_sides, tasklet_sides
@@ -128,22 +129,18 @@ def tasklet_requirements(bound: BoundGraph, node: Tasklet, place: Place) -> Iter
 
 
 def site_requirements(bound: BoundGraph, site: CopySite) -> Iterator[Requirement]:
-    """Rules for a copy."""
-    node, src, dst = site.node, site.src, site.dst
+    """Rules for a copy or fill."""
+    node = site.node
     if site.place.dead:
         return
-    if not site.empty and (node.left_alone is None or site.scope.kernel):
+    left_alone = node.left_alone is not None
+    if not site.empty and (not left_alone or site.scope.kernel):
         yield from copy_sides(site, fixable=not bound.graph.separate_copies)
-    if node.left_alone is not None:
+    if left_alone:
         return
-    if not site.empty and src.array.dtype != dst.array.dtype:
-        message = (
-            f"copy {quoted(node.name)} reads {src.array.dtype.name} from {quoted(src.array.name)} "
-            f"but writes {dst.array.dtype.name} to {quoted(dst.array.name)}"
-        )
-        help = "a copy moves bytes: give both arrays one dtype, or convert in a tasklet"
-        yield Requirement("dtype-mismatch", False, (message,), help)
-    cause = _help_for_omitted(node)
+    if not site.empty:
+        yield from dtype_requirements(site, bound.graph)
+    cause = _help_for_omitted(node) if isinstance(node, Copy) else None
     for found in copy_requirements(site, bound.graph):
         yield found._replace(help=cause) if cause and found.broken else found
 

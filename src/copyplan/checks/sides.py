@@ -8,7 +8,7 @@ from copyplan.analysis.placement import Memory
 from copyplan.analysis.site import CopySite, End
 from copyplan.checks.requirements import Requirement
 from copyplan.diagnostics import quoted
-from copyplan.model.nodes import Tasklet
+from copyplan.model.nodes import Fill, Tasklet
 from copyplan.model.scopes import Scope
 
 
@@ -16,7 +16,7 @@ def kernel_can_reach(end: End, scope: Scope, *, written: bool) -> bool:
     """Whether a kernel can touch `end`: device memory, one pinned element, or one passed by value."""
     if not end.on_host:
         return True
-    if any(extent != 1 for extent in end.view.extents):
+    if end.indices or any(extent != 1 for extent in end.view.extents):
         return False
     fixed_at_launch = scope.kernel_variables.isdisjoint(end.access.symbols)
     return end.memory is Memory.PINNED or (not written and fixed_at_launch)
@@ -29,16 +29,16 @@ def _mirror_advice(fixable: bool) -> str:
 def copy_sides(site: CopySite, *, fixable: bool) -> Iterator[Requirement]:
     """Refuse copies that nothing can carry out where they stand."""
     src, dst, kernel = site.src, site.dst, site.scope.kernel
-    subject = f"copy {quoted(site.node.name)} from {src.label} to {dst.label}"
+    subject = f"{site.subject} {'of' if isinstance(site.node, Fill) else f'from {src.label} to'} {dst.label}"
+    if site.indexed:
+        subject += " by " + " and ".join(
+            dict.fromkeys(end.indices.label for end in (src, dst) if end.indices)
+        )
     if kernel is None:
-        if Memory.SHARED in (src.memory, dst.memory):
+        if any(end.memory is Memory.SHARED for end, _ in site.ends):
             yield _shared_outside(f"{subject} is")
         return
-    blocked = [
-        e
-        for e, written in ((src, False), (dst, True))
-        if not kernel_can_reach(e, site.scope, written=written)
-    ]
+    blocked = [end for end, written in site.ends if not kernel_can_reach(end, site.scope, written=written)]
     if not blocked:
         return
     if all(end.memory is Memory.PINNED for end in blocked):

@@ -20,7 +20,7 @@ from copyplan.diagnostics import quoted
 from copyplan.layout import View
 from copyplan.layout.overlap import ranges_meet, repeats_address, views_overlap
 from copyplan.model.data import GraphData
-from copyplan.model.nodes import Access, packed_strides
+from copyplan.model.nodes import Access, Copy, packed_strides
 from copyplan.symbolic import ZERO, Expr, Facts, Range, Truth, maximum, product
 from copyplan.symbolic.conditions import Condition, all_of, any_of, at_least, equal, nonempty, nonzero
 
@@ -35,25 +35,30 @@ def well_formed(subject: str, ranges: Sequence[Range], facts: Facts) -> Iterator
 
 def copy_requirements(site: CopySite, graph: GraphData) -> Iterator[Requirement]:
     """Every rule for a copy's subsets, in the order in which they must be tested."""
-    subject = f"copy {quoted(site.node.name)}"
-    outside = site.place.facts
-    yield from well_formed(subject, site.src.access.ranges + site.dst.access.ranges, outside)
+    subject, outside = site.subject, site.place.facts
+    yield from well_formed(subject, [axis for end, _ in site.ends for axis in end.access.ranges], outside)
     yield _same_shape(subject, site, graph)
     if site.empty:
         return
-    yield from defined(subject, (*site.src.view.expressions(), *site.dst.view.expressions()), site.facts)
-    moves = nonempty(site.src.view.extents, outside)
-    for end, verb in ((site.src, "reads"), (site.dst, "writes")):
-        yield from in_bounds(f"{subject} {verb}", end, site.place, site.facts, moves)
+    yield from defined(subject, (e for end, _ in site.ends for e in end.view.expressions()), site.facts)
+    moves = nonempty(site.views[0].extents, outside)
+    for end, written in site.ends:
+        yield from in_bounds(
+            f"{subject} {'writes' if written else 'reads'}", end, site.place, site.facts, moves
+        )
         if any(axis.step.value != 1 for axis in end.access.ranges):
             strides = tuple(dim.stride for dim in end.view.dims if dim.stride.value is None)
             yield overflow(subject, Representable(strides) if strides else True)._replace(when=moves)
     yield _distinct_targets(subject, site, moves)
-    yield _disjoint_ends(subject, site, moves)
+    for end, _ in site.ends[:-1]:
+        # Whether two ends meet is for their indices to decide.
+        if not (site.indexed and end is site.src):
+            yield _disjoint_ends(subject, site, end, moves)
+    yield from _room_for_indices(subject, site, moves)
 
 
 def _same_shape(subject: str, site: CopySite, graph: GraphData) -> Requirement:
-    src, dst, outside = site.src.view.extents, site.dst.view.extents, site.place.facts
+    src, dst, outside = site.views[0].extents, site.views[1].extents, site.place.facts
     by_index = site.order is None
     if src == dst:
         return Requirement("shape-mismatch", True, (), "")
@@ -95,27 +100,29 @@ def permutation(src: Sequence[Expr], dst: Sequence[Expr]) -> tuple[int, ...] | N
 
 def _how_to_permute(site: CopySite, graph: GraphData) -> str:
     """A clause of a `help`, or nothing if the ends' extents are no permutation of each other."""
+    assert isinstance(site.node, Copy)
     access = site.node.src
     array = graph.arrays[access.array]
-    moved = permutation(site.src.view.extents, site.dst.view.extents)
+    written = site.views[0] if site.node.axes is None else site.src.view
+    moved = None if access.indices and site.node.axes else permutation(written.extents, site.views[1].extents)
     # A view lacks the axes of extent 1, which stay where they are.
     kept = [axis for axis, values in enumerate(access.ranges) if values.extent != 1]
     if moved is None or len(moved) != len(kept) or any(values.tile != 1 for values in access.ranges):
         return ""
     sources = {axis: kept[source] for axis, source in zip(kept, moved, strict=True)}
     axes = tuple(sources.get(axis, axis) for axis in range(len(array.shape)))
+    if not graph.from_dace:
+        listed = list(moved)
+        key = f"pass axes={listed}" if graph.separate_copies else f'set "axes": {listed} (format version 2)'
+        key += ", with a plain index on each axis of extent 1" * (len(kept) < len(axes))
+        return f"to permute the source's axes as numpy.transpose does, {key}; "
     shape, strides = (
         json.dumps([str(part[axis]) if part[axis].value is None else part[axis].value for axis in axes])
         for part in (array.shape, array.strides)
     )
-    if graph.from_dace:
-        way = f"copy from a View of {quoted(array.name)} with the shape {shape} and the strides {strides}"
-    else:
-        way = f'declare {quoted(array.name)} with "shape": {shape}, "strides": {strides}'
+    way = f"copy from a View of {quoted(array.name)} with the shape {shape} and the strides {strides}"
     if access != Access.whole(array):
         way += f", read {quoted(str(Access(array.name, tuple(access.ranges[axis] for axis in axes))))}"
-    if not (graph.from_dace or array.transient):
-        way += " and pass that view of the array"
     return f"to permute the source's axes as transpose{axes} does, {way}; "
 
 
@@ -195,16 +202,39 @@ def _distinct_targets(subject: str, site: CopySite, when: Condition) -> Requirem
     )
 
 
-def _disjoint_ends(subject: str, site: CopySite, when: Condition) -> Requirement:
-    src, dst = site.src, site.dst
+def _room_for_indices(subject: str, site: CopySite, when: Condition) -> Iterator[Requirement]:
+    """What is wrong whatever the index arrays hold."""
+    for end, written in site.ends:
+        if end.indices:
+            count, extent = end.entries.extent, end.indexed_axis.extent
+            where = (f" an axis of {quoted(end.array.name)} whose extent is ", extent)
+            help = "shorten the index array, or enlarge the array"
+            some = at_least(extent, 1, site.facts)
+            yield Requirement("out-of-bounds", some, (f"{subject} has indices into", *where), help, when)
+            if written:
+                message = (f"{subject} writes an index twice: it has ", count, " for", *where)
+                yield Requirement("overlap", at_least(extent, count, site.facts), message, help, when)
+
+
+def may_share(src: End, dst: End, facts: Facts) -> bool:
+    """Whether two ends' views are not provably apart."""
+    return _meet(src, dst, facts) is not Truth.NO
+
+
+def _meet(src: End, dst: End, facts: Facts) -> Truth:
     if src.array.name == dst.array.name:
-        meet = _subsets_meet(src, dst, site.facts)
-        message = f"{subject} reads and writes the same elements of {quoted(src.array.name)}"
+        return _subsets_meet(src, dst, facts)
+    roots = {end.array.view_of or end.array.name for end in (src, dst)}
+    return Truth.NO if len(roots) == 2 and (src.array.transient or dst.array.transient) else Truth.DEPENDS
+
+
+def _disjoint_ends(subject: str, site: CopySite, src: End, when: Condition) -> Requirement:
+    """`src` is the source or an index array."""
+    dst, meet = site.dst, _meet(src, site.dst, site.facts)
+    names = quoted(src.array.name), quoted(dst.array.name)
+    if src.array.name == dst.array.name:
+        message = f"{subject} reads and writes the same elements of {names[0]}"
     else:
-        roots = {end.array.view_of or end.array.name for end in (src, dst)}
-        apart = len(roots) == 2 and (src.array.transient or dst.array.transient)
-        meet = Truth.NO if apart else Truth.DEPENDS
-        names = quoted(src.array.name), quoted(dst.array.name)
         message = f"{subject} reads {names[0]} and writes {names[1]}, which share memory"
     unknown = Disjoint((src.array.name, src.view), (dst.array.name, dst.view))
     help = "copy into a temporary array and from there to the destination, or choose subsets that do not meet"

@@ -8,15 +8,19 @@ from typing import assert_never
 from copyplan.analysis.placement import LOCAL_ALIGNMENT
 from copyplan.codegen import cpp, names
 from copyplan.codegen.cpp import Lines
+from copyplan.codegen.index_arrays import OWN_ALARM, alarm_variable
 from copyplan.codegen.tasklet_text import macro_guards
 from copyplan.ir.module import CopyFunction
-from copyplan.ir.operands import Operand
+from copyplan.ir.operands import DST_INDICES, SRC_INDICES, Operand
 from copyplan.ir.steps import (
     Branch,
     CallCopy,
+    ConvertElement,
     DeviceStep,
+    FillElement,
     HostStep,
     Local,
+    Lookup,
     Loop,
     RunTasklet,
     Scoped,
@@ -25,6 +29,7 @@ from copyplan.ir.steps import (
     TaskletFunction,
 )
 from copyplan.model.dtypes import DType
+from copyplan.model.nodes import Copy, source_text
 
 _SPECIAL_FORMATS = {
     "bool": ("Bool", "bool"),
@@ -50,10 +55,21 @@ def copy_name(function: CopyFunction | CallCopy) -> str:
     return f"copy_{names.stem(function.label)}"
 
 
+def copy_parameters(lines: Lines, function: CopyFunction) -> list[str]:
+    """The parameters of a copy's function, on either side."""
+    site, parameters = function.site, ["const char* src", "char* dst"]
+    ends = {SRC_INDICES: isinstance(site.node, Copy) and site.src.indices, DST_INDICES: site.dst.indices}
+    parameters += (f"const char* {cpp.variable(pointer)}" for pointer, indices in ends.items() if indices)
+    if site.indexed:
+        lines.support.add("common/lookup.h")
+        parameters.append(f"BadIndex* {OWN_ALARM}")
+    return [*parameters, *cpp.symbol_parameters(function.symbols)]
+
+
 def describe_copy(lines: Lines, function: CopyFunction) -> None:
     """The comment above a copy's function."""
     node = function.site.node
-    lines.comment(f"{node.name}: {node.src} -> {node.dst}")
+    lines.comment(f"{node.name}: {source_text(node)} -> {node.dst}")
     lines.comment(f"{function.implementation}: {function.reason}")
 
 
@@ -122,8 +138,24 @@ class StepWriter:
             case Statement():
                 self._statement(step)
             case CallCopy():
-                variables = (step.src.pointer, step.dst.pointer, *step.symbols)
-                self.call(copy_name(step), [cpp.variable(name) for name in variables])
+                pointers = [cpp.variable(each.pointer) for each in (step.src, step.dst, *step.indices)]
+                pointers += [alarm_variable(step.alarm)] if step.alarm else []
+                self.call(copy_name(step), [*pointers, *map(cpp.variable, step.symbols)])
+            case Lookup():
+                self.lines.support.add("common/lookup.h")
+                alarm = f"{OWN_ALARM}, BadIndex::{'kOnHost' if step.on_host else 'kOnDevice'}"
+                index, entry = cpp.variable(step.variable), cpp.address(*step.entry)
+                read = f"const int64_t {index} = read<{_format(step.dtype)[0]}>({entry})"
+                with self.lines.block(f"if ({read}; index_fits({index}, {cpp.expr(step.extent)}, {alarm}))"):
+                    self.steps(step.body)
+            case ConvertElement(src, dst, src_dtype, dst_dtype):
+                self.lines.support.add("common/convert.h")
+                formats = f"{_format(dst_dtype)[0]}, {_format(src_dtype)[0]}"
+                self.lines.add(f"convert_element<{formats}>({cpp.address(*dst)}, {cpp.address(*src)});")
+            case FillElement(dst, value, alignment):
+                self.lines.support.add("common/convert.h")
+                words = ", ".join(f"{int.from_bytes(value[at : at + 8], 'little'):#x}u" for at in (0, 8))
+                self.lines.add(f"fill_element<{len(value)}, {alignment}>({cpp.address(*dst)}, {words});")
             case _ if isinstance(step, HostStep):
                 self.host_step(step)
             case _ if isinstance(step, DeviceStep):

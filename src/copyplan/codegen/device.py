@@ -9,11 +9,13 @@ from copyplan.codegen import cpp, kernel_table
 from copyplan.codegen.common_steps import (
     StepWriter,
     copy_name,
+    copy_parameters,
     define_statements,
     define_tasklet,
     describe_copy,
 )
 from copyplan.codegen.cpp import Lines
+from copyplan.codegen.index_arrays import alarm_parameters
 from copyplan.codegen.kernel_table import KernelTable
 from copyplan.codegen.support_files import unless_linked
 from copyplan.ir.copy_kernels import BLOCK_THREADS, CopyKernel
@@ -86,11 +88,11 @@ class _DeviceWriter(StepWriter):
         parameters += [
             f"{kernel_table.value_type(v.end)[0]} {cpp.variable(v.pointer)}_bytes" for v in launch.values
         ]
+        parameters += cpp.symbol_parameters(launch.symbols)
+        parameters += (f"BadIndex* {name}" for name in alarm_parameters(launch))
         worker = "block" if launch.per_block else "thread"
         lines.comment(f"{launch.name.kind} {launch.name.label}: a {worker} for each iteration")
-        with lines.block(
-            self.kernel(symbol, launch.threads, parameters + cpp.symbol_parameters(launch.symbols))
-        ):
+        with lines.block(self.kernel(symbol, launch.threads, parameters)):
             for pointer, end, _ in launch.values:
                 value = cpp.variable(pointer)
                 lines.comment(str(end.access))
@@ -110,7 +112,7 @@ def write_device(lines: Lines, module: Module, table: KernelTable, prefix: str) 
             define_tasklet(lines, tasklet)
     for function in functions:
         describe_copy(lines, function)
-        parameters = ["const char* src", "char* dst", *cpp.symbol_parameters(function.symbols)]
+        parameters = copy_parameters(lines, function)
         with lines.block(f"__device__ __forceinline__ void {copy_name(function)}({', '.join(parameters)})"):
             writer.steps(function.steps)
         lines.add()

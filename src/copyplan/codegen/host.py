@@ -7,10 +7,17 @@ from collections.abc import Iterator
 from copyplan.analysis.placement import Memory
 from copyplan.checks.kernels import whole_view
 from copyplan.codegen import abi, cpp, names
-from copyplan.codegen.common_steps import copy_name, define_statements, define_tasklet, describe_copy
+from copyplan.codegen.common_steps import (
+    copy_name,
+    copy_parameters,
+    define_statements,
+    define_tasklet,
+    describe_copy,
+)
 from copyplan.codegen.cpp import Lines
 from copyplan.codegen.host_checks import write_checks
 from copyplan.codegen.host_steps import HostWriter
+from copyplan.codegen.index_arrays import declare_alarms
 from copyplan.codegen.kernel_table import KernelTable, launch_name
 from copyplan.codegen.support_files import folded
 from copyplan.ir.module import EntryFunction, Module
@@ -37,7 +44,7 @@ def write_host(lines: Lines, program: Module, table: KernelTable, prefix: str) -
             define_tasklet(lines, tasklet)
     for function in functions:
         describe_copy(lines, function)
-        parameters = ["Context& cx", "const char* src", "char* dst", *cpp.symbol_parameters(function.symbols)]
+        parameters = ["Context& cx", *copy_parameters(lines, function)]
         with lines.block(f"static inline int32_t {copy_name(function)}({', '.join(parameters)})"):
             HostWriter(lines).steps(function.steps)
             lines.add("return kOk;")
@@ -94,6 +101,7 @@ def _write_entry(lines: Lines, entry: EntryFunction) -> None:
             lines.add(f"char* {pointer} = nullptr;")
             span = cpp.span("nullptr", whole_view(array))
             lines.add(f"CP_TRY(cx.transient({slot}, {_MEMORY[memory]}, {span}, &{pointer}));")
+        declare_alarms(lines, flattened(entry.steps))
         HostWriter(lines).steps(entry.steps)
         lines.add("return kOk;")
     lines.add()

@@ -10,6 +10,7 @@ from copyplan.checks.kernels import whole_view
 from copyplan.codegen import cpp, kernel_table, names
 from copyplan.codegen.common_steps import StepWriter
 from copyplan.codegen.cpp import Lines
+from copyplan.codegen.index_arrays import alarm_parameters, write_index_check
 from copyplan.codegen.tables import write_table
 from copyplan.ir import steps as s
 
@@ -68,6 +69,8 @@ class HostWriter(StepWriter):
                 self._run_copy(step)
             case s.RunTable():
                 write_table(lines, step)
+            case s.CheckIndices() | s.CheckSlabsApart():
+                write_index_check(lines, step)
             case s.Segments():
                 at, length = cpp.variable(step.position), cpp.variable(step.length)
                 with lines.block(
@@ -132,7 +135,7 @@ class HostWriter(StepWriter):
                 read = f"by_value<{kernel_table.value_type(end)[0]}>({element}, {span})"
                 lines.add(f"const auto {cpp.variable(pointer)} = {read};")
                 variables.append(cpp.variable(pointer))
-            variables += map(cpp.variable, launch.symbols)
+            variables += [*map(cpp.variable, launch.symbols), *alarm_parameters(launch)]
             addresses = ", ".join(f"(void*)&{variable}" for variable in variables) or "nullptr"
             lines.add(f"void* arguments[] = {{{addresses}}};")
             grid = f"{cpp.expr(launch.items)}, {1 if launch.per_block else launch.threads}, {launch.threads}"

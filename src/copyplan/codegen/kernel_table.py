@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from copyplan.analysis.site import End
 from copyplan.codegen import cpp, names
+from copyplan.codegen.index_arrays import alarm_parameters
 from copyplan.ir.copy_kernels import CopyKernel
 from copyplan.ir.module import Module
 from copyplan.ir.steps import Launch, RunCopy, RunTable
@@ -84,5 +85,5 @@ def _parameters(launch: Launch) -> tuple[Parameter, ...]:
     return (
         *(Parameter(cpp.variable(array.pointer), 8, 8) for array in launch.arrays),
         *(Parameter(cpp.variable(value.pointer), *value_type(value.end)[1:]) for value in launch.values),
-        *(Parameter(name, 8, 8) for name in launch.symbols),
+        *(Parameter(name, 8, 8) for name in (*launch.symbols, *alarm_parameters(launch))),
     )

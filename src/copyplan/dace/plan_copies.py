@@ -23,7 +23,7 @@ from copyplan.dace.subgraph import subgraph
 from copyplan.diagnostics import CopyPlanError, quoted
 from copyplan.graph.graph import Graph
 from copyplan.lints.dace_miscompile import fault, findings, refused_by_dace
-from copyplan.model.nodes import Origin
+from copyplan.model.nodes import Copy, Origin
 from copyplan.passes.select import SelectCopies
 from copyplan.plan import CopyChoice
 from copyplan.readers.dace import read_for_rewriting, read_sdfg
@@ -124,7 +124,7 @@ def _expansion_for(graph: Graph, choice: CopyChoice) -> type[HostExpansion | Dev
     """What replaces a copy; None if it stays DaCe's."""
     site = choice.site
     copy, memories = site.node, (site.src.memory, site.dst.memory)
-    if choice.lowering is None or Hint.THIRD_PARTY in copy.hints:
+    if choice.lowering is None or not isinstance(copy, Copy) or Hint.THIRD_PARTY in copy.hints:
         return None
     if choice.kernel is None and Memory.GLOBAL in memories:
         return DeviceExpansion

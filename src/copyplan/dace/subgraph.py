@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
 
 from copyplan.graph.graph import Graph
-from copyplan.model.nodes import Access, Array, Copy, Node, Storage, Tasklet
+from copyplan.model.nodes import Access, Array, Copy, Leaf, Node, Storage
 from copyplan.model.scopes import walk
 from copyplan.readers.dace.symbols import Names
 from copyplan.symbolic import maximum
@@ -50,7 +50,7 @@ def subgraph(graph: Graph, pointers: Collection[str], arguments: frozenset[str])
             if isinstance(node, Copy):
                 if node.origin.pointer in pointers:
                     yield sized(node)
-            elif not isinstance(node, Tasklet) and (inside := tuple(kept(node.body))):
+            elif not isinstance(node, Leaf) and (inside := tuple(kept(node.body))):
                 yield replace(node, body=inside)
 
     return replace(graph, body=tuple(kept(graph.body)), arrays=arrays)

@@ -8,7 +8,19 @@ if TYPE_CHECKING:
     from copyplan.graph.graph import Graph
     from copyplan.graph.rewriting import rewrite
     from copyplan.model.dtypes import DTYPES, DType
-    from copyplan.model.nodes import Access, Array, Copy, Map, Node, Region, Schedule, Storage, Tasklet
+    from copyplan.model.nodes import (
+        Access,
+        Array,
+        Copy,
+        Fill,
+        Indices,
+        Map,
+        Node,
+        Region,
+        Schedule,
+        Storage,
+        Tasklet,
+    )
     from copyplan.model.scopes import Scope, walk
     from copyplan.symbolic import Expr, Range
     from copyplan.symbolic.parser import parse_expr
@@ -20,7 +32,9 @@ __all__ = [
     "Copy",
     "DType",
     "Expr",
+    "Fill",
     "Graph",
+    "Indices",
     "Map",
     "Node",
     "Range",
@@ -43,7 +57,9 @@ __getattr__, __dir__ = lazy_names(
         "DTYPES": "copyplan.model.dtypes",
         "DType": "copyplan.model.dtypes",
         "Expr": "copyplan.symbolic",
+        "Fill": "copyplan.model.nodes",
         "Graph": "graph",
+        "Indices": "copyplan.model.nodes",
         "Map": "copyplan.model.nodes",
         "Node": "copyplan.model.nodes",
         "Range": "copyplan.symbolic",

@@ -13,6 +13,7 @@ from copyplan.graph.schema import (
     FORMAT_VERSION,
     ArrayEntry,
     CopyEntry,
+    FillEntry,
     GraphEntry,
     MapEntry,
     TaskletEntry,
@@ -20,12 +21,15 @@ from copyplan.graph.schema import (
     read_entry,
 )
 from copyplan.graph.validate import Rules, fits_int64
+from copyplan.graph.versions import array_feature, node_feature
+from copyplan.model.cpp_words import words
 from copyplan.model.data import Assumption, GraphData
 from copyplan.model.dtypes import DTYPES
 from copyplan.model.nodes import (
     Access,
     Array,
     Copy,
+    Fill,
     Map,
     Node,
     Order,
@@ -40,7 +44,7 @@ from copyplan.symbolic import ZERO, Expr, ExprError, Facts, Range
 
 Value = TypeVar("Value")
 AnyGraph = TypeVar("AnyGraph", bound=GraphData)
-_KINDS = ("copy", "tasklet", "map")
+_KINDS = ("copy", "fill", "tasklet", "map")
 _ROOT = Place()
 
 
@@ -49,30 +53,28 @@ def assemble(document: Mapping[str, Any], kind: type[AnyGraph]) -> tuple[AnyGrap
 
     Neither depends on the order of keys, except that a map's parameters nest as written.
     """
-    problems = _version_problems(document.get("copyplan", FORMAT_VERSION))
+    version, problems = _version(document.get("copyplan", FORMAT_VERSION))
     if problems:
         return kind("graph", (), {}, ()), problems
     entry, faulty = read_entry(GraphEntry, document, _ROOT, problems)
     if faulty & {"symbols", "arrays"}:
         # Every use of a name would be reported as well.
         return kind(entry.name, (), {}, ()), problems
-    return _Assembler(entry, problems).graph(kind), problems
+    return _Assembler(entry, version, problems).graph(kind), problems
 
 
-def _version_problems(version: object) -> list[Problem]:
+def _version(version: object) -> tuple[int, list[Problem]]:
     try:
         number = float(version) if isinstance(version, int | float | str) and version is not True else 0
     except (ValueError, OverflowError):
         number = 0
-    if number == FORMAT_VERSION:
-        return []
+    if number in range(1, FORMAT_VERSION + 1):
+        return int(number), []
     if number > FORMAT_VERSION and math.isfinite(number):
-        message = (
-            f"format version {number:g} is newer than this copyplan, which reads version {FORMAT_VERSION}"
-        )
-        return [Problem(_ROOT / "copyplan", message, "upgrade copyplan")]
+        message = f"format version {number:g} is newer than this copyplan, which reads up to {FORMAT_VERSION}"
+        return 0, [Problem(_ROOT / "copyplan", message, "upgrade copyplan")]
     help = f'write "copyplan": {FORMAT_VERSION}'
-    return [Problem(_ROOT / "copyplan", f"{describe(version)} is no format version", help)]
+    return 0, [Problem(_ROOT / "copyplan", f"{describe(version)} is no format version", help)]
 
 
 class _Context(NamedTuple):
@@ -83,8 +85,9 @@ class _Context(NamedTuple):
 
 
 class _Assembler:
-    def __init__(self, entry: GraphEntry, problems: list[Problem]) -> None:
+    def __init__(self, entry: GraphEntry, version: int, problems: list[Problem]) -> None:
         self.entry = entry
+        self.version = version
         self.problems = problems
         self.rules = Rules(entry.symbols, entry.arrays, problems)
         self.arrays: dict[str, Array] = {}
@@ -111,6 +114,12 @@ class _Assembler:
         except NotationError as error:
             self.rules.report(place, error.message, error.help)
             return None
+
+    def needs_version_2(self, feature: str | None, place: Place) -> None:
+        """Report what a version 1 file cannot have."""
+        if feature and self.version < 2:
+            message = f"{feature} needs format version 2, but the file has version 1"
+            self.rules.report(place, message, 'raise the version: write "copyplan": 2')
 
     def assumptions(self) -> tuple[Assumption, ...]:
         valid = []
@@ -144,7 +153,9 @@ class _Assembler:
         if len(self.problems) > before:
             return None
         dtype, storage = DTYPES[entry.dtype], Storage(entry.storage)
-        return Array(name, dtype, shape, strides, storage, entry.transient, origin=Origin(place.pointer))
+        array = Array(name, dtype, shape, strides, storage, entry.transient, origin=Origin(place.pointer))
+        self.needs_version_2(array_feature(array), place / "dtype")
+        return array
 
     def strides(self, entry: ArrayEntry, shape: tuple[Expr, ...], place: Place) -> tuple[Expr, ...]:
         if entry.strides is not None:
@@ -169,7 +180,7 @@ class _Assembler:
         return tuple(node for node in read if node is not None)
 
     def node(self, raw: object, context: _Context, place: Place) -> Node | None:
-        help = 'start it with one of the keys "copy", "tasklet" and "map", whose value is its name'
+        help = 'start it with one of the keys "copy", "fill", "tasklet" and "map", whose value is its name'
         if not isinstance(raw, dict):
             self.rules.report(
                 place, f"expected a node, found {describe(raw)}", f"write an object, and {help}"
@@ -178,6 +189,8 @@ class _Assembler:
         match [kind for kind in _KINDS if kind in raw]:
             case ["copy"]:
                 return self.copy(raw, context, place)
+            case ["fill"]:
+                return self.fill(raw, context, place)
             case ["tasklet"]:
                 return self.tasklet(raw, context, place)
             case ["map"]:
@@ -186,7 +199,7 @@ class _Assembler:
                 self.rules.report(place, f"the node is both a {first} and a {second}", "make it two nodes")
             case _:
                 hint = max((did_you_mean(key, _KINDS) for key in raw), default="")
-                self.rules.report(place, "the node is no copy, tasklet or map", hint + help)
+                self.rules.report(place, "the node is no copy, fill, tasklet or map", hint + help)
         return None
 
     def access(self, text: str, context: _Context, place: Place) -> Access | None:
@@ -196,9 +209,14 @@ class _Assembler:
         if parts is None or not self.rules.array_name(parts[0], place) or parts[0] not in self.arrays:
             return None
         array = self.arrays[parts[0]]
-        if access := self.read(place, notation.read_subset, parts[1], array, context.facts):
-            self.rules.access(access, array, context.parameters, place)
+        if len(self.arrays) < len(self.entry.arrays) and self.names_faulty_array(parts[1]):
+            return None
+        if access := self.read(place, notation.read_subset, parts[1], array, context.facts, self.arrays):
+            self.rules.access(access, self.arrays, context.parameters, place)
         return access if len(self.problems) == before else None
+
+    def names_faulty_array(self, subset: str) -> bool:
+        return any(word in self.entry.arrays and word not in self.arrays for word in words(subset))
 
     def copy(self, raw: Mapping[str, object], context: _Context, place: Place) -> Copy | None:
         entry, faulty = read_entry(CopyEntry, raw, place, self.problems)
@@ -206,8 +224,35 @@ class _Assembler:
         dst = None if "dst" in faulty else self.access(entry.dst, context, place / "dst")
         if faulty or src is None or dst is None:
             return None
-        reshape = cast(Order | None, entry.reshape)
-        return Copy(entry.name, src, dst, reshape, entry.implementation, origin=Origin(place.pointer))
+        before, axes = len(self.problems), None
+        if entry.axes is not None:
+            axes = self.read(place / "axes", notation.read_axes, entry.axes, entry.src, src, self.arrays)
+        reshape, origin = cast(Order | None, entry.reshape), Origin(place.pointer)
+        copy = Copy(
+            entry.name,
+            src,
+            dst,
+            reshape,
+            entry.implementation,
+            origin=origin,
+            axes=axes,
+            convert=entry.convert,
+        )
+        keys = (key for key in ("axes", "convert") if raw.get(key) is not None)
+        if key := next(keys, None):
+            self.needs_version_2(f"the key `{key}`", place.key(key))
+        else:
+            self.needs_version_2(node_feature(copy), place / ("src" if src.indices else "dst"))
+        return copy if len(self.problems) == before else None
+
+    def fill(self, raw: Mapping[str, object], context: _Context, place: Place) -> Fill | None:
+        before = len(self.problems)
+        self.needs_version_2("a fill", place.key("fill"))
+        entry, faulty = read_entry(FillEntry, raw, place, self.problems)
+        dst = None if "dst" in faulty else self.access(entry.dst, context, place / "dst")
+        if len(self.problems) > before or dst is None:
+            return None
+        return Fill(entry.name, dst, entry.value, entry.implementation, origin=Origin(place.pointer))
 
     def tasklet(self, raw: Mapping[str, object], context: _Context, place: Place) -> Tasklet | None:
         before = len(self.problems)
@@ -224,7 +269,7 @@ class _Assembler:
         elements = {}
         for name in sorted(texts):
             if access := self.access(texts[name], context, place / name):
-                self.rules.element(access, place / name)
+                self.rules.element(access, self.arrays[access.array], place / name)
                 elements[name] = access
         return elements
 

@@ -26,7 +26,10 @@ Size: TypeAlias = "int | str | sympy.Expr"
 
 @dataclass(frozen=True)
 class ArrayHandle:
-    """An array of a `GraphBuilder`. Index it like a NumPy array to get the text of a subset."""
+    """An array of a `GraphBuilder`. Index it like a NumPy array to get the text of a subset.
+
+    Another array, or a slice of one, may stand for an index: `cache[:, pages[0:"K"]]`.
+    """
 
     name: str
 
@@ -100,10 +103,32 @@ class GraphBuilder:
         *,
         reshape: Order | None = None,
         implementation: str | None = None,
+        axes: Sequence[int] | None = None,
+        convert: bool = False,
     ) -> None:
-        """Add a copy. Each end is an array, an indexed array, or text such as `"a[1:-1, ::2]"`."""
+        """Add a copy. Each end is an array, an indexed array, or text such as `"a[1:-1, ::2]"`.
+
+        `axes` permutes the source as `numpy.transpose` does, and `convert` allows different dtypes.
+        """
         ends = {"src": _access_text(src), "dst": _access_text(dst)}
-        self._body.append({"copy": name, **ends, "reshape": reshape, "implementation": implementation})
+        order = None if axes is None else [_plain(axis) for axis in _listed(axes)]
+        keys = {"reshape": reshape, "implementation": implementation, "axes": order, "convert": convert}
+        self._body.append({"copy": name, **ends, **keys})
+
+    def fill(
+        self,
+        name: str,
+        dst: str | ArrayHandle,
+        value: complex | str | Sequence[float | str],
+        *,
+        implementation: str | None = None,
+    ) -> None:
+        """Add a fill, which sets every element of `dst` to a number, real or complex."""
+        number = _plain(value)
+        parts = (number.real, number.imag) if isinstance(number, complex) else number
+        stored = [_plain(part) for part in parts] if isinstance(parts, tuple | list) else parts
+        entry = {"fill": name, "dst": _access_text(dst), "value": stored, "implementation": implementation}
+        self._body.append(entry)
 
     def tasklet(
         self,
@@ -151,6 +176,11 @@ def _listed(values: Any) -> list[Any]:
     return list(values) if isinstance(values, Iterable) and not isinstance(values, str) else [values]
 
 
+def _plain(value: Any) -> Any:
+    """Python's own number for one of NumPy's."""
+    return value.item() if getattr(value, "shape", None) == () else value
+
+
 def _text(value: object) -> str:
     if isinstance(value, str | Expr | numbers.Integral) and not isinstance(value, bool):
         return str(value)
@@ -179,6 +209,8 @@ def _as_slice(values: object) -> object:
 def _index_text(index: object) -> str:
     if index is Ellipsis:
         return "..."
+    if isinstance(index, ArrayHandle):
+        return index.name if index.name.isidentifier() else index[...]
     if not isinstance(index, slice):
         return _text(index)
     parts = ("" if part is None else _text(part) for part in (index.start, index.stop, index.step))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import math
 import numbers
 from collections.abc import Mapping, Sequence
 from typing import Any, assert_never
@@ -14,9 +15,11 @@ from copyplan.graph.field_types import type_faults
 from copyplan.graph.problems import NotationError, Place, Problem, refusal
 from copyplan.graph.schema import FORMAT_VERSION, describe
 from copyplan.graph.validate import validate
+from copyplan.graph.versions import lowest_version
 from copyplan.model.data import GraphData
 from copyplan.model.dtypes import DType
-from copyplan.model.nodes import Access, Array, Copy, Map, Node, Region, Tasklet, packed_strides
+from copyplan.model.nodes import Access, Array, Copy, Fill, Map, Node, Region, Tasklet, packed_strides
+from copyplan.model.values import Real
 from copyplan.symbolic import Expr
 
 
@@ -78,7 +81,7 @@ def _document(graph: GraphData) -> dict[str, Any]:
     if faults := [f for f in graph.findings if f.code == "invalid-graph"] or list(validate(graph)):
         raise CopyPlanError(faults)
     return _present(
-        copyplan=FORMAT_VERSION,
+        copyplan=lowest_version(graph),
         name=graph.name,
         symbols=list(graph.symbols) or None,
         assume=[assumption.text for assumption in graph.assumptions] or None,
@@ -96,6 +99,10 @@ def _numbers(values: Sequence[Expr]) -> list[int | str]:
     return [str(value) if value.value is None else value.value for value in values]
 
 
+def _real(value: Real) -> object:
+    return str(value) if isinstance(value, float) and not math.isfinite(value) else value
+
+
 def _array(array: Array) -> dict[str, Any]:
     row_major = array.strides == packed_strides(array.shape, "C")
     column_major = not row_major and array.strides == packed_strides(array.shape, "F")
@@ -111,13 +118,24 @@ def _array(array: Array) -> dict[str, Any]:
 
 def _node(node: Node, graph: GraphData) -> dict[str, Any]:
     def text(access: Access) -> str:
-        return notation.write_access(access, graph.arrays[access.array], graph.arrays)
+        return notation.write_access(access, graph.arrays)
 
     match node:
         case Copy():
             src, dst = text(node.src), text(node.dst)
             return _present(
-                copy=node.name, src=src, dst=dst, reshape=node.reshape, implementation=node.implementation
+                copy=node.name,
+                src=src,
+                dst=dst,
+                axes=None if node.axes is None else notation.write_axes(node.axes, src, graph.arrays),
+                reshape=node.reshape,
+                convert=node.convert or None,
+                implementation=node.implementation,
+            )
+        case Fill():
+            value = list(map(_real, node.value)) if isinstance(node.value, tuple) else _real(node.value)
+            return _present(
+                fill=node.name, dst=text(node.dst), value=value, implementation=node.implementation
             )
         case Tasklet():
             inputs, outputs = (

@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class Graph(GraphData):
-    """A program of copies, tasklets and maps over arrays.
+    """A program of copies, fills, tasklets and maps over arrays.
 
     Attributes:
         name: Names the generated files and entry points.
@@ -74,7 +74,7 @@ class Graph(GraphData):
             if name not in self.arrays:
                 help = f"{did_you_mean(name, self.arrays)}declare it with `Graph.with_array`"
                 raise refusal(f"unknown array {excerpt(name)}", help)
-            return notation.read_subset(subset, self.arrays[name], facts)
+            return notation.read_subset(subset, self.arrays[name], facts, self.arrays)
         except NotationError as error:
             raise refusal(error.message, error.help) from None
 

@@ -3,17 +3,20 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Container
+from collections.abc import Container, Mapping, Sequence
 from functools import lru_cache
 
 from copyplan.graph.problems import NotationError
 from copyplan.model.data import Assumption
-from copyplan.model.nodes import Access, Array
-from copyplan.suggest import excerpt
+from copyplan.model.nodes import Access, Array, Indices
+from copyplan.suggest import did_you_mean, excerpt
 from copyplan.symbolic import ONE, ZERO, Expr, ExprError, Facts, Range, as_expr, maximum, minimum
 from copyplan.symbolic.parser import parse_expr
 
 EXPRESSION_HELP = "use integers, symbols, + - * // %, ** with a literal exponent, min(...) and max(...)"
+ONE_INDEX_ARRAY_HELP = (
+    "use one index array for each end: put the copy in a map, or combine the indices beforehand"
+)
 _BEFORE_FIRST = as_expr(-1)
 _COMPARISON = re.compile(r"([<>=!]=|[<>=])")
 
@@ -27,13 +30,13 @@ def read_expression(text: str) -> Expr:
 
 
 def _split(text: str, separator: str) -> list[str]:
-    """Split at the separators outside parentheses."""
+    """Split at the separators outside parentheses and brackets."""
     pieces = text.split(separator)
-    if "(" not in text:
+    if "(" not in text and "[" not in text:
         return pieces
     parts, start, depth = [], 0, 0
     for end, piece in enumerate(pieces, 1):
-        depth += piece.count("(") - piece.count(")")
+        depth += piece.count("(") + piece.count("[") - piece.count(")") - piece.count("]")
         if depth <= 0 or end == len(pieces):
             parts.append(separator.join(pieces[start:end]))
             start = end
@@ -53,6 +56,9 @@ def split_access(text: str, names: Container[str]) -> tuple[str, str]:
     if text in names:
         return text, ""
     name, bracket, rest = text.rpartition("[")
+    while bracket and rest.count("]") > rest.count("[") + 1:
+        name, bracket, inner = name.rpartition("[")
+        rest = f"{inner}[{rest}"
     rest = rest.rstrip()
     if not bracket or not rest.endswith("]"):
         name, rest = text, "]"
@@ -66,8 +72,8 @@ def split_access(text: str, names: Container[str]) -> tuple[str, str]:
     return name, rest[:-1]
 
 
-def read_subset(text: str, array: Array, facts: Facts) -> Access:
-    """Resolve NumPy-style slices to plain ranges. `facts` tell which way a symbolic step leads."""
+def _items(text: str, array: Array) -> list[str]:
+    """The text for each axis of the array."""
     items = [item.strip() for item in _split(text, ",")]
     if items[-1] == "" or items == ["()"]:
         items.pop()
@@ -82,12 +88,75 @@ def read_subset(text: str, array: Array, facts: Facts) -> Access:
             f"but {excerpt(array.name)} has {rank}",
             "give at most one index or slice for each axis" if rank else "write the bare name",
         )
-    items = [*before, *[":"] * (rank - given), *after]
+    return [*before, *[":"] * (rank - given), *after]
+
+
+def _index_array(item: str, arrays: Mapping[str, Array]) -> tuple[Array, str] | None:
+    """The index array that an item names, and its subset. No expression has brackets or an array's name."""
+    if item.endswith("]"):
+        name, subset = split_access(item, arrays)
+        if name not in arrays:
+            help = f'{did_you_mean(name, arrays)}declare it in "arrays"'
+            raise NotationError(f"unknown index array {excerpt(name)}", help)
+        return arrays[name], subset
+    return (arrays[item], "") if item in arrays and item.isidentifier() else None
+
+
+def read_subset(text: str, array: Array, facts: Facts, arrays: Mapping[str, Array]) -> Access:
+    """Resolve NumPy-style slices to plain ranges. `facts` tell which way a symbolic step leads."""
+    items, indices = _items(text, array), None
+    for axis, item in enumerate(items):
+        if found := _index_array(item, arrays):
+            entries = None if indices or "[" in found[1] else read_subset(found[1], found[0], facts, arrays)
+            if entries is None or entries.indices:
+                raise NotationError(
+                    f"the subset {excerpt(text)} has more than one index array", ONE_INDEX_ARRAY_HELP
+                )
+            indices, items[axis] = Indices(axis, entries), ":"
     axes = zip(items, array.shape, strict=True)
     try:
-        return Access(array.name, tuple(_read_axis(item, extent, facts) for item, extent in axes))
+        return Access(array.name, tuple(_read_axis(item, extent, facts) for item, extent in axes), indices)
     except ExprError as error:
         raise NotationError(f"cannot use the subset {excerpt(text)}: {error}", "simplify it") from None
+
+
+def _axes_kept(text: str, arrays: Mapping[str, Array]) -> list[int]:
+    """The array's axes that NumPy would keep in a subset: all but those with a plain index."""
+
+    def kept(items: Sequence[str]) -> list[int]:
+        found = ((item, _index_array(item, arrays)) for item in items)
+        keeps = (kept(_items(by[1], by[0])) if by else ":" in item for item, by in found)
+        return [axis for axis, stays in enumerate(keeps) if stays]
+
+    name, subset = split_access(text, arrays)
+    return kept(_items(subset, arrays[name]))
+
+
+def read_axes(
+    axes: Sequence[int], text: str, access: Access, arrays: Mapping[str, Array]
+) -> tuple[int, ...] | None:
+    """`Copy.axes` for a file's `axes` over the source `text`; None if no axis moves. Single indices stay."""
+    kept = _axes_kept(text, arrays)
+    if sorted(axis + len(kept) if axis < 0 else axis for axis in axes) != list(range(len(kept))):
+        count = f"{len(kept)} {'axis' if len(kept) == 1 else 'axes'}"
+        raise NotationError(
+            f"the axes {excerpt(str(list(axes)))} are no permutation of the {count} of {excerpt(text)}",
+            f"list each number below {len(kept)} once; a plain index gives no axis, and a slice gives one",
+        )
+    moved = [kept[axis] for axis in axes if not _is_single(access, kept[axis])]
+    sources = dict(zip(sorted(moved), moved, strict=True))
+    return None if moved == sorted(moved) else tuple(sources.get(at, at) for at in range(len(access.ranges)))
+
+
+def _is_single(access: Access, axis: int) -> bool:
+    ranges = access.indices.entries.ranges if access.indices and access.indices.axis == axis else None
+    return all(part == Range.at(part.start) for part in ([access.ranges[axis]] if ranges is None else ranges))
+
+
+def write_axes(axes: Sequence[int], text: str, arrays: Mapping[str, Array]) -> list[int]:
+    """The `axes` of a file whose source is `text`."""
+    kept = _axes_kept(text, arrays)
+    return [kept.index(axis) for axis in axes if axis in kept]
 
 
 @lru_cache(maxsize=1 << 14)
@@ -151,13 +220,18 @@ def read_assumption(text: str) -> Assumption:
     return Assumption(text.strip(), tuple(nonnegative))
 
 
-def write_access(access: Access, array: Array, names: Container[str]) -> str:
+def write_access(access: Access, arrays: Mapping[str, Array]) -> str:
     """The text that `split_access` and `read_subset` turn back into `access`."""
+    array = arrays[access.array]
     if access == Access.whole(array):
         return array.name
-    axes = (_write_axis(axis, extent) for axis, extent in zip(access.ranges, array.shape, strict=True))
+    axes = [_write_axis(axis, extent) for axis, extent in zip(access.ranges, array.shape, strict=True)]
+    if access.indices:
+        entries = write_access(access.indices.entries, arrays)
+        is_bare = entries in arrays and not entries.isidentifier()
+        axes[access.indices.axis] = f"{entries}[...]" if is_bare else entries
     text = f"{array.name}[{', '.join(axes)}]"
-    while text in names:
+    while text in arrays:
         text += " "
     return text
 

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable
 from dataclasses import replace
-from typing import Any, assert_never
+from typing import Any
 
 from copyplan.diagnostics import CopyPlanError, Diagnostic, quoted
 from copyplan.graph.field_types import type_faults
 from copyplan.graph.graph import Graph, require_graph
 from copyplan.graph.validate import validate, validate_references
-from copyplan.model.nodes import Copy, Map, Node, Region, Tasklet
+from copyplan.model.nodes import Leaf, Node
 from copyplan.suggest import excerpt
 
 
@@ -91,14 +91,10 @@ def with_distinct_nodes(graph: Graph) -> Graph:
 
 def _with_body(node: Node, change: Callable[[tuple[Node, ...]], tuple[Node, ...]]) -> Node:
     """`node` with its body changed. It stays the same object if its children do."""
-    match node:
-        case Copy() | Tasklet():
-            return node
-        case Map() | Region():
-            body = change(node.body)
-            return node if _same_objects(body, node.body) else replace(node, body=body)
-        case _:
-            assert_never(node)
+    if isinstance(node, Leaf):
+        return node
+    body = change(node.body)
+    return node if _same_objects(body, node.body) else replace(node, body=body)
 
 
 def _same_objects(one: tuple[Node, ...], other: tuple[Node, ...]) -> bool:

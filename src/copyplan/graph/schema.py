@@ -8,6 +8,8 @@ from __future__ import annotations
 
 import difflib
 import json
+import math
+import numbers
 import re
 from collections.abc import Collection, Iterable, Mapping
 from typing import Annotated, Any, NamedTuple, TypeVar
@@ -18,6 +20,7 @@ from pydantic import (
     BeforeValidator,
     ConfigDict,
     Field,
+    PlainValidator,
     SkipValidation,
     ValidationError,
     WithJsonSchema,
@@ -26,9 +29,11 @@ from pydantic import (
 from copyplan.graph.problems import NotationError, Place, Problem
 from copyplan.model.dtypes import DTYPES
 from copyplan.model.nodes import Schedule, Storage
+from copyplan.model.values import FillValue, Real
 from copyplan.suggest import did_you_mean, excerpt, nearest
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
+"""The newest version of the file format. Each version holds all of the one before."""
 _PREFIX = re.compile(r"(?:(?:dace|dtypes|numpy|np|torch|storagetype|storage|scheduletype|schedule)\.)*")
 _MANAGED = re.compile("managed|unified|uvm")
 
@@ -50,6 +55,32 @@ def _expression_text(value: object) -> str:
             f"expected an integer or an expression, found {describe(value)}", 'write one like 64 or "N + 2"'
         )
     return str(value)
+
+
+_NOT_FINITE: dict[str, Real] = {"nan": "nan", "inf": "inf", "-inf": "-inf"}
+
+
+def _real(value: object) -> Real:
+    if isinstance(value, bool):
+        return value
+    if isinstance(value, numbers.Integral):
+        return int(value)
+    if isinstance(value, float) and math.isfinite(value):
+        return float(value)
+    if isinstance(value, float | str):
+        name = str(value).strip().lower().removeprefix("+").removesuffix("inity")
+        if name in _NOT_FINITE:
+            return _NOT_FINITE[name]
+    raise NotationError(
+        f"expected a value to fill with, found {describe(value)}",
+        'write a number without quotes, true, false, "nan", "inf", "-inf", or [re, im]',
+    )
+
+
+def _fill_value(value: object) -> FillValue:
+    if isinstance(value, list) and len(value) == 2:
+        return _real(value[0]), _real(value[1])
+    return _real(value)
 
 
 def _one_of(what: str, options: Iterable[str]) -> AfterValidator:
@@ -88,6 +119,11 @@ def _listed(options: Iterable[str]) -> WithJsonSchema:
 Expression = Annotated[
     str, BeforeValidator(_expression_text), WithJsonSchema({"type": ["integer", "string"]})
 ]
+_REAL_SCHEMA = {"anyOf": [{"type": ["number", "boolean"]}, {"enum": list(_NOT_FINITE)}]}
+_COMPLEX_SCHEMA = {"type": "array", "items": _REAL_SCHEMA, "minItems": 2, "maxItems": 2}
+Value = Annotated[
+    FillValue, PlainValidator(_fill_value), WithJsonSchema({"anyOf": [_REAL_SCHEMA, _COMPLEX_SCHEMA]})
+]
 RangeText = Annotated[Expression, WithJsonSchema({"type": "string"})]
 DTypeName = Annotated[str, _one_of("dtype", DTYPES), _listed(DTYPES)]
 StorageName = Annotated[str, _one_of("storage", Storage), _listed(Storage)]
@@ -116,10 +152,21 @@ class CopyEntry(StrictModel):
     """Copies a subset of an array to a subset of an array."""
 
     name: str = Field(alias="copy", description="The copy's name.")
-    src: str = Field(description="What is read: an array, or NumPy slices of one, such as a[1:-1, ::2].")
+    src: str = Field(description="What is read: an array, or NumPy slices of one, such as a[1:-1, ids].")
     dst: str = Field(description="What is written.")
     reshape: OrderName | None = Field(None, description="Pair the elements by position in this order.")
     implementation: str | None = Field(None, description="Force an implementation, such as MemcpyCUDA2D.")
+    axes: list[int] | None = Field(None, description="Permute the source as numpy.transpose does. Version 2.")
+    convert: bool = Field(False, strict=False, description="Allow different dtypes. Version 2.")
+
+
+class FillEntry(StrictModel):
+    """Sets every element of a subset of an array. Version 2."""
+
+    name: str = Field(alias="fill", description="The fill's name.")
+    dst: str = Field(description="What is written: an array, or NumPy slices of one.")
+    value: Value = Field(description="A number, a boolean, nan, inf, -inf, or [re, im].")
+    implementation: str | None = Field(None, description="Force an implementation, such as MappedTasklet.")
 
 
 class TaskletEntry(StrictModel):
@@ -137,14 +184,17 @@ class MapEntry(StrictModel):
     name: str = Field(alias="map", description="The map's name.")
     schedule: ScheduleName = Field("Sequential", description="How the iterations run.")
     range: dict[str, RangeText] = Field(description="start:stop[:step] for each parameter, outermost first.")
-    body: list[SkipValidation[CopyEntry | TaskletEntry | MapEntry]] = Field(description="Nodes in order.")
+    body: list[SkipValidation[NodeEntry]] = Field(description="Nodes in order.")
+
+
+NodeEntry = CopyEntry | FillEntry | TaskletEntry | MapEntry
 
 
 class GraphEntry(StrictModel):
     """A copyplan graph."""
 
     schema_address: str | None = Field(None, alias="$schema", description="For editors; not read.")
-    copyplan: Annotated[Expression, WithJsonSchema({"const": FORMAT_VERSION})] = Field(
+    copyplan: Annotated[Expression, WithJsonSchema({"enum": list(range(1, FORMAT_VERSION + 1))})] = Field(
         description="The version of the file format."
     )
     name: str = Field("graph", description="Names the generated files and functions.")
@@ -152,7 +202,7 @@ class GraphEntry(StrictModel):
     assume: list[str] = Field([], description="Comparisons that hold, such as P >= W; checked at call time.")
     disjoint: list[list[str]] = Field([], description="Pairs of arguments that share no memory; checked too.")
     arrays: dict[str, SkipValidation[ArrayEntry]] = Field(description="The arrays by name.")
-    body: list[SkipValidation[CopyEntry | TaskletEntry | MapEntry]] = Field(description="Nodes in order.")
+    body: list[SkipValidation[NodeEntry]] = Field(description="Nodes in order.")
 
 
 def json_schema() -> dict[str, Any]:
@@ -175,6 +225,8 @@ _REQUIRED = {
     "dtype": _Required("uint8", '"float64"'),
     "shape": _Required([], '["N", 4]'),
     "copy": _Required("", '"upload"'),
+    "fill": _Required("", '"clear"'),
+    "value": _Required(0, "0"),
     "src": _Required("", '"a[0:N]"'),
     "dst": _Required("", '"b[0:N]"'),
     "tasklet": _Required("", '"add"'),
@@ -184,6 +236,7 @@ _REQUIRED = {
 }
 _EXPECTED = {
     "string_type": ("text", "put it in double quotes"),
+    "int_type": ("an integer", "write a whole number without quotes"),
     "list_type": ("a list", "write it as [...]"),
     "dict_type": ("an object", 'write it as {"name": ...}'),
     "bool_type": ("true or false", "write true or false"),

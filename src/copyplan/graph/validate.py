@@ -11,11 +11,12 @@ from functools import lru_cache
 from typing import assert_never
 
 from copyplan.diagnostics import Diagnostic
+from copyplan.graph.notation import ONE_INDEX_ARRAY_HELP
 from copyplan.graph.problems import Place, Problem
 from copyplan.model.cpp_words import KEYWORD, NO_CONNECTOR, words
 from copyplan.model.data import GraphData
 from copyplan.model.dtypes import DTYPES
-from copyplan.model.nodes import Access, Array, Copy, Map, Node, Region, Tasklet
+from copyplan.model.nodes import Access, Array, Copy, Fill, Map, Node, Region, Tasklet
 from copyplan.model.scopes import body_accesses
 from copyplan.suggest import did_you_mean, excerpt
 from copyplan.symbolic import Expr, ExprError, Range
@@ -76,7 +77,7 @@ class Rules:
                 self.report(
                     place,
                     f"{excerpt(name)} is an array, not a symbol",
-                    "indices and sizes cannot depend on data; pass the value as a symbol",
+                    "pass the value as a symbol; an index array stands by itself on its axis, as in `a[ids]`",
                 )
             else:
                 hint = self._hint(name, self.symbols, parameters)
@@ -133,16 +134,45 @@ class Rules:
                     self.report(place / index, message, "remove the pair")
         return arguments == 2
 
-    def access(self, access: Access, array: Array, parameters: Collection[str], place: Place) -> None:
+    def access(
+        self, access: Access, arrays: Mapping[str, Array], parameters: Collection[str], place: Place
+    ) -> None:
         """The subset has the array's rank and no tiles, and uses names that are in scope."""
+        array = arrays[access.array]
         if len(access.ranges) != len(array.shape) or any(axis.tile.value != 1 for axis in access.ranges):
             message = f"{excerpt(str(access))} does not have one plain range for each axis"
             self.report(place, message, f"give {len(array.shape)} ranges without tiles")
         self.expressions([part for axis in access.ranges for part in axis[:3]], parameters, place)
+        if access.indices and self.array_name(access.indices.entries.array, place):
+            axis, entries = access.indices
+            self._index_array(entries, arrays[entries.array], place)
+            self.access(entries._replace(indices=None), arrays, parameters, place)
+            if axis < 0 or access.ranges[axis:][:1] != (Access.whole(array).ranges[axis:][:1] or None):
+                message = f"the index array of {excerpt(array.name)} is not on a whole axis"
+                self.report(place, message, "give its axis the range that `Access.whole` has there")
 
-    def element(self, access: Access, place: Place) -> None:
-        """A tasklet's access is one element."""
-        if not all(map(_is_one_index, access.ranges)):
+    def _index_array(self, entries: Access, array: Array, place: Place) -> None:
+        subject = f"the index array {excerpt(str(entries))}"
+        if array.dtype.name not in ("int32", "int64"):
+            self.report(place, f"{subject} holds {array.dtype.name}", "declare it int32 or int64")
+        if entries.indices:
+            self.report(place, f"{subject} has an index array of its own", ONE_INDEX_ARRAY_HELP)
+        if sum(not _is_one_index(axis) for axis in entries.ranges) > 1:
+            self.report(
+                place, f"{subject} has more than one axis", "give a plain index for all its axes but one"
+            )
+
+    def element(self, access: Access, array: Array, place: Place) -> None:
+        """A tasklet's access is one element that code can compute with."""
+        if not array.dtype.has_values and array.dtype.name in DTYPES:
+            message = (
+                f"a tasklet cannot compute with the {array.dtype.name} elements of {excerpt(array.name)}"
+            )
+            self.report(place, message, "declare the array uint8, and decode its bits in the tasklet")
+        if access.indices:
+            message = f"a tasklet's connector takes no index array, as {excerpt(str(access))} has"
+            self.report(place, message, "copy the element to or from a transient, and connect that")
+        elif not all(map(_is_one_index, access.ranges)):
             self.report(
                 place,
                 f"a tasklet's connector holds one element, but {excerpt(str(access))} may be another number",
@@ -270,6 +300,17 @@ def _validate_body(
                 used = {place / "src": node.src, place / "dst": node.dst}
                 if node.left_alone is not None:
                     rules.report(place, "a native graph leaves no copy alone", "remove the copy instead")
+                if node.axes is not None and sorted(node.axes) != list(range(len(node.src.ranges))):
+                    message = (
+                        f"the axes {node.axes} are no permutation of the ranges of {excerpt(str(node.src))}"
+                    )
+                    rules.report(
+                        place / "axes", message, f"list each number below {len(node.src.ranges)} once"
+                    )
+            case Fill():
+                used = {place / "dst": node.dst}
+                if node.left_alone is not None:
+                    rules.report(place, "a native graph leaves no fill alone", "remove the fill instead")
             case Tasklet():
                 rules.connectors(node.inputs, node.outputs, place)
                 rules.code(node.code, parameters, place)
@@ -277,7 +318,8 @@ def _validate_body(
                     rules.report(place / "code", "the tasklet has no code", "give it C++ statements")
                 for key, connectors in (("inputs", node.inputs), ("outputs", node.outputs)):
                     for name, access in sorted(connectors.items()):
-                        rules.element(access, place / key / name)
+                        if access.array in graph.arrays:
+                            rules.element(access, graph.arrays[access.array], place / key / name)
                         used[place / key / name] = access
             case Map():
                 if rules.parameters(node.ranges, parameters, place):
@@ -289,4 +331,4 @@ def _validate_body(
                 assert_never(node)
         for part, access in used.items():
             if rules.array_name(access.array, part):
-                rules.access(access, graph.arrays[access.array], parameters, part)
+                rules.access(access, graph.arrays, parameters, part)

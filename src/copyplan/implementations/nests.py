@@ -4,12 +4,15 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import replace
-from typing import Literal
+from typing import Literal, TypeAlias
 
 from copyplan.ir.operands import DST, SRC, Address, local
 from copyplan.ir.steps import Loop, MoveElement, Spread, Steps
 from copyplan.layout import Axis, CopyLayout
 from copyplan.symbolic import Range, as_expr
+
+Innermost: TypeAlias = Callable[[CopyLayout], Steps]
+"""Gives the steps for what a loop nest leaves of a layout."""
 
 
 def addresses(layout: CopyLayout) -> tuple[Address, Address]:
@@ -17,7 +20,7 @@ def addresses(layout: CopyLayout) -> tuple[Address, Address]:
     return Address(SRC, layout.src_offset), Address(DST, layout.dst_offset)
 
 
-def loop_nest(layout: CopyLayout, innermost: Callable[[CopyLayout], Steps], keep: int = 0) -> Steps:
+def loop_nest(layout: CopyLayout, innermost: Innermost, keep: int = 0) -> Steps:
     """Loop over the knot and all but the first `keep` axes; `innermost` does what is left."""
     if layout.knot:
         position = local("position")
@@ -29,19 +32,24 @@ def loop_nest(layout: CopyLayout, innermost: Callable[[CopyLayout], Steps], keep
     return (Loop(str(index), Range.of(0, axis.extent), loop_nest(layout.at(axis, index), innermost, keep)),)
 
 
-def thread_steps(layout: CopyLayout, alignment: int | None) -> Steps:
-    """One thread copies everything."""
+def thread_steps(layout: CopyLayout, alignment: int | None, element: Innermost | None = None) -> Steps:
+    """One thread copies everything. `element` does something else than move an element's bytes."""
     size = as_expr(layout.itemsize)
     along_run = () if layout.run == size else (Axis(layout.run // size, size, size),)
     elements = replace(layout, run=size, axes=(*along_run, *layout.axes))
-    return loop_nest(elements, lambda one: (MoveElement(*addresses(one), layout.itemsize, alignment),))
+    return loop_nest(
+        elements, element or (lambda one: (MoveElement(*addresses(one), layout.itemsize, alignment),))
+    )
 
 
 def spread_steps(
-    layout: CopyLayout, over: Literal["grid_threads", "block_threads"], alignment: int | None
+    layout: CopyLayout,
+    over: Literal["grid_threads", "block_threads"],
+    alignment: int | None,
+    element: Innermost | None = None,
 ) -> Steps:
     """Neighbouring threads copy neighbouring elements."""
-    loops, body = [], thread_steps(layout, alignment)
+    loops, body = [], thread_steps(layout, alignment, element)
     while isinstance(loop := body[0], Loop):
         loops.append((loop.variable, loop.values))
         body = loop.body

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from copyplan.analysis.site import CopySite
 from copyplan.ir.copy_kernels import BLOCK_THREADS
-from copyplan.ir.operands import DST, SRC, Operand, local
+from copyplan.ir.operands import DST, DST_INDICES, SRC, SRC_INDICES, Operand, local
 from copyplan.ir.steps import KernelName, Launch, Spread, Statement, Steps
 from copyplan.symbolic import Expr, ExprLike, Range, as_expr
 
@@ -36,5 +36,10 @@ def kernel(site: CopySite, count: ExprLike, code: str, definitions: str = "", **
 
 def launch(site: CopySite, name: KernelName, items: Expr, body: Steps) -> Steps:
     """Launch a kernel made for this copy alone, with a thread for each item. Lowering gives it a label."""
-    ends = Operand(SRC, site.src, False), Operand(DST, site.dst, True)
+    indices = {SRC_INDICES: site.src.indices if site.fill is None else None, DST_INDICES: site.dst.indices}
+    ends = (
+        Operand(SRC, site.src, False),
+        Operand(DST, site.dst, True),
+        *(Operand(pointer, end, False) for pointer, end in indices.items() if end),
+    )
     return (Launch(name, ends, (), site.parameters, items, BLOCK_THREADS, False, body),)

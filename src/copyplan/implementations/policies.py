@@ -59,6 +59,8 @@ def match(record: Implementation, site: CopySite, options: Options) -> Lowering 
     """Ask one implementation."""
     if site.empty and record is not mapped.NO_OP:
         return Declined("no element moves")
+    if record.plain_only and not (site.plain or site.empty):
+        return Declined("it neither fills, converts nor looks up indices")
     found = record.match(site, options)
     if not isinstance(found, Match | Declined):
         raise TypeError(f"`match` of {record.name} returned {type(found).__name__}, not a Match or Declined")
@@ -97,7 +99,7 @@ def predicted_us(site: CopySite, options: Options, way: Lowering, *, weighted: b
     if callable(way.record.cost):
         return way.record.cost(site, options)
     route = route_of(site)
-    if route is None or way.method is None or not site.layout.literal:
+    if route is None or way.method is None or not (site.layout.literal and site.plain):
         return None
     shape = measure(site.layout)
     if way.record is memcpy.CHUNKED:
@@ -107,7 +109,7 @@ def predicted_us(site: CopySite, options: Options, way: Lowering, *, weighted: b
 
 def by_cost(site: CopySite, options: Options) -> Lowering:
     """The way that is predicted to be fastest."""
-    if site.empty or route_of(site) is None:
+    if site.empty or route_of(site) is None or not site.plain:
         return by_rules(site, options)
     if site.layout.literal:
         ways = (way for way in possible(site, options) if not dispatch.passed_over(site, way.method))

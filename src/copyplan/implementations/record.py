@@ -50,6 +50,7 @@ class Implementation:
             implementation without a cost is taken wherever it matches, under both policies.
         capturable: Whether a stream capture can record its steps. It never can those in which the host
             touches an end.
+        plain_only: Whether it is kept from fills, conversions and copies with an index array.
     """
 
     name: str
@@ -57,6 +58,7 @@ class Implementation:
     lower: Callable[[CopySite, Options], Steps]
     cost: Method | Callable[[CopySite, Options], float | None] | None = None
     capturable: bool = True
+    plain_only: bool = True
 
 
 @dataclass(frozen=True)

@@ -14,7 +14,7 @@ from copyplan.cost.model import Route
 from copyplan.implementations.record import Declined, Lowering, Options
 from copyplan.ir.copy_kernels import CopyKernel
 from copyplan.ir.steps import Memcpy, Memcpy2D, RunCopy, Way
-from copyplan.model.nodes import Map, Schedule
+from copyplan.model.nodes import Copy, Map, Schedule
 
 _LARGE = 256 << 10
 """Bytes that keep the bus busy for longer than a call takes."""
@@ -38,12 +38,15 @@ def _kept_as_written(site: CopySite, lowering: Lowering, options: Options) -> De
         return Declined("it is in a kernel")
     if site.empty:
         return Declined("no element moves")
+    if not site.plain:
+        return Declined("it fills, converts or looks up indices")
     return Declined("the two shapes of the reshape share no common axes") if site.layout.knot else None
 
 
 def may_merge(site: CopySite, lowering: Lowering, options: Options) -> bool:
     """Whether a copy may become one with its neighbour."""
-    return not _kept_as_written(site, lowering, options) and site.node.reshape != "F"
+    in_c_order = isinstance(site.node, Copy) and site.node.reshape != "F" and site.node.axes is None
+    return in_c_order and not _kept_as_written(site, lowering, options)
 
 
 def may_collapse(site: CopySite, lowering: Lowering, options: Options) -> bool:

@@ -12,6 +12,8 @@ LOCAL_MARK = "\ud800"
 """A lone surrogate: no valid text holds it, so no user's name starts with it."""
 SRC, DST = LOCAL_MARK + "src", LOCAL_MARK + "dst"
 """The two pointers of a copy's function."""
+SRC_INDICES, DST_INDICES = LOCAL_MARK + "src_indices", LOCAL_MARK + "dst_indices"
+"""Its further pointers, for the ends that have an index array."""
 
 
 def local(name: str) -> Expr:

@@ -70,7 +70,9 @@ def _line(step: s.Step) -> str:
         case s.Local():
             return f"{'shared' if step.shared else 'local'} {step.array}, {step.high - step.low} bytes"
         case s.CallCopy():
-            return f"call {quoted(step.label)}: {_operands([step.src, step.dst])}{_effect(step)}"
+            return (
+                f"call {quoted(step.label)}: {_operands([step.src, *step.indices, step.dst])}{_effect(step)}"
+            )
         case s.RunTasklet():
             touched = _operands(step.inputs + step.outputs)
             return f"tasklet {quoted(step.function.label)}: {touched}{_effect(step)}"
@@ -88,6 +90,16 @@ def _line(step: s.Step) -> str:
             return f"run {step.method} {step.route or 'host'} {ends}, {layout}"
         case s.RunTable():
             return f"table, {step.order.replace('_', ' ')}{_effect(step)}"
+        case s.Lookup():
+            return f"if {step.variable} = {step.dtype.name} at {_address(step.entry)} is in 0:{step.extent}"
+        case s.ConvertElement():
+            return f"convert {_ends(step.src, step.dst)}, {step.src_dtype.name} to {step.dst_dtype.name}"
+        case s.FillElement():
+            return f"fill {_address(step.dst)} with the bytes {step.value.hex()}"
+        case s.CheckIndices():
+            return f"check the indices of {step.end.access}"
+        case s.CheckSlabsApart():
+            return f"check that {step.src.access} and {step.dst.access} are apart"
         case s.Segments():
             return f"for {step.position} in 0:{step.count} by {step.length} = {step.size}"
         case s.Parallel():

@@ -90,8 +90,6 @@ def entry_points(bound: BoundGraph, lowered: Sequence[CopySite]) -> tuple[EntryP
     for label, site in zip(unique_labels(site.node.name for site in lowered), lowered, strict=True):
         if site.scope.kernel is None:
             body = (site.node,)
-            arrays = parameters({site.src.array.name, site.dst.array.name}, body)
-            sizes = (size.symbols for p in arrays for size in (*p.array.shape, *p.array.strides))
-            names = site.src.access.symbols.union(site.dst.access.symbols, *sizes)
-            entries.append(EntryPoint(label, arrays, tuple(sorted(names)), body, "copy"))
+            arrays = parameters({end.array.name for end, _ in site.ends}, body)
+            entries.append(EntryPoint(label, arrays, tuple(sorted(site.symbols)), body, "copy"))
     return tuple(entries)

@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple, TypeAlias
 
+from copyplan.analysis.site import CopySite, End
 from copyplan.analysis.tasks import Touch
 from copyplan.cost.model import Method, Route
 from copyplan.ir.copy_kernels import BATCH_KERNELS, CopyKernel
@@ -61,15 +62,72 @@ class Local:
     shared: bool = False
 
 
+class IndexedNode(NamedTuple):
+    """A node with an index array, as errors name it: by its JSON pointer, and in words."""
+
+    pointer: str
+    subject: str
+
+    @classmethod
+    def of(cls, site: CopySite) -> IndexedNode:
+        """That of a site."""
+        return cls(site.node.origin.pointer, site.subject)
+
+
+class Alarm(NamedTuple):
+    """Where the function with `label` notes a bad index, for the handle to report."""
+
+    label: str
+    node: IndexedNode
+
+
 @dataclass(frozen=True)
 class CallCopy:
-    """Call the function of a copy, which has `effect` on its two ends."""
+    """Call the function of a copy, which has `effect` on its two ends and its index arrays.
+
+    A fill's `src` is its `dst`.
+    """
 
     label: str
     src: Operand
     dst: Operand
     symbols: tuple[str, ...]
     effect: Effect
+    indices: tuple[Operand, ...] = ()
+    alarm: Alarm | None = None
+
+
+@dataclass(frozen=True)
+class Lookup:
+    """Read an index into `variable`, and run `body` if it is inside `extent`. Else note it in the alarm."""
+
+    variable: str
+    entry: Address
+    dtype: DType
+    extent: Expr
+    on_host: bool
+    body: Steps
+
+
+@dataclass(frozen=True)
+class ConvertElement:
+    """An assignment between two dtypes."""
+
+    src: Address
+    dst: Address
+    src_dtype: DType
+    dst_dtype: DType
+    on_host: bool
+
+
+@dataclass(frozen=True)
+class FillElement:
+    """An assignment of constant bytes."""
+
+    dst: Address
+    value: bytes
+    alignment: int
+    on_host: bool
 
 
 @dataclass(frozen=True)
@@ -214,6 +272,24 @@ class RunTable:
 
 
 @dataclass(frozen=True)
+class CheckIndices:
+    """Fail unless an end's indices, in host memory, fit their axis, and differ if it is `written`."""
+
+    node: IndexedNode
+    end: End
+    written: bool
+
+
+@dataclass(frozen=True)
+class CheckSlabsApart:
+    """Fail if, with the indices that passed `CheckIndices`, a copy reads an element that it writes."""
+
+    node: IndexedNode
+    src: End
+    dst: End
+
+
+@dataclass(frozen=True)
 class Segments:
     """`body` for consecutive pieces of 0 to `count`. The piece at `position` is `size` long."""
 
@@ -348,10 +424,13 @@ class Barrier:
     """Wait for every thread of the block."""
 
 
-CommonStep: TypeAlias = Loop | Branch | Scoped | Local | CallCopy | RunTasklet | Statement
+ElementStep: TypeAlias = Lookup | ConvertElement | FillElement
+CommonStep: TypeAlias = Loop | Branch | Scoped | Local | CallCopy | RunTasklet | Statement | ElementStep
+IndexCheck: TypeAlias = CheckIndices | CheckSlabsApart
 LaneStep: TypeAlias = Fork | StartTask | Join | Rotate
 HostStep: TypeAlias = (
     LaneStep
+    | IndexCheck
     | Memcpy
     | Memcpy2D
     | MoveBytes

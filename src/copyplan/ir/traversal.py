@@ -10,9 +10,22 @@ from copyplan.ir import steps as s
 from copyplan.ir.effects import Effect
 from copyplan.ir.operands import Operand
 
-_WithBody: TypeAlias = s.Loop | s.Scoped | s.Segments | s.Parallel | s.Launch | s.Spread | s.Once | s.Rotate
-_Inert: TypeAlias = s.Local | s.Wait | s.HostWork | s.Queued | s.Barrier | s.Fork | s.StartTask | s.Join
-_OfOneCopy: TypeAlias = s.Statement | s.Memcpy | s.Memcpy2D | s.MoveBytes | s.RunCopy | s.MoveElement
+_WithBody: TypeAlias = (
+    s.Loop | s.Lookup | s.Scoped | s.Segments | s.Parallel | s.Launch | s.Spread | s.Once | s.Rotate
+)
+_Inert: TypeAlias = (
+    s.IndexCheck | s.Local | s.Wait | s.HostWork | s.Queued | s.Barrier | s.Fork | s.StartTask | s.Join
+)
+_OfOneCopy: TypeAlias = (
+    s.ConvertElement
+    | s.FillElement
+    | s.Statement
+    | s.Memcpy
+    | s.Memcpy2D
+    | s.MoveBytes
+    | s.RunCopy
+    | s.MoveElement
+)
 """These work on the two ends that the call of their function declares."""
 
 
@@ -53,7 +66,7 @@ def rewritten(steps: s.Steps, function: Callable[[s.Step], s.Steps]) -> s.Steps:
 def operands(step: s.Step) -> tuple[Operand, ...]:
     """What a step of an entry point or a kernel touches, in the steps that it holds too."""
     if isinstance(step, s.CallCopy):
-        return step.src, step.dst
+        return step.src, *step.indices, step.dst
     if isinstance(step, s.RunTasklet):
         return step.inputs + step.outputs
     if isinstance(step, s.RunTable):
@@ -79,6 +92,8 @@ def _own_effect(step: s.Step) -> Effect:
             return Effect.NONE if step.function.on_device else Effect.ON_HOST
         case s.MoveBytes():
             return Effect.ON_HOST
+        case s.Lookup() | s.ConvertElement() | s.FillElement():
+            return Effect.ON_HOST if step.on_host else Effect.NONE
         # CUDA may carry out a copy between two host ends at once.
         case s.Statement() | s.Memcpy("HostToHost") | s.Memcpy2D("HostToHost"):
             return Effect.ON_HOST | Effect.QUEUES

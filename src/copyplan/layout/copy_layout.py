@@ -56,7 +56,8 @@ class CopyLayout:
 
     Offsets count bytes from the two arrays' pointers. Axes are listed innermost first. As the
     destination's elements are distinct from each other and from the source's, the order of the
-    moves is free, and `normalized` makes use of that.
+    moves is free, and `normalized` makes use of that. In an `elementwise` layout a run stays one
+    element, whose size in the source may be another.
     """
 
     itemsize: int
@@ -65,6 +66,7 @@ class CopyLayout:
     run: Expr
     axes: tuple[Axis, ...] = ()
     knot: Knot | None = None
+    elementwise: bool = False
 
     @property
     def dense(self) -> bool:
@@ -142,15 +144,19 @@ class CopyLayout:
         axes.sort(key=lambda a: (abs(typical_value(a.dst)), abs(typical_value(a.src)), a.dst.terms))
         while _merge_one_pair(axes):
             pass
-        while dense := [axis for axis in axes if axis.src == run == axis.dst]:
+        while not self.elementwise and (dense := [axis for axis in axes if axis.src == run == axis.dst]):
             axes.remove(dense[0])
             run *= dense[0].extent
-        return CopyLayout(self.itemsize, src_offset, dst_offset, run, tuple(axes), self.knot)
+        return CopyLayout(
+            self.itemsize, src_offset, dst_offset, run, tuple(axes), self.knot, self.elementwise
+        )
 
     def __str__(self) -> str:
         counts = [axis.extent.operand_text() for axis in reversed(self.axes)]
         if self.knot:
             counts.append(self.knot.positions.operand_text())
+        if self.elementwise:
+            return f"{' x '.join(counts)} elements" if counts else "one element"
         return f"{' x '.join(counts)} runs of {self.run} bytes" if counts else f"{self.run} bytes"
 
 

@@ -11,10 +11,13 @@ from copyplan.layout.view import Dim, View, merged
 from copyplan.symbolic import Call, Expr, Facts, as_expr
 
 
-def pair(src: View, dst: View, order: Literal["C", "F"] | None, facts: Facts) -> CopyLayout:
+def pair(
+    src: View, dst: View, order: Literal["C", "F"] | None, facts: Facts, *, elementwise: bool = False
+) -> CopyLayout:
     """The normal form of a non-empty copy whose shapes have been, or will be, checked.
 
-    Elements pair by logical index if `order` is None, else by position in that order.
+    Elements pair by logical index if `order` is None, else by position in that order. With `elementwise`
+    they are not moved as bytes, and may differ in size: a run is then one element of the destination.
     """
     claims = zip(src.extents, dst.extents, strict=True) if order is None else ()
     values = _solve(claims)
@@ -31,7 +34,9 @@ def pair(src: View, dst: View, order: Literal["C", "F"] | None, facts: Facts) ->
     else:
         inner_first = slice(None, None, -1 if order == "C" else 1)
         axes, knot = _common_axes(merged(src.dims[inner_first]), merged(dst.dims[inner_first]))
-    layout = CopyLayout(src.itemsize, src.offset, dst.offset, as_expr(src.itemsize), tuple(axes), knot)
+    layout = CopyLayout(
+        dst.itemsize, src.offset, dst.offset, as_expr(dst.itemsize), tuple(axes), knot, elementwise
+    )
     return layout.normalized(facts)
 
 

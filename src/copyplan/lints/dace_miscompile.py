@@ -34,6 +34,8 @@ def findings(graph: Graph, choices: Iterable[CopyChoice]) -> Iterator[Diagnostic
     """A warning for each legal copy that DaCe would get wrong."""
     for choice in choices:
         copy, scope, found = choice.site.node, choice.site.scope, None
+        if not isinstance(copy, Copy):
+            continue
         if choice.implementation not in (None, "NoOp"):
             found = fault(graph, copy, scope)
         elif Hint.CONVERTS in copy.hints and scope.kernel is None and not choice.site.empty:

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from copyplan.cost.estimate import flat_microseconds, route_of
 from copyplan.cost.shape import measure
-from copyplan.diagnostics import Diagnostic, duration, quoted
+from copyplan.diagnostics import Diagnostic, duration
 from copyplan.graph.graph import Graph
 from copyplan.implementations.policies import by_cost, predicted_us
 from copyplan.plan import CopyChoice
@@ -25,7 +25,7 @@ def slow_copy(graph: Graph, choice: CopyChoice) -> Diagnostic | None:
     route = route_of(site)
     if lowering is None or site.empty or route is None or (options.policy == "tuned" and not forced):
         return None
-    subject = f"copy {quoted(choice.name)}"
+    subject = site.subject
     own = predicted_us(site, options, lowering)
     if own is not None:
         tuned = replace(options, policy="tuned")

@@ -134,7 +134,7 @@ class _Writes:
 
     def missed_by(self, read: Use, conditions: Sequence[Expr]) -> Block | None:
         """Elements that `read` is certain to touch, and that lie in no box."""
-        if self.complete:
+        if self.complete or read.access.indices:
             return None
         touched = certain(*read.below(self.bound, self.depth, self.values), self.facts)
         if touched is None or touched in self.harmless:

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from copyplan.analysis.blocks import Block, Touched, nonempty, touched_by
 from copyplan.analysis.site import BoundGraph
 from copyplan.diagnostics import quoted
-from copyplan.model.nodes import Access, Copy, Node
+from copyplan.model.nodes import Access, Node
 from copyplan.model.scopes import Scope
 from copyplan.symbolic import Expr, Facts, Range
 from copyplan.symbolic.ranges import Loops
@@ -24,7 +24,7 @@ class Use(NamedTuple):
     @property
     def subject(self) -> str:
         """The node, for messages."""
-        return f"{'copy' if isinstance(self.node, Copy) else 'tasklet'} {quoted(self.node.name)}"
+        return f"{type(self.node).__name__.lower()} {quoted(self.node.name)}"
 
     def below(
         self, bound: BoundGraph, depth: int, values: Mapping[str, Expr]

@@ -40,7 +40,7 @@ def _shared_writes(bound: BoundGraph, node: Map, scope: Scope) -> Iterator[list[
     writes: dict[str, list[Use]] = defaultdict(list)
     for leaf, inner in bound.live(node.body, scope.enter(node)):
         for access, written in accesses(leaf):
-            if written:
+            if written and not access.indices:
                 writes[access.array].append(Use(leaf, inner, access))
     on_host = node.schedule is Schedule.CPU_Multicore
     inside = Counter(access.array for access, _ in body_accesses(node.body if on_host else ()))

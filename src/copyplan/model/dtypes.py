@@ -12,9 +12,19 @@ class DType(NamedTuple):
     itemsize: int
 
     @property
+    def is_complex(self) -> bool:
+        """Whether an element is a real and an imaginary part."""
+        return self.name.startswith("complex")
+
+    @property
+    def has_values(self) -> bool:
+        """Whether generated code can compute with its elements, and not only move them."""
+        return self.name in DTYPES and not self.name.startswith("float8")
+
+    @property
     def alignment(self) -> int:
         """The alignment in bytes that NumPy gives the type."""
-        part = self.itemsize // 2 if self.name.startswith("complex") else self.itemsize
+        part = self.itemsize // 2 if self.is_complex else self.itemsize
         return min(part & -part, 8)
 
 
@@ -27,5 +37,7 @@ DTYPES = {
         DType("bfloat16", 2),
         DType("complex64", 8),
         DType("complex128", 16),
+        DType("float8_e4m3fn", 1),
+        DType("float8_e5m2", 1),
     )
 }

@@ -12,6 +12,7 @@ from enum import StrEnum
 from typing import Literal, NamedTuple, TypeAlias
 
 from copyplan.model.dtypes import DType
+from copyplan.model.values import FillValue, value_text
 from copyplan.symbolic import ONE, Expr, ExprLike, Range
 
 Order: TypeAlias = Literal["C", "F"]
@@ -80,11 +81,23 @@ class Array:
     origin: Origin = field(default=Origin(), compare=False)
 
 
+class Indices(NamedTuple):
+    """An index array on one `axis` of an access. At most one range of `entries` is not a single index."""
+
+    axis: int
+    entries: Access
+
+
 class Access(NamedTuple):
-    """A subset of an array: one range for each of its axes."""
+    """A subset of an array: one range for each of its axes.
+
+    With `indices`, that axis takes the indices that another array holds. Its range is then the whole axis,
+    which is all that they may reach.
+    """
 
     array: str
     ranges: tuple[Range, ...]
+    indices: Indices | None = None
 
     @classmethod
     def whole(cls, array: Array) -> Access:
@@ -94,14 +107,19 @@ class Access(NamedTuple):
     @property
     def symbols(self) -> frozenset[str]:
         """The names of the free symbols."""
-        return frozenset().union(*(axis.symbols for axis in self.ranges))
+        own = frozenset().union(*(axis.symbols for axis in self.ranges))
+        return own | self.indices.entries.symbols if self.indices else own
 
     def subs(self, values: Mapping[str, ExprLike]) -> Access:
         """Replace symbols."""
-        return Access(self.array, tuple(axis.subs(values) for axis in self.ranges))
+        indices = self.indices and Indices(self.indices.axis, self.indices.entries.subs(values))
+        return Access(self.array, tuple(axis.subs(values) for axis in self.ranges), indices)
 
     def __str__(self) -> str:
-        return f"{self.array}[{', '.join(map(str, self.ranges))}]" if self.ranges else self.array
+        axes = list(map(str, self.ranges))
+        if self.indices:
+            axes[self.indices.axis : self.indices.axis + 1] = [str(self.indices.entries)]
+        return f"{self.array}[{', '.join(axes)}]" if axes else self.array
 
 
 @dataclass(frozen=True)
@@ -111,12 +129,31 @@ class Copy:
     `reshape` pairs elements by position in that order, whatever the ranks. With `left_alone` set
     to a reason the copy is not lowered, and is checked only for crossing inside a kernel.
     `hints` is what the reader knows beyond the copy's meaning, for warnings about its format.
+    `axes` permutes the source's ranges, single indices included, before the ends are paired.
+    `convert` allows the ends different dtypes.
     """
 
     name: str
     src: Access
     dst: Access
     reshape: Order | None = None
+    implementation: str | None = None
+    left_alone: str | None = None
+    hints: frozenset[str] = frozenset()
+    origin: Origin = field(default=Origin(), compare=False)
+    axes: tuple[int, ...] | None = field(default=None, kw_only=True)
+    convert: bool = field(default=False, kw_only=True)
+
+    __hash__ = object.__hash__
+
+
+@dataclass(frozen=True)
+class Fill:
+    """Sets every element of `dst` to `value`. `left_alone` and `hints` are as for a `Copy`."""
+
+    name: str
+    dst: Access
+    value: FillValue
     implementation: str | None = None
     left_alone: str | None = None
     hints: frozenset[str] = frozenset()
@@ -169,4 +206,12 @@ class Region:
     __hash__ = object.__hash__
 
 
-Node: TypeAlias = Copy | Tasklet | Map | Region
+Transfer: TypeAlias = Copy | Fill
+"""The nodes for which selection chooses an implementation."""
+Leaf: TypeAlias = Copy | Fill | Tasklet
+Node: TypeAlias = Copy | Fill | Tasklet | Map | Region
+
+
+def source_text(node: Transfer) -> str:
+    """What a copy reads, or the value of a fill."""
+    return value_text(node.value) if isinstance(node, Fill) else str(node.src)

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import assert_never
 
-from copyplan.model.nodes import Access, Copy, Map, Node, Region, Schedule, Tasklet
+from copyplan.model.nodes import Access, Copy, Fill, Map, Node, Region, Schedule, Tasklet
 from copyplan.symbolic import Range
 
 
@@ -78,10 +78,15 @@ def starts_kernel(node: Node, scope: Scope) -> bool:
 
 
 def accesses(node: Node) -> Iterator[tuple[Access, bool]]:
-    """What a copy or tasklet touches, reads first, each with whether it is written."""
+    """What a leaf may touch, reads first, each with whether it is written."""
     match node:
         case Copy():
             yield node.src, False
+            yield from ((end.indices.entries, False) for end in (node.src, node.dst) if end.indices)
+            yield node.dst, True
+        case Fill():
+            if node.dst.indices:
+                yield node.dst.indices.entries, False
             yield node.dst, True
         case Tasklet():
             yield from ((node.inputs[name], False) for name in sorted(node.inputs))

@@ -20,7 +20,7 @@ from copyplan.lints import dace_miscompile
 from copyplan.lints.slow_copy import slow_copy
 from copyplan.lints.uninitialized_read import uninitialized_reads
 from copyplan.lints.write_race import write_races
-from copyplan.model.nodes import Copy, Map, Node, Origin, Tasklet
+from copyplan.model.nodes import Map, Node, Origin, Tasklet, Transfer
 from copyplan.model.scopes import Scope, starts_kernel, walk
 from copyplan.passes.optimize import OPTIMIZATIONS
 from copyplan.passes.optimize.versions import can_optimize
@@ -154,7 +154,7 @@ class _Selection:
 
     def _visit(self, node: Node, scope: Scope) -> None:
         bound = self.bound
-        if isinstance(node, Copy):
+        if isinstance(node, Transfer):
             choice = self._decide(bound.site(node, scope))
             self.choices.append(choice)
             if warning := slow_copy(self.graph, choice):
@@ -197,7 +197,7 @@ class _Selection:
             return CopyChoice(site, self.options, found, found.reason, legal=True)
         assert forced is not None
         able = [way.implementation for way in possible(site, self.options)]
-        message = f"copy {quoted(node.name)} forces {quoted(forced)}, which cannot do it: {found.reason}"
+        message = f"{site.subject} forces {quoted(forced)}, which cannot do it: {found.reason}"
         known = records(self.options)
         near = "" if forced in known else did_you_mean(forced, known)
         help = f"{near}leave the choice to the policy, or force one that can: {', '.join(able)}"

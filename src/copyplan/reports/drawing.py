@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from copyplan.diagnostics import Diagnostic, has_error
-from copyplan.model.nodes import Access, Array, Copy, Map, Node, Region, Side, Tasklet
+from copyplan.model.nodes import Access, Array, Leaf, Map, Node, Region, Side, Tasklet
 from copyplan.model.scopes import Scope
 from copyplan.plan import Plan
 from copyplan.reports.plans import LEFT_ALONE, REFUSED, format_calls, format_options, verdicts
@@ -119,11 +119,11 @@ class _Drawing:
         look = _SIDES[self.plan.memory[array.name].side] | {"shape": "box", "style": "filled,rounded"}
         return self._marked(array, rows, look)
 
-    def _operation(self, node: Copy | Tasklet) -> dict[str, str]:
+    def _operation(self, node: Leaf) -> dict[str, str]:
         if isinstance(node, Tasklet):
             return self._marked(node, [_text(node.name)], {"shape": "hexagon", "height": "0.3"})
         choice, verdict = self.choices[id(node)]
-        rows = [_text(node.name), f"<b>{verdict}</b>"]
+        rows = [_text(node.name), f"<b>{verdict}</b>", *map(_small, choice.site.changes)]
         if choice.kernel is None and choice.calls not in (None, 0, 1):
             rows.append(_small(f"{format_calls(choice)} calls"))
         look = {"shape": "box", "tooltip": _tooltip(choice.reason)}
@@ -147,7 +147,7 @@ class _Drawing:
         for number, item in self.flow.nodes(data="item"):
             if isinstance(item, Array):
                 yield from self._continuations(number, item)
-            if not isinstance(item, Copy | Tasklet):
+            if not isinstance(item, Leaf):
                 continue
             refused = has_error(self.findings[item.origin.pointer])
             look = {"color": _RED, "fontcolor": _RED} if refused else {}

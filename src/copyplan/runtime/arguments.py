@@ -247,6 +247,8 @@ def _how_to_name(name: str) -> str:
 def _holds(view: ArrayView, dtype: DType) -> bool:
     if dtype.name == "bfloat16":
         return view.dtype in _BFLOAT16_CARRIERS
+    if dtype.name.startswith("float8"):
+        return view.dtype in (dtype.name, "uint8", "int8", "void8")
     return view.dtype == dtype.name if dtype.name in DTYPES else view.itemsize == dtype.itemsize
 
 

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 CPU, CUDA, CUDA_HOST, CUDA_MANAGED = 1, 2, 3, 13
 
 _KINDS = {0: "int", 1: "uint", 2: "float", 4: "bfloat", 5: "complex"}
-_BOOL = 6
+_NAMED = {6: "bool", 10: "float8_e4m3fn", 12: "float8_e5m2"}
 _READ_ONLY, _COPIED = 1, 2
 
 
@@ -96,7 +96,7 @@ def export(value: Any, stream: int | None) -> Export:
     if flags & _COPIED:  # A bound call would go on reading it after the array has changed.
         raise BufferError("DLPack exported a copy")
     kind = _KINDS.get(tensor.code, f"DLPack type {tensor.code} of width ")
-    dtype = "bool" if tensor.code == _BOOL else f"{kind}{tensor.bits}"
+    dtype = _NAMED.get(tensor.code, f"{kind}{tensor.bits}")
     return Export(
         capsule=capsule,
         address=tensor.data and tensor.data + tensor.byte_offset,

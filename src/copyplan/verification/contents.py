@@ -41,7 +41,8 @@ def numpy_dtype(dtype: DType) -> np.dtype[Any]:
     """The NumPy type in which a caller passes `dtype`."""
     if dtype.name not in DTYPES:
         return np.dtype(f"V{dtype.itemsize}")
-    return np.dtype("uint16" if dtype.name == "bfloat16" else dtype.name)
+    as_bits = dtype.name == "bfloat16" or not dtype.has_values
+    return np.dtype(f"u{dtype.itemsize}" if as_bits else dtype.name)
 
 
 class Contents:
@@ -80,7 +81,7 @@ class Contents:
         period = np.frombuffer(random.bytes(min(self.data.size, _RANDOM_PERIOD)), np.uint8)
         for start in range(0, self.data.size, period.size):
             self.data[start : start + period.size] = period[: self.data.size - start]
-        if as_numbers:
+        if as_numbers and self.array.dtype.has_values:
             self.data[GUARD_BYTES:-GUARD_BYTES] = _numbers(
                 self.array.dtype, self.certainty.size, random
             ).view(np.uint8)

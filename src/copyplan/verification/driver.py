@@ -10,7 +10,7 @@ from copyplan.codegen import abi
 from copyplan.diagnostics import CopyPlanError, quoted
 from copyplan.graph.graph import Graph, require_graph
 from copyplan.ir.signature import EntryPoint
-from copyplan.model.nodes import Copy, Origin, Tasklet
+from copyplan.model.nodes import Origin, Tasklet, Transfer
 from copyplan.model.scopes import Scope, walk
 from copyplan.passes.select import SelectCopies
 from copyplan.plan import Plan
@@ -106,10 +106,10 @@ def verify(
 def _idle(graph: Graph, bindings: Sequence[Values], active: set[int], tried: set[int]) -> Iterator[Gap]:
     """The copies and tasklets that had no work in any run. A DaCe graph's tasklets are never run."""
     for node, scope in walk(graph.body):
-        is_run = isinstance(node, Copy) or (isinstance(node, Tasklet) and not graph.separate_copies)
+        is_run = isinstance(node, Transfer) or (isinstance(node, Tasklet) and not graph.separate_copies)
         if id(node) in active or not is_run:
             continue
-        if isinstance(node, Copy) and node.left_alone:
+        if isinstance(node, Transfer) and node.left_alone:
             cause = Cause.LEFT_ALONE
         elif must_idle(graph, node, scope, {}, seen_idle=id(node) in tried):
             cause = Cause.ALWAYS_EMPTY

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from copyplan.model.nodes import Access, Array, Copy, Map, Node, Order, Tasklet
+from copyplan.model.nodes import Access, Array, Copy, Map, Node, Order, Tasklet, Transfer
 from copyplan.symbolic import Call, Expr, ExprError, Range
 
 Values: TypeAlias = Mapping[str, int]
@@ -83,6 +83,13 @@ def subset(array: Array, access: Access, values: Values, order: Order = "C") -> 
     return Strided(first, tuple(extent for extent, _ in axes), tuple(stride for _, stride in axes))
 
 
+def in_pairing_order(node: Transfer, access: Access, *, written: bool) -> list[Range]:
+    """One end's ranges as they pair: permuted by `axes`, and an index array's in the place of its axis."""
+    order = node.axes if isinstance(node, Copy) and node.axes and not written else range(len(access.ranges))
+    axis, entries = access.indices or (None, access)
+    return [part for at in order for part in (entries.ranges if at == axis else [access.ranges[at]])]
+
+
 def evaluate_batch(expr: Expr, batch: Batch) -> Any:
     """`Expr.evaluate` for all the iterations of a batch at once."""
 
@@ -121,6 +128,8 @@ def iterations(node: Map, values: Values) -> Iterator[Values]:
 
 def _is_elementwise(node: Node) -> bool:
     if isinstance(node, Copy) and node.src.array != node.dst.array:
+        if node.convert or node.src.indices or node.dst.indices:
+            return False
         return all(axis.extent == 1 == axis.tile == axis.step for axis in node.src.ranges + node.dst.ranges)
     return isinstance(node, Tasklet)
 

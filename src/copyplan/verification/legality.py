@@ -3,20 +3,22 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from math import prod
 
 import numpy as np
 
 from copyplan.diagnostics import quoted
 from copyplan.graph.graph import Graph
-from copyplan.model.nodes import Access, Copy, Map, Node, Tasklet
+from copyplan.model.nodes import Copy, Map, Node, Tasklet, Transfer
 from copyplan.model.scopes import accesses
-from copyplan.symbolic import ExprError
+from copyplan.symbolic import ExprError, Range
 from copyplan.verification.indexing import (
     Batch,
     Strided,
     Values,
     as_batch,
     evaluate_batch,
+    in_pairing_order,
     iterations,
     steps,
     subset,
@@ -30,6 +32,10 @@ class IllegalError(Exception):
     def __init__(self, code: str, message: str) -> None:
         super().__init__(message)
         self.code = code
+
+
+class BadIndicesError(IllegalError):
+    """The indices have no meaning. A call may find that late, and need not find every repeat."""
 
 
 def check_symbols(graph: Graph, values: Values) -> None:
@@ -66,7 +72,7 @@ def active_nodes(graph: Graph, values: Values) -> set[int]:
 
 def _check_nodes(graph: Graph, body: Sequence[Node], values: Values, active: set[int]) -> None:
     for node in body:
-        if isinstance(node, Copy):
+        if isinstance(node, Transfer):
             if _check_copy(graph, node, values):
                 active.add(id(node))
         elif isinstance(node, Tasklet):
@@ -92,29 +98,42 @@ def _check_elements(graph: Graph, node: Node, batch: Batch) -> None:
                 raise IllegalError("out-of-bounds", f"{quoted(node.name)} leaves {quoted(access.array)}")
 
 
-def _check_copy(graph: Graph, copy: Copy, values: Values) -> bool:
-    src, dst = (subset(graph.arrays[end.array], end, values) for end in (copy.src, copy.dst))
-    if not src.size and not dst.size:
+def _check_copy(graph: Graph, node: Transfer, values: Values) -> bool:
+    shapes, name = paired_shapes(node, values), quoted(node.name)
+    if not any(map(prod, shapes)):
         return False
-    shapes = [written_shape(end, values) for end in (copy.src, copy.dst)]
-    by_index = copy.reshape is None and len(shapes[0]) == len(shapes[1])
-    if src.size != dst.size or (by_index and shapes[0] != shapes[1]):
-        raise IllegalError("shape-mismatch", f"{quoted(copy.name)} copies {shapes[0]} into {shapes[1]}")
-    for end in copy.src, copy.dst:
+    by_index = isinstance(node, Copy) and node.reshape is None and len(shapes[0]) == len(shapes[1])
+    if prod(shapes[0]) != prod(shapes[1]) or (by_index and shapes[0] != shapes[1]):
+        raise IllegalError("shape-mismatch", f"{name} copies {shapes[0]} into {shapes[1]}")
+    for end, _ in accesses(node):
         for axis, extent in zip(end.ranges, whole(graph.arrays[end.array], values).shape, strict=True):
             starts = steps(axis, values)
-            low, high = sorted((starts[0], starts[-1]))
+            low, high = sorted((starts[0], starts[-1])) if starts else (-1, -1)
             if low < 0 or high + axis.tile.evaluate(values) > extent:
-                raise IllegalError("out-of-bounds", f"{quoted(copy.name)} leaves {quoted(end.array)}")
-    if _repeats(dst) or (copy.src.array == copy.dst.array and _share(src, dst)):
-        raise IllegalError("overlap", f"{quoted(copy.name)} writes an element that it also reads or writes")
+                raise IllegalError("out-of-bounds", f"{name} leaves {quoted(end.array)}")
+    array = graph.arrays[node.dst.array]
+    dst = subset(array, node.dst, values)
+    read = [end for end, written in accesses(node) if not written and end.array == array.name]
+    if isinstance(node, Copy) and (node.src.indices or node.dst.indices):
+        read = [end for end in read if end is not node.src]  # The indices decide.
+    if (
+        _repeats(dst)
+        or prod(shapes[1]) > dst.size
+        or any(_share(subset(array, e, values), dst) for e in read)
+    ):
+        raise IllegalError("overlap", f"{name} writes an element that it also reads or writes")
     return True
 
 
-def written_shape(access: Access, values: Values) -> list[int]:
-    """The extents of the axes that are not 1 as written."""
-    kept = (axis for axis in access.ranges if axis.extent * axis.tile != 1)
-    return [len(steps(axis, values)) * axis.tile.evaluate(values) for axis in kept]
+def paired_shapes(node: Transfer, values: Values) -> tuple[list[int], list[int]]:
+    """For both ends, the extents of the axes that are not 1 as written. A fill's source fits any."""
+
+    def shape(ranges: list[Range]) -> list[int]:
+        kept = (axis for axis in ranges if axis.extent * axis.tile != 1)
+        return [len(steps(axis, values)) * max(axis.tile.evaluate(values), 0) for axis in kept]
+
+    dst = shape(in_pairing_order(node, node.dst, written=True))
+    return (shape(in_pairing_order(node, node.src, written=False)) if isinstance(node, Copy) else dst), dst
 
 
 def _repeats(elements: Strided) -> bool:

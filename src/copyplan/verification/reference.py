@@ -3,15 +3,21 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from math import prod
 
 import numpy as np
 
 from copyplan.analysis.placement import Memory, place_arrays
+from copyplan.diagnostics import quoted
 from copyplan.graph.graph import Graph
-from copyplan.model.nodes import Copy, Map, Node, Schedule, Tasklet
+from copyplan.model.nodes import Access, Copy, Fill, Map, Node, Schedule, Tasklet, Transfer
 from copyplan.model.scopes import body_accesses, walk
-from copyplan.verification.contents import Certainty, Contents
-from copyplan.verification.indexing import Batch, Values, as_batch, element_offsets, iterations, subset
+from copyplan.model.values import value_bytes
+from copyplan.verification.contents import Certainty, Contents, NDArray
+from copyplan.verification.conversion import converted
+from copyplan.verification.index_arrays import choose_indices
+from copyplan.verification.indexing import Batch, Values, as_batch, element_offsets, iterations, steps, subset
+from copyplan.verification.legality import BadIndicesError, paired_shapes
 from copyplan.verification.tasklets import Tasklets
 
 
@@ -24,6 +30,7 @@ def random_arguments(graph: Graph, values: Values, random: np.random.Generator) 
     arguments = {name: Contents(array, values) for name, array in graph.arrays.items() if not array.transient}
     for name in sorted(arguments):
         arguments[name].randomize(random, name in numeric)
+    choose_indices(graph, values, arguments, random)
     return arguments
 
 
@@ -46,6 +53,8 @@ class _Interpreter:
         for node in body:
             if isinstance(node, Copy):
                 self.copy(node, values)
+            elif isinstance(node, Fill):
+                self.fill(node, values)
             elif isinstance(node, Tasklet):
                 self.tasklets.run(node, self.arrays, values, 1)
             elif isinstance(node, Map):
@@ -55,6 +64,9 @@ class _Interpreter:
 
     def copy(self, node: Copy, values: Values) -> None:
         """Pairing by logical index is the row-major pairing of two equal shapes."""
+        if node.axes or node.convert or node.src.indices or node.dst.indices:
+            self.copy_slots(node, values)
+            return
         order = node.reshape or "C"
         src, dst = self.arrays[node.src.array], self.arrays[node.dst.array]
         read, written = subset(src.array, node.src, values, order), subset(dst.array, node.dst, values, order)
@@ -62,6 +74,58 @@ class _Interpreter:
             dst.elements(written)[...] = src.elements(read).reshape(written.shape, order=order)
             if src.certainty.any() or dst.certainty.any():
                 dst.certainties(written)[...] = src.certainties(read).reshape(written.shape, order=order)
+
+    def copy_slots(self, node: Copy, values: Values) -> None:
+        """Any copy, by listing the slot of every element."""
+        if not prod(paired_shapes(node, values)[1]):
+            return
+        src, dst, order = self.arrays[node.src.array], self.arrays[node.dst.array], node.reshape or "C"
+        read = (
+            self.slots(node, node.src, values)
+            .transpose(node.axes or range(len(node.src.ranges)))
+            .ravel(order)
+        )
+        written = self.slots(node, node.dst, values).ravel(order)
+        if src is dst and np.isin(read, written).any():
+            raise BadIndicesError("overlap", f"{quoted(node.name)} reads an element that it writes")
+        data, certainty = src.slots[read], src.certainty[read]
+        if src.array.dtype != dst.array.dtype:
+            data = converted(data, src.array.dtype, dst.array.dtype).view(np.uint8)
+            if "float" in dst.array.dtype.name or dst.array.dtype.is_complex:
+                certainty = np.maximum(certainty, Certainty.COMPUTED)
+        dst.slots[written], dst.certainty[written] = data, certainty
+
+    def fill(self, node: Fill, values: Values) -> None:
+        if prod(paired_shapes(node, values)[1]):
+            dst, written = self.arrays[node.dst.array], self.slots(node, node.dst, values).ravel()
+            element = value_bytes(node.value, dst.array.dtype)
+            assert element is not None
+            dst.slots[written], dst.certainty[written] = np.frombuffer(element, np.uint8), Certainty.EXACT
+
+    def slots(self, node: Transfer, access: Access, values: Values) -> NDArray:
+        """The slots of an end's elements, with an axis for each of the array's."""
+        layout = self.arrays[access.array].layout
+        slots = np.array(-layout.span.start)
+        for axis, (part, stride) in enumerate(zip(access.ranges, layout.strides, strict=True)):
+            starts = steps(part, values)
+            taken = np.add.outer(
+                np.arange(starts.start, starts.stop, starts.step), range(part.tile.evaluate(values))
+            )
+            if access.indices and access.indices.axis == axis:
+                taken = self.indices(node, access.indices.entries, values, len(starts), access is node.dst)
+            slots = np.add.outer(slots, taken.ravel() * stride)
+        return slots
+
+    def indices(self, node: Transfer, entries: Access, values: Values, extent: int, written: bool) -> NDArray:
+        holder, at = self.arrays[entries.array], self.slots(node, entries, values).ravel()
+        indices: NDArray = holder.slots[at].view(holder.array.dtype.name).astype(np.int64).ravel()
+        if (
+            holder.certainty[at] >= Certainty.APPROXIMATE
+        ).any() or not 0 <= indices.min() <= indices.max() < extent:
+            raise BadIndicesError("out-of-bounds", f"{quoted(node.name)} may get an index outside its axis")
+        if written and len(np.unique(indices)) < len(indices):
+            raise BadIndicesError("overlap", f"{quoted(node.name)} writes an index twice")
+        return indices
 
     def map(self, node: Map, values: Values, in_kernel: bool) -> None:
         is_kernel = node.schedule is Schedule.GPU_Device and not in_kernel

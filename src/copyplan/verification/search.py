@@ -13,12 +13,12 @@ from math import prod
 from typing import NamedTuple
 
 from copyplan.graph.graph import Graph
-from copyplan.model.nodes import Access, Array, Copy, Node, Tasklet
+from copyplan.model.nodes import Access, Array, Copy, Leaf, Node, Transfer
 from copyplan.model.scopes import accesses, walk
 from copyplan.symbolic import Expr, ExprError, Range
 from copyplan.symbolic.ranges import Loops
 from copyplan.verification.indexing import Strided, Values, steps, subset, whole
-from copyplan.verification.legality import written_shape
+from copyplan.verification.legality import paired_shapes
 
 _CHANGES = tuple(sign << power for power in range(21) for sign in (1, -1))
 _MOVES_PER_SYMBOL = 8
@@ -49,7 +49,7 @@ def descend(graph: Graph, loops: Loops, target: Node, start: Values, given: Valu
 
 def node_symbols(graph: Graph, node: Node, loops: Loops) -> frozenset[str]:
     """The symbols that decide whether a copy or tasklet inside `loops` does anything."""
-    used = [access.symbols for access, _ in accesses(node) if isinstance(node, Copy)]
+    used = [access.symbols for access, _ in accesses(node) if isinstance(node, Transfer)]
     return frozenset(graph.symbols) & frozenset().union(*used, *(axis.symbols for _, axis in loops))
 
 
@@ -94,7 +94,7 @@ def _conditions(graph: Graph, loops: Loops, target: Node, length: int) -> Iterat
     for name, axis in loops:
         yield _Condition(axis.symbols | {name}, partial(_outside, name, axis))
     for node, scope in walk(graph.body):
-        if isinstance(node, Copy | Tasklet):
+        if isinstance(node, Leaf):
             symbols = node_symbols(graph, node, scope.loops)
             used = (access.symbols | _sizes(graph.arrays[access.array]) for access, _ in accesses(node))
             yield _Condition(symbols.union(*used), partial(_illegality, graph, node, scope.loops))
@@ -145,7 +145,7 @@ def _idleness(node: Node, loops: Loops, length: int, values: Values) -> int:
         ends = {*taken[:1], *taken[-1:]} or {taken.start}
         inside = min(_idleness(node, inner, length, {**values, name: value}) for value in ends)
         return _IDLE * _shortfall(taken, length) + inside
-    axes = node.src.ranges + node.dst.ranges if isinstance(node, Copy) else ()
+    axes = [axis for end, _ in accesses(node) for axis in end.ranges] if isinstance(node, Transfer) else []
     return _IDLE * sum(
         _shortfall(steps(axis, values), length) + _below_zero(axis.tile - 1, values) for axis in axes
     )
@@ -154,18 +154,27 @@ def _idleness(node: Node, loops: Loops, length: int, values: Values) -> int:
 def _illegality(graph: Graph, node: Node, loops: Loops, values: Values) -> int:
     distance = 0
     for inside in _corners(loops, values):
-        if isinstance(node, Copy):
-            src, dst = (subset(graph.arrays[end.array], end, inside) for end in (node.src, node.dst))
-            if not src.size and not dst.size:
+        if isinstance(node, Transfer):
+            shapes, dst = paired_shapes(node, inside), subset(graph.arrays[node.dst.array], node.dst, inside)
+            if not any(map(prod, shapes)):
                 continue
-            distance += _mismatch(node, inside) + _crowding(dst)
+            distance += _mismatch(node, *shapes) + _crowding(dst) + crowded_indices(graph, node, inside)
         distance += sum(_overhang(graph.arrays[end.array], end, inside) for end, _ in accesses(node))
     return distance
 
 
-def _mismatch(copy: Copy, values: Values) -> int:
-    src, dst = (written_shape(end, values) for end in (copy.src, copy.dst))
-    if copy.reshape is None and len(src) == len(dst):
+def crowded_indices(graph: Graph, node: Node, values: Values) -> int:
+    """By how much an indexed axis is too short for writes that neither repeat nor meet the reads."""
+    if not (isinstance(node, Transfer) and node.dst.indices):
+        return 0
+    axis, entries = node.dst.indices
+    count = subset(graph.arrays[entries.array], entries, values).size
+    within = isinstance(node, Copy) and node.src.array == node.dst.array
+    return max(count * (1 + within) - len(steps(node.dst.ranges[axis], values)), 0)
+
+
+def _mismatch(node: Transfer, src: list[int], dst: list[int]) -> int:
+    if isinstance(node, Copy) and node.reshape is None and len(src) == len(dst):
         return sum(abs(ours - theirs) for ours, theirs in zip(src, dst, strict=True))
     return abs(prod(src) - prod(dst))
 

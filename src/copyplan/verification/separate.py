@@ -7,8 +7,8 @@ from dataclasses import replace
 
 from copyplan.analysis.placement import Memory
 from copyplan.graph.graph import Graph
-from copyplan.model.nodes import Access, Array, Copy, Map, Node, Schedule, Storage, packed_strides
-from copyplan.model.scopes import Scope
+from copyplan.model.nodes import Access, Array, Copy, Map, Node, Schedule, Storage, Transfer, packed_strides
+from copyplan.model.scopes import Scope, accesses
 from copyplan.symbolic import ExprLike, Range, symbol
 from copyplan.verification.indexing import Values
 
@@ -25,13 +25,12 @@ def size_symbols(arrays: Iterable[Array]) -> set[str]:
     return {name for array in arrays for size in (*array.shape, *array.strides) for name in size.symbols}
 
 
-def alone(graph: Graph, copy: Copy, scope: Scope) -> Graph:
+def alone(graph: Graph, copy: Transfer, scope: Scope) -> Graph:
     """Just the copy, for the reference. Its arrays are arguments, and enclosing variables are symbols."""
-    arrays = {end.array: replace(graph.arrays[end.array], transient=False) for end in (copy.src, copy.dst)}
+    arrays = {end.array: replace(graph.arrays[end.array], transient=False) for end, _ in accesses(copy)}
     variables = {name for name, _ in scope.loops}
     names = variables.union(
-        copy.src.symbols,
-        copy.dst.symbols,
+        *(end.symbols for end, _ in accesses(copy)),
         size_symbols(arrays.values()),
         *(axis.symbols for _, axis in scope.loops),
     )

@@ -10,13 +10,15 @@ import numpy as np
 
 from copyplan.diagnostics import CopyPlanError
 from copyplan.graph.graph import Graph
+from copyplan.graph.versions import node_feature
 from copyplan.ir.signature import EntryPoint
 from copyplan.model.nodes import Tasklet
 from copyplan.model.scopes import accesses, walk
 from copyplan.runtime.sim import SimulatorError
 from copyplan.verification.buffers import place
+from copyplan.verification.contents import Certainty
 from copyplan.verification.indexing import Values, whole
-from copyplan.verification.legality import IllegalError, active_nodes
+from copyplan.verification.legality import BadIndicesError, IllegalError, active_nodes
 from copyplan.verification.reference import random_arguments, run_reference
 
 _SHIFTS = (1, 2, 3, 4, 8, 12, 16, 24)
@@ -60,7 +62,7 @@ class Trial:
         typed = {
             access.array
             for node, scope in walk(entry.body)
-            if scope.kernel or isinstance(node, Tasklet)
+            if scope.kernel or isinstance(node, Tasklet) or node_feature(node)
             for access, _ in accesses(node)
         }
         self._buffers = {}
@@ -79,7 +81,12 @@ class Trial:
         except IllegalError as error:
             self.illegal = error
         else:
-            run_reference(reference, values, self.expected)
+            try:
+                run_reference(reference, values, self.expected)
+            except BadIndicesError as error:
+                self.illegal, self.active = error, set()
+                for contents in self.expected.values():
+                    contents.certainty[:] = Certainty.UNDEFINED
         self.blind = any(contents.uncompared for contents in self.expected.values()) and not any(
             self.expected[name].has_known_change(buffer.read()) for name, buffer in self._buffers.items()
         )
@@ -101,6 +108,6 @@ class Trial:
             if changes := self.differences():
                 return [f"the call was refused, but not before this: {change}" for change in changes]
             raise
-        if self.illegal:
+        if self.illegal and not isinstance(self.illegal, BadIndicesError):
             return [f"the call was not refused with {self.illegal.code}, although {self.illegal}"]
         return self.differences()

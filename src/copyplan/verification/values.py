@@ -8,13 +8,13 @@ from contextlib import suppress
 
 from copyplan.analysis.site import BoundGraph
 from copyplan.graph.graph import Graph
-from copyplan.model.nodes import Copy, Node, Tasklet
+from copyplan.model.nodes import Leaf, Node, Transfer
 from copyplan.model.scopes import Scope, walk
 from copyplan.symbolic import ExprError
 from copyplan.symbolic.ranges import Loops
 from copyplan.verification.indexing import Values, steps, whole
 from copyplan.verification.legality import IllegalError, active_nodes, check_symbols
-from copyplan.verification.search import descend, node_symbols
+from copyplan.verification.search import crowded_indices, descend, node_symbols
 
 # Each round draws sizes from one of these. The first is large enough to tell axes apart.
 _SIZES = (range(5, 14), range(14, 48), range(1, 6), range(48, 200), range(200, 1100))
@@ -36,7 +36,7 @@ def covering_values(graph: Graph, given: Values, loops: Loops = ()) -> list[dict
 
     The symbols that `loops` names stay inside their ranges. The same graph gets the same values.
     """
-    working = [(node, scope) for node, scope in walk(graph.body) if isinstance(node, Copy | Tasklet)]
+    working = [(node, scope) for node, scope in walk(graph.body) if isinstance(node, Leaf)]
     found: list[tuple[dict[str, int], set[int]]] = []
     for values in _draws(graph, given, loops):
         if (active := _active_if_legal(graph, given, values)) is not None:
@@ -68,7 +68,7 @@ def must_idle(graph: Graph, node: Node, scope: Scope, given: Values, *, seen_idl
         return True
     bound = BoundGraph(graph, given)
     try:
-        return bound.site(node, scope).empty if isinstance(node, Copy) else not bound.runs(node, scope)
+        return bound.site(node, scope).empty if isinstance(node, Transfer) else not bound.runs(node, scope)
     except ExprError:
         return False
 
@@ -94,7 +94,7 @@ def _is_quick(graph: Graph, values: Values) -> bool:
             for name, axis in scope.loops:
                 taken = steps(axis, inside)
                 count, inside[name] = count * len(taken), taken[-1]
-        if count > _MOST_ITERATIONS and isinstance(node, Copy | Tasklet):
+        if count > _MOST_ITERATIONS and isinstance(node, Leaf):
             return False
     return True
 
@@ -103,12 +103,15 @@ def _active_if_legal(graph: Graph, given: Values, values: Values) -> set[int] | 
     try:
         check_symbols(graph, values)
         return active_nodes(graph, values) if _fits(graph, given, values) else None
-    except IllegalError:
+    except (IllegalError, ExprError):
         return None
 
 
 def _fits(graph: Graph, given: Values, values: Values) -> bool:
-    """Whether the arrays whose size was picked are small enough."""
+    """Whether the arrays whose size was picked are small enough, and leave room for indices."""
+    picking = (node for node in graph.body if node_symbols(graph, node, ()) - given.keys())
+    if any(crowded_indices(graph, node, values) for node in picking):
+        return False
     for array in graph.arrays.values():
         picked = any(size.symbols - given.keys() for size in (*array.shape, *array.strides))
         span = whole(array, values).span

@@ -7,7 +7,7 @@ from dataclasses import replace
 from itertools import groupby
 
 from copyplan.analysis.placement import Memory
-from copyplan.analysis.site import BoundGraph, CopySite, Place, inside
+from copyplan.analysis.site import BoundGraph, CopySite, End, Place, inside
 from copyplan.checks import nodes
 from copyplan.checks.kernels import whole_view
 from copyplan.checks.requirements import (
@@ -19,7 +19,7 @@ from copyplan.checks.requirements import (
 from copyplan.diagnostics import quoted
 from copyplan.ir.checks import Check
 from copyplan.ir.signature import EntryPoint
-from copyplan.model.nodes import Copy, Map, Node, Tasklet
+from copyplan.model.nodes import Map, Node, Tasklet, Transfer
 from copyplan.model.scopes import Scope, starts_kernel
 from copyplan.passes.lower.exactness import exact
 from copyplan.passes.lower.functions import Functions
@@ -83,17 +83,22 @@ def body_checks(functions: Functions, body: Iterable[tuple[Node, Scope]]) -> Ite
             ):
                 yield from _checks(pointer, within, (requirement for _, requirement in found))
             if starts_kernel(node, scope):
-                yield from _checks(pointer, place, _aligned(functions, node, scope))
+                touched = (end for end, _ in body_ends(functions, node.body, scope.enter(node)))
+                yield from _checks(pointer, place, _aligned(touched, f"kernel {quoted(node.name)}"))
             yield from body_checks(functions, ((inner, scope.enter(node)) for inner in node.body))
             continue
-        if isinstance(node, Copy):
+        if isinstance(node, Transfer):
             site = functions.choice(node, scope).site
             place = site.place
-            offsets = [expr for end in (site.src, site.dst) for expr in end.view.expressions()]
+            offsets = [expr for end, _ in site.ends for expr in end.view.expressions()]
             yield from _checks(pointer, place, exact(node, place.facts, site.extents, offsets))
             yield from _checks(
                 pointer, place, (_with_hulls(r, site) for r in nodes.site_requirements(bound, site))
             )
+            if not (site.plain or site.empty or scope.kernel):
+                yield from _checks(
+                    pointer, bound.place(Scope()), _aligned([end for end, _ in site.ends], site.subject)
+                )
         elif isinstance(node, Tasklet):
             offsets = [end.view.offset for end, _ in ends(functions, node, scope)]
             yield from _checks(pointer, place, exact(node, place.facts, (), offsets))
@@ -102,15 +107,12 @@ def body_checks(functions: Functions, body: Iterable[tuple[Node, Scope]]) -> Ite
             yield from _checks(pointer, place, _mapped(functions, node, scope, scope.kernel))
 
 
-def _aligned(functions: Functions, kernel: Map, scope: Scope) -> Iterator[Requirement]:
-    touched = body_ends(functions, kernel.body, scope.enter(kernel))
-    arrays = {end.array.name: end.array for end, _ in touched if end.memory is not Memory.PAGEABLE}
+def _aligned(touched: Iterable[End], user: str) -> Iterator[Requirement]:
+    arrays = {end.array.name: end.array for end in touched if end.memory is not Memory.PAGEABLE}
     for name, array in sorted(arrays.items()):
         alignment = array.dtype.alignment
         if alignment > 1 and not array.transient:
-            message = (
-                f"{quoted(name)} is not aligned to {alignment} bytes, as kernel {quoted(kernel.name)} needs"
-            )
+            message = f"{quoted(name)} is not aligned to {alignment} bytes, as {user} needs"
             yield Requirement("invalid-argument", Aligned(name, alignment), (message,), "")
 
 

@@ -16,6 +16,7 @@ from copyplan.model.scopes import Scope, body_accesses
 from copyplan.passes.lower.call_checks import body_checks, disjoint_checks, symbol_checks
 from copyplan.passes.lower.functions import Definitions, Functions
 from copyplan.passes.lower.host import HostLowering
+from copyplan.passes.lower.index_checks import index_checks
 from copyplan.plan import Plan
 from copyplan.symbolic import ExprError
 
@@ -74,4 +75,5 @@ def _entry(
     first = tuple(symbol_checks(bound, signature, arguments + owned))
     checks = (*disjoint_checks(bound), *body_checks(functions, ((node, scope) for node in signature.body)))
     transients = tuple((bound.array(name), bound.memory[name]) for name in owned)
+    steps = (*index_checks(bound, signature.body, scope), *steps)
     return EntryFunction(signature, transients, first, checks, steps, apart)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from itertools import count
 from typing import Generic, TypeVar
@@ -11,11 +11,11 @@ from typing import Generic, TypeVar
 from copyplan.ir.module import CopyFunction
 from copyplan.ir.operands import LOCAL_MARK, Operand
 from copyplan.ir.signature import Labels
-from copyplan.ir.steps import CallCopy, Launch, Step, Steps, TaskletFunction, branch
+from copyplan.ir.steps import Alarm, CallCopy, IndexedNode, Launch, Step, Steps, TaskletFunction, branch
 from copyplan.ir.traversal import effect, rewritten
 from copyplan.model.cpp_words import words
 from copyplan.model.dtypes import DType
-from copyplan.model.nodes import Access, Copy, Map, Node, Tasklet
+from copyplan.model.nodes import Access, Fill, Map, Node, Tasklet, Transfer
 from copyplan.model.scopes import Scope, starts_kernel, walk
 from copyplan.plan import CopyChoice, Plan
 from copyplan.symbolic import symbol
@@ -64,7 +64,7 @@ class Functions:
         self.plan, self.bound, self._definitions = plan, plan.bound, definitions
         self._choices = {_key(choice.site.node, choice.site.scope): choice for choice in plan.copies}
 
-    def choice(self, node: Copy, scope: Scope) -> CopyChoice:
+    def choice(self, node: Transfer, scope: Scope) -> CopyChoice:
         """What selection decided for a copy node."""
         return self._choices[_key(node, scope)]
 
@@ -74,7 +74,7 @@ class Functions:
         assert lowering is not None
         steps: Steps = ()
         if not site.empty:
-            moves = nonempty(site.src.view.extents, site.place.facts)
+            moves = nonempty(site.views[0].extents, site.place.facts)
             steps = branch(moves, lowering.record.lower(site, choice.options))
         symbols = site.parameters if steps else ()
 
@@ -84,10 +84,15 @@ class Functions:
 
         return self._definitions.copies.define(site.node, labelled)
 
-    def call(self, node: Copy, scope: Scope, src: Operand, dst: Operand) -> CallCopy:
-        """The step that runs a copy node."""
+    def call(self, node: Transfer, scope: Scope, touched: Sequence[Operand]) -> CallCopy:
+        """The step that runs a copy or fill, given the operands of its site's `ends`."""
         function = self.copy(self.choice(node, scope))
-        return CallCopy(function.label, src, dst, function.symbols, effect(*function.steps))
+        *read, dst = touched
+        src = dst if isinstance(node, Fill) else read.pop(0)
+        call = CallCopy(function.label, src, dst, function.symbols, effect(*function.steps))
+        if not read:
+            return call
+        return replace(call, indices=tuple(read), alarm=Alarm(function.label, IndexedNode.of(function.site)))
 
     def tasklet(self, node: Tasklet, scope: Scope) -> TaskletFunction:
         """The function of a tasklet."""

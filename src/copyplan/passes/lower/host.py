@@ -11,7 +11,7 @@ from copyplan.ir.effects import Effect
 from copyplan.ir.operands import Operand
 from copyplan.ir.steps import Parallel, RunTasklet, Step, Steps
 from copyplan.ir.traversal import effect
-from copyplan.model.nodes import Copy, Map, Node, Region, Tasklet
+from copyplan.model.nodes import Copy, Fill, Map, Node, Region, Tasklet
 from copyplan.model.scopes import Scope, starts_kernel
 from copyplan.passes.lower.functions import Functions
 from copyplan.passes.lower.kernel import lower_kernel
@@ -68,8 +68,8 @@ class HostLowering:
                 return scoped(
                     node, (lower_kernel(self.functions, node, scope),) if kernel else self._map(node, scope)
                 )
-            case Copy():
-                return (self.functions.call(node, scope, *touched),) if touched else ()
+            case Copy() | Fill():
+                return (self.functions.call(node, scope, touched),) if touched else ()
             case Tasklet():
                 inputs, outputs = (tuple(o for o in touched if o.written is side) for side in (False, True))
                 return (

@@ -10,7 +10,7 @@ from copyplan.checks.kernels import MAX_BLOCK_THREADS, carries_registers
 from copyplan.ir.effects import Effect
 from copyplan.ir.operands import LOCAL_MARK, Operand
 from copyplan.ir.steps import KernelName, Launch, Once, RunTasklet, Spread, Steps
-from copyplan.model.nodes import Access, Copy, Map, Node, Region, Schedule, Tasklet
+from copyplan.model.nodes import Access, Copy, Fill, Map, Node, Region, Schedule, Tasklet, Transfer
 from copyplan.model.scopes import Scope
 from copyplan.passes.lower.functions import Functions
 from copyplan.passes.lower.nests import body_ends, ends, local_storage, rectangular, scoped, sequential
@@ -106,7 +106,7 @@ class _KernelLowering:
         match node:
             case Map():
                 return self._map(node, scope)
-            case Copy():
+            case Copy() | Fill():
                 return self._copy(node, scope)
             case Tasklet():
                 return self._tasklet(node, scope)
@@ -118,10 +118,10 @@ class _KernelLowering:
         """Whether every thread of a block would write the same elements."""
         return self.per_block and not scope.in_thread_block and not output.is_threads_own
 
-    def _copy(self, node: Copy, scope: Scope) -> Steps:
+    def _copy(self, node: Transfer, scope: Scope) -> Steps:
         if not (touched := self._operands(node, scope)):
             return ()
-        call = self.functions.call(node, scope, *touched)
+        call = self.functions.call(node, scope, touched)
         alone = self._written_once(call.dst, scope) and Effect.COLLECTIVE not in call.effect
         return (Once((call,)) if alone else call,)
 

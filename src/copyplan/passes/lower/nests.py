@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from copyplan.analysis.site import End
 from copyplan.checks.kernels import literal_span
 from copyplan.ir.steps import Local, Loop, Scoped, Steps
-from copyplan.model.nodes import Array, Copy, Map, Node, Tasklet
+from copyplan.model.nodes import Array, Leaf, Map, Node, Transfer
 from copyplan.model.scopes import Scope, accesses
 from copyplan.passes.lower.functions import Functions
 from copyplan.symbolic.ranges import Loops
@@ -35,16 +35,16 @@ def rectangular(loops: Loops) -> tuple[Loops, Loops]:
 
 def ends(functions: Functions, node: Node, scope: Scope) -> list[tuple[End, bool]]:
     """What a copy or tasklet really touches, reads first, each with whether it is written."""
-    if isinstance(node, Copy):
+    if isinstance(node, Transfer):
         site = functions.choice(node, scope).site
-        return [] if site.empty else [(site.src, False), (site.dst, True)]
+        return [] if site.empty else site.ends
     return [(functions.bound.end(access), written) for access, written in accesses(node)]
 
 
 def body_ends(functions: Functions, body: Sequence[Node], scope: Scope) -> Iterator[tuple[End, bool]]:
     """`ends` of every node at any depth."""
     for node, inner in functions.bound.live(body, scope):
-        if isinstance(node, Copy | Tasklet):
+        if isinstance(node, Leaf):
             yield from ends(functions, node, inner)
 
 

@@ -11,7 +11,7 @@ from copyplan.analysis.regions import has_distinct_addresses, repeats_in
 from copyplan.analysis.site import BoundGraph
 from copyplan.diagnostics import quoted
 from copyplan.graph.graph import Graph, require_graph
-from copyplan.model.nodes import Access, Array, Copy, Map, Node, Schedule, Storage, Tasklet
+from copyplan.model.nodes import Access, Array, Copy, Leaf, Map, Node, Schedule, Storage
 from copyplan.model.scopes import Scope, body_accesses, walk
 from copyplan.passes.mirrors.mirror import Mirror
 from copyplan.passes.mirrors.regions import Regions
@@ -112,7 +112,7 @@ class _Repair:
         refused = {id(use.node) for use in find_uses(self.bound, body, scope, array) if use.refused}
         note = NOT_MIRRORED + reason
 
-        def noted(node: Copy | Tasklet) -> Node:
+        def noted(node: Leaf) -> Node:
             if id(node) not in refused or note in node.origin.notes:
                 return node
             return replace(node, origin=node.origin._replace(notes=(*node.origin.notes, note)))
@@ -184,7 +184,7 @@ def _obstacle(mirror: Mirror) -> str | None:
 def _user(use: Use) -> str:
     if kernel := use.place.scope.kernel:
         return f"kernel {quoted(kernel.name)}"
-    return f"{'copy' if isinstance(use.node, Copy) else 'tasklet'} {quoted(use.node.name)}"
+    return f"{type(use.node).__name__.lower()} {quoted(use.node.name)}"
 
 
 def _host_maps(use: Use) -> Iterator[Node]:

@@ -45,7 +45,9 @@ class Mirror:
         uses = self.group.uses
         reading = [use.sibling for use in uses if not use.written]
         for use in uses:
-            first = use.written and all(use.sibling < sibling for sibling in reading)
+            first = (
+                use.written and not use.access.indices and all(use.sibling < sibling for sibling in reading)
+            )
             if first and self.regions.fills(use.access, use.place, self.windows):
                 return None
         return self._unless_empty(self.windows)

@@ -10,7 +10,7 @@ from copyplan.analysis.placement import Memory
 from copyplan.analysis.regions import Box
 from copyplan.analysis.site import BoundGraph, Place
 from copyplan.checks.sides import kernel_can_reach
-from copyplan.model.nodes import Access, Copy, Map, Node, Region, Schedule, Side, Tasklet
+from copyplan.model.nodes import Access, Copy, Fill, Leaf, Map, Node, Region, Schedule, Side, Tasklet
 from copyplan.model.scopes import Scope, accesses, walk
 from copyplan.passes.mirrors.regions import Regions
 
@@ -28,7 +28,7 @@ class Use:
 
     number: int
     sibling: int
-    node: Copy | Tasklet
+    node: Leaf
     access: Access
     written: bool
     place: Place
@@ -49,17 +49,19 @@ def find_uses(
         (sibling, node, inner, access, written)
         for sibling, top in enumerate(run)
         for node, inner in walk([top], scope)
-        if isinstance(node, Copy | Tasklet)
+        if isinstance(node, Leaf)
         for access, written in accesses(node)
     )
     for number, (sibling, node, inner, access, written) in enumerate(found):
         if array not in (None, access.array):
             continue
-        place, end = bound.place(inner), bound.end(access)
+        # An index array may be a mirror already, which `bound` does not know.
+        place, end = bound.place(inner), bound.end(access._replace(indices=None))
         if not _may_happen(node, place):
             continue
         if inner.kernel:
-            refused, movable = not kernel_can_reach(end, inner, written=written), end.on_host
+            movable = end.on_host
+            refused = movable if access.indices else not kernel_can_reach(end, inner, written=written)
         elif isinstance(node, Tasklet):
             refused = movable = end.memory is Memory.GLOBAL
         else:
@@ -69,9 +71,10 @@ def find_uses(
         yield Use(number, sibling, node, access, written, place, refused, movable)
 
 
-def _may_happen(node: Copy | Tasklet, place: Place) -> bool:
+def _may_happen(node: Leaf, place: Place) -> bool:
     """Where nothing runs the facts prove any bound, and the loops further in are not even known."""
-    extents = [axis.extent for axis in node.src.ranges + node.dst.ranges] if isinstance(node, Copy) else []
+    ends = () if isinstance(node, Tasklet) else accesses(node)
+    extents = [axis.extent for access, _ in ends for axis in access.ranges]
     if place.dead or any(place.facts.proves(-extent) for extent in extents):
         return False
     return not (extents and place.facts.assuming(extent - 1 for extent in extents).conflict)
@@ -110,17 +113,27 @@ def group_uses(uses: Sequence[Use], regions: Regions, *, distinct: bool) -> list
     return groups
 
 
-def map_leaves(body: Sequence[Node], change: Callable[[Copy | Tasklet], Node]) -> tuple[Node, ...]:
-    """Replace every copy and tasklet, in program order."""
+def map_leaves(body: Sequence[Node], change: Callable[[Leaf], Node]) -> tuple[Node, ...]:
+    """Replace every leaf, in program order."""
     return tuple(
         replace(node, body=map_leaves(node.body, change)) if isinstance(node, Map | Region) else change(node)
         for node in body
     )
 
 
-def with_accesses(node: Copy | Tasklet, new: Iterator[Access]) -> Node:
+def with_accesses(node: Leaf, new: Iterator[Access]) -> Node:
     """`node` with its accesses taken from `new`, in the order of `accesses`."""
     if isinstance(node, Copy):
-        return replace(node, src=next(new), dst=next(new))
+        src = _indexed_like(node.src, next(new), new)
+        entries = [next(new)] if node.dst.indices else []
+        return replace(node, src=src, dst=_indexed_like(node.dst, next(new), iter(entries)))
+    if isinstance(node, Fill):
+        entries = [next(new)] if node.dst.indices else []
+        return replace(node, dst=_indexed_like(node.dst, next(new), iter(entries)))
     inputs, outputs = ({name: next(new) for name in sorted(side)} for side in (node.inputs, node.outputs))
     return replace(node, inputs=inputs, outputs=outputs)
+
+
+def _indexed_like(old: Access, new: Access, entries: Iterator[Access]) -> Access:
+    """A mirror holds all of an indexed axis, so the indices stay right."""
+    return new._replace(indices=old.indices and old.indices._replace(entries=next(entries)))

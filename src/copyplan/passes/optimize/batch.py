@@ -13,7 +13,7 @@ from copyplan.cost.estimate import route_of
 from copyplan.diagnostics import quoted
 from copyplan.implementations.record import Declined
 from copyplan.implementations.together import is_large, table_way
-from copyplan.model.nodes import Copy, Node
+from copyplan.model.nodes import Node, Transfer
 from copyplan.model.scopes import Scope
 from copyplan.passes.optimize.versions import with_graph
 from copyplan.plan import Batch, CopyChoice, Plan
@@ -45,7 +45,7 @@ class _Batcher:
         self.plan, self.bound = plan, plan.bound
         self.batches: list[Batch] = []
         self.apart: list[ArgumentsApart | None] = []
-        self.unbatched: dict[Copy, str] = {}
+        self.unbatched: dict[Transfer, str] = {}
         self.choices: dict[Node, CopyChoice] = {}
         self.doubtful: set[Node] = set()
 

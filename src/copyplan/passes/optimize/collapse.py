@@ -11,7 +11,7 @@ from copyplan.analysis.distribution import distributed
 from copyplan.analysis.loop_nests import Nest, affine_loops, host_loop, nest_of, ordered_loops
 from copyplan.diagnostics import quoted
 from copyplan.implementations.together import worth_lifting
-from copyplan.model.nodes import Copy, Map, Node
+from copyplan.model.nodes import Copy, Map, Node, Transfer
 from copyplan.model.scopes import Scope
 from copyplan.passes.optimize.versions import Replacement, with_graph
 from copyplan.plan import Plan
@@ -46,7 +46,7 @@ class _Collapser:
     def __init__(self, plan: Plan) -> None:
         self.plan, self.bound = plan, plan.bound
         self.collapsed: list[Map] = []
-        self.replaced: dict[Copy, Replacement] = {}
+        self.replaced: dict[Transfer, Replacement] = {}
 
     def wanted(self, loop: Map, copies: Sequence[Copy | None]) -> list[bool]:
         choices = (self.plan.choice_of[copy] if copy else None for copy in copies)

@@ -11,7 +11,7 @@ from copyplan.analysis.loop_nests import host_loop
 from copyplan.analysis.neighbours import joined
 from copyplan.analysis.site import CopySite
 from copyplan.implementations.together import may_merge
-from copyplan.model.nodes import Copy, Node
+from copyplan.model.nodes import Copy, Node, Transfer
 from copyplan.model.scopes import Scope
 from copyplan.passes.optimize.versions import Replacement, with_graph
 from copyplan.plan import Plan
@@ -48,7 +48,7 @@ class _Entry(NamedTuple):
 class _Merger:
     def __init__(self, plan: Plan) -> None:
         self.plan, self.bound, self.footprints = plan, plan.bound, Footprints(plan.bound)
-        self.replaced: dict[Copy, Replacement] = {}
+        self.replaced: dict[Transfer, Replacement] = {}
         self.apart: set[ArgumentsApart | None] = set()
 
     def body(self, body: tuple[Node, ...], scope: Scope) -> tuple[Node, ...]:

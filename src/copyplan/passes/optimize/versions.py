@@ -16,7 +16,7 @@ from copyplan.diagnostics import has_error
 from copyplan.graph.graph import Graph
 from copyplan.implementations.policies import choose
 from copyplan.implementations.record import Lowering
-from copyplan.model.nodes import Copy, Map
+from copyplan.model.nodes import Map, Transfer
 from copyplan.model.scopes import walk
 from copyplan.plan import Batch, CopyChoice, Fate, Optimized, Plan
 
@@ -24,7 +24,7 @@ from copyplan.plan import Batch, CopyChoice, Fate, Optimized, Plan
 class Replacement(NamedTuple):
     """What a pass did with a copy: the one that now does its work, or None if it is removed, and why."""
 
-    by: Copy | None
+    by: Transfer | None
     reason: str
 
 
@@ -38,7 +38,7 @@ def with_graph(
     plan: Plan,
     graph: Graph,
     apart: Iterable[ArgumentsApart | None],
-    replaced: Mapping[Copy, Replacement],
+    replaced: Mapping[Transfer, Replacement],
     collapsed: frozenset[Map] = frozenset(),
     batches: Iterable[Batch] = (),
 ) -> Plan:
@@ -52,7 +52,7 @@ def with_graph(
     known = {choice.site.node: choice for choice in before.copies if not choice.site.scope.parents}
     choices = []
     for node, scope in walk(graph.body):
-        if isinstance(node, Copy):
+        if isinstance(node, Transfer):
             if scope.parents or (choice := known.get(node)) is None:
                 whole = scope.parents and scope.parents[-1] in collapsed
                 site = collapsed_site(bound, node, scope) if whole else bound.site(node, scope)
@@ -77,7 +77,10 @@ def with_graph(
 
 
 def with_running(
-    plan: Plan, running: Plan, apart: Iterable[ArgumentsApart | None], replaced: Mapping[Copy, Replacement]
+    plan: Plan,
+    running: Plan,
+    apart: Iterable[ArgumentsApart | None],
+    replaced: Mapping[Transfer, Replacement],
 ) -> Plan:
     """`plan` with `running` in the place of `plan.running`, provided that the arguments are also `apart`."""
     choices = {choice.site.node: choice for choice in running.copies}
@@ -86,7 +89,7 @@ def with_running(
         runs_as, history = choice.fate or Fate(choice, ())
         if runs_as is None:
             return choice
-        node: Copy | None = runs_as.site.node
+        node: Transfer | None = runs_as.site.node
         while node is not None and node in replaced:
             node, reason = replaced[node]
             history = (*history, reason)

@@ -79,27 +79,36 @@ struct Float16 {
 };
 
 // Device code needs the element aligned; host code does not.
-template <class Format>
-CP_INLINE typename Format::Value read(const char* address) {
-  typename Format::Stored stored;
+template <class Stored>
+CP_INLINE Stored read_stored(const char* address) {
+  Stored stored;
   CP_ACCESS(address, sizeof stored, 1, false);
 #ifdef __CUDA_ARCH__
-  stored = *reinterpret_cast<const typename Format::Stored*>(address);
+  stored = *reinterpret_cast<const Stored*>(address);
 #else
   memcpy(&stored, address, sizeof stored);
 #endif
-  return Format::widen(stored);
+  return stored;
+}
+
+template <class Stored>
+CP_INLINE void write_stored(char* address, Stored stored) {
+  CP_ACCESS(address, sizeof stored, 1, true);
+#ifdef __CUDA_ARCH__
+  *reinterpret_cast<Stored*>(address) = stored;
+#else
+  memcpy(address, &stored, sizeof stored);
+#endif
+}
+
+template <class Format>
+CP_INLINE typename Format::Value read(const char* address) {
+  return Format::widen(read_stored<typename Format::Stored>(address));
 }
 
 template <class Format>
 CP_INLINE void write(char* address, typename Format::Value value) {
-  const typename Format::Stored stored = Format::narrow(value);
-  CP_ACCESS(address, sizeof stored, 1, true);
-#ifdef __CUDA_ARCH__
-  *reinterpret_cast<typename Format::Stored*>(address) = stored;
-#else
-  memcpy(address, &stored, sizeof stored);
-#endif
+  write_stored(address, Format::narrow(value));
 }
 
 }  // namespace cp

@@ -69,7 +69,7 @@ struct Context {
   Buffer* transients;
   int transient_count;
   int64_t options[kOptionCount];
-  Attachment pool, lanes, batches;
+  Attachment pool, lanes, batches, alarms;
   Captures captures;
 
   // The current lane. Where work overlaps, both change from one step to the next.

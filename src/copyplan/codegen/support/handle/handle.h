@@ -1,6 +1,7 @@
 // The life of a handle.
 #ifndef COPYPLAN_HANDLE_H
 #define COPYPLAN_HANDLE_H
+#include "handle/alarms.h"
 #include "handle/capture.h"
 #include "handle/devices.h"
 
@@ -36,6 +37,7 @@ CP_API void destroy(void* handle) {
   cx->release_scratch();
   cx->batches.release();
   cx->captures.release();
+  cx->alarms.release();
   for (int slot = 0; slot < cx->transient_count; ++slot) cx->transients[slot].release();
   if (cx->last_use) succeeded(cudaEventDestroy(cx->last_use));
   for (cudaLibrary_t* library = cx->libraries; *library; ++library) succeeded(cudaLibraryUnload(*library));
@@ -133,7 +135,12 @@ CP_API int32_t wait_for(void* handle, void* stream) {
   if (capturing) return refuse_capture("so it cannot be waited for");
   const RelaxedCapture relaxed;
   CP_CUDA(cudaStreamSynchronize(static_cast<cudaStream_t>(stream)));
-  return kOk;
+  Context& cx = *static_cast<Context*>(handle);
+  if (!__atomic_load_n(&cx.alarms.state, __ATOMIC_RELAXED)) return kOk;
+  pthread_mutex_lock(&cx.lock);
+  const int32_t status = report_alarms(cx, true);
+  pthread_mutex_unlock(&cx.lock);
+  return status;
 }
 
 }  // namespace

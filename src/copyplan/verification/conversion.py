@@ -1,0 +1,36 @@
+"""What converting elements means, in plain NumPy."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from copyplan.model.dtypes import DType
+from copyplan.verification.contents import NDArray
+
+
+def converted(items: NDArray, src: DType, dst: DType) -> NDArray:
+    """Elements of `src`, given as opaque items, as an array with the bytes of `dst`."""
+    with np.errstate(all="ignore"):
+        values = _values(np.ascontiguousarray(items), src)
+        if dst.name == "bfloat16":
+            return _to_bfloat16(values.astype(np.longdouble))
+        if values.dtype.kind == "f" and "int" in dst.name:
+            limits = np.iinfo(dst.name)
+            exact = np.trunc(np.nan_to_num(values.astype(np.longdouble)))
+            values = np.clip(exact, np.longdouble(limits.min), np.longdouble(limits.max))
+        return values.astype(dst.name)
+
+
+def _values(items: NDArray, dtype: DType) -> NDArray:
+    if dtype.name == "bfloat16":
+        return (items.view(np.uint16).astype(np.uint32) << 16).view(np.float32)
+    values: NDArray = items.view(np.uint8) != 0 if dtype.name == "bool" else items.view(dtype.name)
+    return values
+
+
+def _to_bfloat16(exact: NDArray) -> NDArray:
+    """A long double holds every integer and float exactly, so this rounds once."""
+    last_place = np.maximum(np.frexp(exact)[1], -125) - 8
+    rounded = np.ldexp(np.rint(np.ldexp(exact, -last_place)), last_place)
+    upper_halves: NDArray = rounded.astype(np.float32).view(np.uint32) >> 16
+    return upper_halves.astype(np.uint16)
