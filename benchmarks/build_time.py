@@ -42,7 +42,9 @@ class Build(NamedTuple):
         return f"{self.cpu:.2f} | {self.wall:.2f} | {self.size / 1000:.0f}"
 
 
-def _graph(name: str, symbols: list[str], arrays: dict[str, Any], ends: list[tuple[str, str]]) -> dict[str, Any]:
+def _graph(
+    name: str, symbols: list[str], arrays: dict[str, Any], ends: list[tuple[str, str]]
+) -> dict[str, Any]:
     body = [{"copy": f"c{at}", "src": src, "dst": dst} for at, (src, dst) in enumerate(ends)]
     return {"copyplan": 1, "name": name, "symbols": symbols, "arrays": arrays, "body": body}
 
@@ -94,8 +96,12 @@ def measure(checkout: Path, cache: Path, file: Path, policy: str) -> Build:
 
 def main() -> None:
     """Print a Markdown table."""
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("files", nargs="*", type=Path, help="graphs to build beside one copy; default: two large ones")
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
+    parser.add_argument(
+        "files", nargs="*", type=Path, help="graphs to build beside one copy; default: two large ones"
+    )
     parser.add_argument("--baseline", type=Path, metavar="CHECKOUT", help="another checkout to compare with")
     parser.add_argument("--policy", choices=POLICIES, help="default: both")
     options = parser.parse_args()

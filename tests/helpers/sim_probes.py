@@ -17,7 +17,9 @@ RAMP = np.arange(256, dtype=np.uint8)
 @contextmanager
 def loaded_probes():
     source = "".join((DATA / name).read_text() for name in ("sim_probe.cpp", "sim_stream_probe.cpp"))
-    loaded = SimBackend(SimpleNamespace(name="probe", device=source, host="", kernels=(), tasklets=())).load()
+    loaded = SimBackend(
+        SimpleNamespace(name="probe", device=source, host="", kernels=(), support=(), tasklets=())
+    ).load()
     simulator, library = control.library(), ctypes.c_void_p()
     assert (
         simulator.cudaLibraryLoadData(ctypes.byref(library), loaded.image, None, None, 0, None, None, 0) == 0

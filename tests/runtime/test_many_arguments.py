@@ -31,7 +31,7 @@ def test_a_call(program, arrays):
 
 def test_the_stand_alone_bindings(program, arrays):
     bindings, handle = {}, ctypes.c_void_p()
-    exec(python_text(program.plan), bindings)
+    exec(python_text(program.plan.interface), bindings)
     library = bindings["load"](program.backend.load().library._name)
     first, *others = (values.ctypes.data for values in arrays.values())
     library.cp_g_create(ctypes.byref(handle), None)

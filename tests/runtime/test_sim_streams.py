@@ -86,7 +86,9 @@ def test_a_missed_join_is_caught(on, stream):
 
 
 def test_every_call_of_a_program_must_join(on, stream):
-    backend = SimBackend(SimpleNamespace(name="empty", device="", host="", kernels=(), tasklets=()))
+    backend = SimBackend(
+        SimpleNamespace(name="empty", device="", host="", kernels=(), support=(), tasklets=())
+    )
     with pytest.raises(SimulatorError, match="did not join"):
         backend.prepare(lambda: on(stream, "pipeline", 4), [])()
 

@@ -2,19 +2,24 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Sequence
+import re
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from functools import reduce
+from functools import lru_cache, reduce
 from itertools import accumulate
 
 from copyplan.codegen import names
+from copyplan.codegen.nesting import spelled
 from copyplan.ir.operands import LOCAL_MARK
+from copyplan.ir.signature import EntryPoint
 from copyplan.layout import Dim, View
 from copyplan.model.nodes import Tasklet
 from copyplan.symbolic import Call, Expr, Range
 from copyplan.symbolic.conditions import Compare, Condition, Junction
 
 _LINE_LENGTH = 116
+_IDENTIFIER = re.compile(r"\w+")
+_NO_CODE = re.compile(r'"[^"\n]*"|//.*')
 _FUNCTIONS = {"//": "floor_div", "%": "floor_mod", "cmod": "trunc_mod", "**": "power"}
 
 
@@ -33,9 +38,10 @@ def _factor(factor: str) -> str:
     return reduce(lambda left, right: f"{function}({left}, {right})", args)
 
 
+@lru_cache(maxsize=1 << 12)
 def expr(value: Expr) -> str:
     """An integer expression."""
-    return value.format(_factor)
+    return spelled(value, _factor)
 
 
 def operand(value: Expr) -> str:
@@ -77,6 +83,17 @@ def span(pointer: str, view: View) -> str:
 def symbol_parameters(symbols: Sequence[str], kind: str = "int64_t") -> list[str]:
     """A parameter for each symbol."""
     return [f"{kind} {variable(name)}" for name in symbols]
+
+
+def unpacked(entry: EntryPoint, kind: str = "int64_t") -> dict[str, str]:
+    """The declaration of each array and symbol from a call's `words`, by variable.
+
+    The arrays are references, so that a compiler does not keep hundreds of them live.
+    """
+    arrays = [variable(parameter.array.name) for parameter in entry.arrays]
+    declared = {name: f"const Address& {name} = CP_ADDRESS(words[{at}]);" for at, name in enumerate(arrays)}
+    symbols = enumerate(map(variable, entry.symbols), len(arrays))
+    return declared | {name: f"const {kind} {name} = words[{at}];" for at, name in symbols}
 
 
 def _break_point(text: str, room: int) -> int | None:
@@ -166,6 +183,25 @@ class Lines:
         with self.block(f"for (int64_t n = 0; n < {expr(values.extent)}; ++n)"):
             self.bind(name, values, "n")
             yield
+
+    @contextmanager
+    def declaring(self, declarations: Mapping[str, str]) -> Iterator[None]:
+        """Put those of the declarations, by variable, that are used before what is added inside.
+
+        One may use those that come before it.
+        """
+        start = len(self._lines)
+        yield
+        body = self._lines[start:]
+        del self._lines[start:]
+        used = set(_IDENTIFIER.findall(_NO_CODE.sub("", "\n".join(body))))
+        for name, declaration in reversed(list(declarations.items())):
+            if name in used:
+                used.update(_IDENTIFIER.findall(declaration))
+        for name, declaration in declarations.items():
+            if name in used:
+                self.add(declaration)
+        self._lines += body
 
     def tasklet_starts(self) -> list[tuple[Tasklet, int]]:
         """Each tasklet, with the number of lines of `text` before its code."""

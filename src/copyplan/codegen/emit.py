@@ -9,7 +9,7 @@ from copyplan.codegen.cost_formulas import profile_table
 from copyplan.codegen.cpp import Lines
 from copyplan.codegen.device import write_device
 from copyplan.codegen.header import header_text
-from copyplan.codegen.host import chooses_at_call_time, write_host
+from copyplan.codegen.host import chooses_at_call_time, only_calls, write_host
 from copyplan.codegen.kernel_table import KernelSignature, KernelTable
 from copyplan.codegen.support_files import marked, pasted, stamp
 from copyplan.codegen.tasklet_text import TaskletSpan
@@ -30,6 +30,8 @@ class Code:
         device: CUDA C++ without includes, for NVRTC or nvcc.
         host: C++ against the CUDA runtime API.
         header: The C interface.
+        support: The support files that the host code asks for.
+        only_calls: Whether the host code leaves all work to CUDA and the support.
     """
 
     name: str
@@ -38,6 +40,8 @@ class Code:
     header: str = field(repr=False)
     kernels: tuple[KernelSignature, ...] = field(repr=False)
     tasklets: tuple[TaskletSpan, ...] = field(default=(), repr=False, compare=False)
+    support: tuple[str, ...] = field(default=(), repr=False, compare=False)
+    only_calls: bool = field(default=False, repr=False, compare=False)
 
 
 def _unit(module: Module, side: str, lines: Lines, support: str) -> str:
@@ -97,4 +101,5 @@ def code_of(module: Module, kernels: frozenset[CopyKernel] = frozenset(), stampe
         *_spans(module, f"{name}.cu", device_text, device),
         *_spans(module, f"{name}.cpp", host_text, host),
     )
-    return Code(name, device_text, host_text, header_text(interface), table.signatures, spans)
+    header, needed = header_text(interface), tuple(sorted(host.support))
+    return Code(name, device_text, host_text, header, table.signatures, spans, needed, only_calls(module))

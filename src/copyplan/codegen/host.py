@@ -15,17 +15,19 @@ from copyplan.codegen.common_steps import (
     describe_copy,
 )
 from copyplan.codegen.cpp import Lines
-from copyplan.codegen.host_checks import write_checks
+from copyplan.codegen.host_checks import write_arguments, write_checks, write_memory_checks
 from copyplan.codegen.host_steps import HostWriter
 from copyplan.codegen.index_arrays import declare_alarms
 from copyplan.codegen.kernel_table import KernelTable, launch_name
 from copyplan.codegen.support_files import folded
+from copyplan.ir import steps as s
 from copyplan.ir.module import EntryFunction, Module
-from copyplan.ir.signature import EntryPoint
 from copyplan.ir.steps import Launch, Step, Steps
 from copyplan.ir.traversal import flattened, rewritten
 from copyplan.model.nodes import Side
 
+_CONTROL = s.Loop | s.Branch | s.Scoped | s.Segments | s.CallCopy | s.Wait | s.Queued
+_CALLS = _CONTROL | s.Memcpy | s.Memcpy2D | s.RunCopy | s.RunTable
 _MEMORY = {
     Memory.PAGEABLE: "Memory::kPageable",
     Memory.PINNED: "Memory::kPinned",
@@ -35,7 +37,7 @@ _MEMORY = {
 
 def write_host(lines: Lines, program: Module, table: KernelTable, prefix: str) -> None:
     """Everything of the host unit that is not fixed."""
-    lines.support.add("handle/call.h")
+    lines.support.add("handle/entry.h")
     _write_kernel_names(lines, table, prefix)
     functions = [function for function in program.copies if not function.on_device]
     define_statements(lines, (step for function in functions for step in _outside_kernels(function.steps)))
@@ -49,14 +51,23 @@ def write_host(lines: Lines, program: Module, table: KernelTable, prefix: str) -
             HostWriter(lines).steps(function.steps)
             lines.add("return kOk;")
         lines.add()
-    for entry in program.entries:
-        _write_entry(lines, entry)
+    for number, entry in enumerate(program.entries):
+        _write_entry(lines, entry, number)
     _write_exports(lines, program, prefix)
 
 
 def chooses_at_call_time(lines: Lines) -> bool:
     """Whether the host unit needs the device profile, as `kProfile`."""
     return "copy/dispatch.h" in lines.support
+
+
+def only_calls(program: Module) -> bool:
+    """Whether the host code's own loops neither move data, nor compute, nor check iterations one by one."""
+    bodies = [*(f.steps for f in program.copies if not f.on_device), *(e.steps for e in program.entries)]
+    visits = (visit for entry in program.entries for check in entry.checks for visit in check.visits)
+    return all(isinstance(step, _CALLS) for body in bodies for step in _outside_kernels(body)) and all(
+        visit.which != "all" for visit in visits
+    )
 
 
 def _outside_kernels(steps: Steps) -> Iterator[Step]:
@@ -86,16 +97,28 @@ def _write_kernel_names(lines: Lines, table: KernelTable, prefix: str) -> None:
     lines.add()
 
 
-def _write_entry(lines: Lines, entry: EntryFunction) -> None:
+def _write_entry(lines: Lines, entry: EntryFunction, number: int) -> None:
+    """The tables and functions of an entry point, and the `Entry` that lists them."""
     signature, name = entry.signature, names.stem(entry.signature.name)
-    pointers = [f"char* {cpp.variable(parameter.array.name)}" for parameter in signature.arrays]
-    checked = cpp.symbol_parameters(signature.symbols, "Int") + ["bool& arguments_apart"] * bool(entry.apart)
-    with lines.block(f"static int32_t check_for_{name}({', '.join(pointers + checked)})"):
-        write_checks(lines, entry)
+    write_arguments(lines, entry, f"arguments_of_{name}")
+    on_device = (
+        f"{{{at}, {names.c_string(each.array.name)}, {names.c_string(each.array.origin.pointer)}}}"
+        for at, each in enumerate(signature.arrays)
+        if each.memory.side is Side.DEVICE
+    )
+    lines.add(f"static const DeviceArray on_device_in_{name}[] = {{{', '.join([*on_device, '{}'])}}};")
     lines.add()
-    parameters = ["Context& cx", *pointers, *cpp.symbol_parameters(signature.symbols)]
-    parameters += ["bool arguments_apart"] * bool(entry.apart)
-    with lines.block(f"static int32_t steps_of_{name}({', '.join(parameters)})"):
+    write_checks(lines, entry, f"check_for_{name}")
+    lines.add()
+    memory_check = "nullptr"
+    if not all(check.repeats for check in entry.checks):
+        write_memory_checks(lines, entry, memory_check := f"check_memory_for_{name}")
+        lines.add()
+    apart = "bool arguments_apart" if entry.apart else "bool"
+    with (
+        lines.block(f"static int32_t steps_of_{name}(Context& cx, const int64_t* words, {apart})"),
+        lines.declaring(cpp.unpacked(signature)),
+    ):
         for slot, (array, memory) in enumerate(entry.transients):
             pointer = cpp.variable(array.name)
             lines.add(f"char* {pointer} = nullptr;")
@@ -105,13 +128,19 @@ def _write_entry(lines: Lines, entry: EntryFunction) -> None:
         HostWriter(lines).steps(entry.steps)
         lines.add("return kOk;")
     lines.add()
+    words, tables = (
+        len(signature.arrays) + len(signature.symbols),
+        f"arguments_of_{name}, on_device_in_{name}",
+    )
+    functions = f"check_for_{name}, {memory_check}, steps_of_{name}"
+    lines.add(f"static const Entry entry_{name} = {{{number}, {words}, {tables}, {functions}}};")
+    lines.add()
 
 
 def _write_exports(lines: Lines, program: Module, prefix: str) -> None:
     transients = max((len(entry.transients) for entry in program.entries), default=0)
     profile = "kProfile" if chooses_at_call_time(lines) else "nullptr"
     kernels = f"{{kKernelNames, {prefix}_linked_kernel}}"
-    guarded = {entry.signature.name for entry in program.entries if entry.apart}
     fixed = {
         "create": f"return create((void**)handle, image, {kernels}, kKernelSlots, {transients}, {profile});",
         "destroy": "destroy(handle);",
@@ -122,14 +151,12 @@ def _write_exports(lines: Lines, program: Module, prefix: str) -> None:
         "error_pointer": "return last_failure().pointer;",
     }
     for function in abi.functions(program.interface):
-        if function.entry:
-            _write_call(lines, function.entry, function.entry.name in guarded)
         with lines.block(f'extern "C" {function.prototype()}'):
             if function.entry:
                 words = ", ".join(f"int64_t({each.name})" for each in function.parameters[1:-1])
                 lines.add(f"const int64_t words[] = {{{words or 0}}};")
             if entry := function.entry or function.packs:
-                lines.add(f"return call_of_{names.stem(entry.name)}(handle, words, stream);")
+                lines.add(f"return call_entry(handle, entry_{names.stem(entry.name)}, words, stream);")
             elif function.role == "reserve":
                 words = ", ".join(each.name for each in function.parameters[1:])
                 lines.add(f"const int64_t words[] = {{{words or 0}}};")
@@ -152,27 +179,3 @@ def _write_reserve(lines: Lines, entry: EntryFunction) -> None:
     lines.add("overflowed() = false;")
     wanted = (f"{{{_MEMORY[memory]}, {cpp.span('nullptr', view)}}}" for view, memory in views)
     lines.add(f"return reserve(handle, {{{', '.join(wanted)}}});")
-
-
-def _write_call(lines: Lines, entry: EntryPoint, guarded: bool) -> None:
-    """What both exported forms of an entry point call."""
-    name, count = names.stem(entry.name), len(entry.arrays)
-    arguments = [f"(char*)words[{at}]" for at in range(count)]
-    arguments += (f"words[{count + at}]" for at in range(len(entry.symbols)))
-    on_device = (
-        f"{{{at}, {names.c_string(each.array.name)}, {names.c_string(each.array.origin.pointer)}}}"
-        for at, each in enumerate(entry.arrays)
-        if each.memory.side is Side.DEVICE
-    )
-    with lines.block(f"static int32_t call_of_{name}(void* handle, const int64_t* words, void* stream)"):
-        if arguments:
-            lines.add('if (!words) return fail(kInvalidArgument, "", "the array of arguments is null");')
-        if guarded:
-            lines.add("bool arguments_apart = false;")
-            arguments.append("arguments_apart")
-        lines.add(f"static const DeviceArray on_device[] = {{{', '.join([*on_device, '{}'])}}};")
-        lines.add(f"const auto check = [&] {{ return check_for_{name}({', '.join(arguments)}); }};")
-        steps = f"steps_of_{name}({', '.join(['cx', *arguments])})"
-        lines.add(f"const auto steps = [&](Context& cx) {{ return {steps}; }};")
-        lines.add("return call(handle, stream, words, on_device, check, steps);")
-    lines.add()

@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
 
+from copyplan.analysis.dependences import ArgumentsApart
 from copyplan.checks.kernels import whole_view
 from copyplan.checks.requirements import (
+    INT64_MAX,
     Aligned,
     Disjoint,
     Distinct,
@@ -17,6 +20,8 @@ from copyplan.codegen import cpp, names
 from copyplan.codegen.cpp import Lines
 from copyplan.ir.checks import Check
 from copyplan.ir.module import EntryFunction
+from copyplan.layout import View
+from copyplan.model.nodes import Array
 from copyplan.symbolic import Expr
 
 _SWEEPS = {"ends": "first_and_last", "all": "every_value"}
@@ -26,42 +31,132 @@ def _span_variable(array: str) -> str:
     return cpp.variable(array) + "span"
 
 
-def write_checks(lines: Lines, entry: EntryFunction) -> None:
-    """The body of the function that checks a call. Its symbols are `Int`s, which notice overflow."""
+def write_arguments(lines: Lines, entry: EntryFunction, table: str) -> None:
+    """The table of an entry point's arrays."""
+    apart = entry.apart or ArgumentsApart((), ())
+    sharing = dict.fromkeys(apart.read, "kReadApart") | dict.fromkeys(apart.written, "kWrittenApart")
+    with lines.block(f"static const Argument {table}[] =", ";"):
+        for array in (parameter.array for parameter in entry.signature.arrays):
+            low, high = _reach(whole_view(array)) or (0, 0)
+            fields = [names.c_string(array.name), names.c_string(array.origin.pointer), f"{{{low}, {high}}}"]
+            if array.name in sharing or array.name in apart.aligned:
+                fields.append(sharing.get(array.name, "kMayShare"))
+            if array.name in apart.aligned:
+                fields.append(str(array.dtype.alignment))
+            lines.add(f"{{{', '.join(fields)}}},")
+        lines.add("{},")
+
+
+def write_checks(lines: Lines, entry: EntryFunction, function: str) -> None:
+    """The function that checks what depends on a call's words alone. Its `Int`s notice overflow."""
     writer = _CheckWriter(lines, entry)
-    for check in entry.symbol_checks:
-        writer.check(check)
-    writer.arrays()
-    for check in entry.checks:
-        writer.check(check)
-    if entry.apart:
-        lines.support.add("handle/apart.h")
-        sides = (entry.apart.written, "true"), (entry.apart.read, "false")
-        spans = [f"{{{_span_variable(name)}, {written}}}" for side, written in sides for name in side]
-        lines.add(f"ArgumentSpan spans[] = {{{', '.join(spans)}}};")
-        lines.add(f"arguments_apart = all_apart(spans, {len(spans)});")
-    lines.add("return kOk;")
+    checks = [check for check in entry.checks if check.repeats]
+    if pairs := [check for check in checks if _is_pair(check, writer.arguments)]:
+        _write_pairs(lines, entry, pairs, writer.arguments, f"overlap_{function}")
+    spans = {
+        _span_variable(name): f"Span& {_span_variable(name)} = spans[{at}];"
+        for name, at in writer.arguments.items()
+    }
+    with (
+        lines.block(f"static int32_t {function}(const int64_t* words, Span* spans)"),
+        lines.declaring(cpp.unpacked(entry.signature, "Int") | spans),
+    ):
+        for check in entry.symbol_checks:
+            writer.check(check)
+        writer.arrays()
+        for check in checks:
+            if not _is_pair(check, writer.arguments):
+                writer.check(check)
+        lines.add(f"return overlap_{function}(words, spans);" if pairs else "return kOk;")
+
+
+def _is_pair(check: Check, arguments: Mapping[str, int]) -> bool:
+    """Whether a check only wants views of arguments apart, outside any map."""
+    return not check.visits and all(
+        isinstance(test := requirement.test, Disjoint)
+        and requirement.code == "overlap"
+        and test.first[0] in arguments
+        and test.second[0] in arguments
+        and all(isinstance(part, str) for part in requirement.message)
+        for requirement in check.requirements
+    )
+
+
+def _write_pairs(
+    lines: Lines, entry: EntryFunction, checks: Sequence[Check], arguments: Mapping[str, int], function: str
+) -> None:
+    """Such checks as a table. It follows the bounds, so plain integers are exact, as in the steps."""
+    lines.support.add("handle/overlap.h")
+    rows = [(check, each, each.test) for check in checks for each in check.requirements]
+    fixed = not entry.signature.symbols
+    with (
+        lines.block(f"static int32_t {function}(const int64_t* words, const Span* spans)"),
+        lines.declaring(cpp.unpacked(entry.signature)),
+    ):
+        with lines.block(f"{'static ' * fixed}const ViewPair pairs[] =", ";"):
+            for check, requirement, test in rows:
+                assert isinstance(test, Disjoint)
+                views = (
+                    f"{{{cpp.view_arguments(str(arguments[a]), v)}}}" for a, v in (test.first, test.second)
+                )
+                texts = map(names.c_string, (check.pointer, requirement.text))
+                lines.add(f"{{{', '.join(texts)},")
+                lines.add(f"  {cpp.condition(check.when)}, {', '.join(views)}}},")
+        lines.add(f"return check_disjoint(pairs, {len(rows)}, words, spans);")
+    lines.add()
+
+
+def write_memory_checks(lines: Lines, entry: EntryFunction, function: str) -> None:
+    """The function with the other checks, which every call runs once those of its words have passed."""
+    spans = {
+        _span_variable(array.name): f"const Span {_span_variable(array.name)} = {_span(array)};"
+        for array in (parameter.array for parameter in entry.signature.arrays)
+    }
+    writer = _CheckWriter(lines, entry)
+    with (
+        lines.block(f"static int32_t {function}(const int64_t* words)"),
+        lines.declaring(cpp.unpacked(entry.signature, "Int") | spans),
+    ):
+        for check in entry.checks:
+            if not check.repeats:
+                writer.check(check)
+        lines.add("return kOk;")
+
+
+def _span(array: Array) -> str:
+    return cpp.span(cpp.variable(array.name), whole_view(array))
+
+
+def _reach(view: View) -> tuple[int, int] | None:
+    """The offsets that a view covers, unless symbols decide them or they could overflow."""
+    if any(expr.value is None for expr in view.expressions()):
+        return None
+    offset, dims = view.offset.constant, [(extent.constant, stride.constant) for extent, stride in view.dims]
+    if any(extent < 1 for extent, _ in dims):
+        return 0, 0
+    low = offset + sum(min((extent - 1) * stride, 0) for extent, stride in dims)
+    high = offset + view.itemsize + sum(max((extent - 1) * stride, 0) for extent, stride in dims)
+    return (low, high) if max(-low, high, high - low) <= INT64_MAX else None
 
 
 class _CheckWriter:
     def __init__(self, lines: Lines, entry: EntryFunction) -> None:
         self.lines, self.entry = lines, entry
-        self.arguments = {parameter.array.name for parameter in entry.signature.arrays}
+        arrays = [parameter.array for parameter in entry.signature.arrays]
+        self.arguments = {array.name: at for at, array in enumerate(arrays)}
+        self.symbolic = [array for array in arrays if _reach(whole_view(array)) is None]
 
     def arrays(self) -> None:
-        for parameter in self.entry.signature.arrays:
-            array = parameter.array
+        """What the table of arguments leaves open."""
+        for array in self.symbolic:
             pointer, span = cpp.variable(array.name), _span_variable(array.name)
-            self.lines.add(f"const Span {span} = {cpp.span(pointer, whole_view(array))};")
+            self.lines.add(f"{span} = {_span(array)};")
             message = names.c_string(f"array `{array.name}` is null".replace("%", "%%"))
             self._require(f"{pointer} || {span}.empty()", "kInvalidArgument", array.origin.pointer, [message])
         for array, _ in self.entry.transients:
-            self._require(
-                f"representable({{{cpp.span('nullptr', whole_view(array))}.high}})",
-                "kInvalidGraph",
-                array.origin.pointer,
-                ['""'],
-            )
+            if _reach(whole_view(array)) is None:
+                test = f"representable({{{cpp.span('nullptr', whole_view(array))}.high}})"
+                self._require(test, "kInvalidGraph", array.origin.pointer, ['""'])
 
     def check(self, check: Check) -> None:
         lines = self.lines

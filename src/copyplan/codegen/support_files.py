@@ -49,7 +49,12 @@ def stamp() -> str:
     return marked("version", f"// copyplan {VERSION}, support code {digest()}\n")
 
 
-def pasted(needed: Iterable[str]) -> str:
+def text_of(name: str) -> str:
+    """A file without the lines that include others of the support."""
+    return _INCLUDE.sub("", _read(name))
+
+
+def with_includes(needed: Iterable[str]) -> list[str]:
     """The named files and all that they include, each once, includes first."""
     ordered: dict[str, None] = {}
 
@@ -61,7 +66,12 @@ def pasted(needed: Iterable[str]) -> str:
 
     for name in needed:
         visit(name)
-    return "".join(marked(name, _INCLUDE.sub("", _read(name))) for name in ordered)
+    return list(ordered)
+
+
+def pasted(needed: Iterable[str]) -> str:
+    """The text of those files."""
+    return "".join(marked(name, text_of(name)) for name in with_includes(needed))
 
 
 def marked(name: str, text: str) -> str:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from functools import cache
 from itertools import groupby
 
+from copyplan.codegen.declarations import declarations, linking
 from copyplan.codegen.emit import Code, code_of
 from copyplan.codegen.support_files import host_files, pasted
 from copyplan.cost.profile import DeviceProfile
@@ -21,9 +22,18 @@ def _module() -> Module:
 
 
 @cache
-def library_text() -> str:
+def library_text(namespace: str) -> str:
     """The host library, which defines every `CP_API` function."""
-    return "#define CP_LIBRARY\n" + pasted(host_files())
+    return linking(namespace) + pasted(host_files())
+
+
+def linked_host(code: Code, namespace: str) -> str:
+    """The host code with declarations in the place of the support. Its own lines keep their numbers."""
+    if not code.support or pasted(code.support) not in code.host:
+        return code.host
+    before, found, own = code.host.partition(pasted(code.support))
+    line = (before + found).count("\n") + 1
+    return f'{linking(namespace)}{declarations(code.support)}#line {line} "{code.name}.cpp"\n{own}'
 
 
 @cache

@@ -5,9 +5,9 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
-from copyplan.checks.requirements import Requirement
+from copyplan.checks.requirements import Aligned, Disjoint, Distinct, Representable, Requirement
 from copyplan.symbolic import Range
-from copyplan.symbolic.conditions import Condition
+from copyplan.symbolic.conditions import Compare, Condition, Junction
 
 
 class Visit(NamedTuple):
@@ -30,3 +30,9 @@ class Check:
     when: Condition
     requirements: tuple[Requirement, ...]
     if_sharing: tuple[str, str] | None = None
+
+    @property
+    def repeats(self) -> bool:
+        """Whether the same addresses and symbols always give the same answer, whatever lies there."""
+        lasting = bool | Compare | Junction | Disjoint | Distinct | Representable | Aligned
+        return all(isinstance(requirement.test, lasting) for requirement in self.requirements)

@@ -8,7 +8,7 @@ from functools import cached_property, partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from copyplan.codegen.support_units import kernel_units, library_text
+from copyplan.codegen.support_units import kernel_units, library_text, linked_host
 from copyplan.runtime.backend import Argument, Loaded
 from copyplan.runtime.build import nvrtc, support
 from copyplan.runtime.build.cxx import build_library, load_library
@@ -24,6 +24,9 @@ from copyplan.runtime.build.toolchain import (
 if TYPE_CHECKING:
     from copyplan.codegen.emit import Code
 
+_LONG_BYTES = 16_000
+_NAMESPACE = "on_cuda"
+
 
 def _build(files: Mapping[str, str], flags: Sequence[str], needs: Sequence[Path] = ()) -> Path:
     """Build a shared library against the CUDA runtime that goes with NVRTC."""
@@ -34,20 +37,23 @@ def _build(files: Mapping[str, str], flags: Sequence[str], needs: Sequence[Path]
 
 def support_library() -> Path:
     """The host support, which every program is linked against."""
-    return _build({"support.cpp": library_text()}, support.library_flags("cuda"))
+    return _build({"support.cpp": library_text(_NAMESPACE)}, support.library_flags("cuda"))
 
 
 def build_host(code: Code) -> Path:
     """Build the host code as a shared library."""
-    needs = [support_library()]
+    source, needs = linked_host(code, _NAMESPACE), [support_library()]
+    # Optimising a long list of calls takes seconds, and saves nanoseconds beside each call.
+    long = len(source.partition("\n#line ")[2]) > _LONG_BYTES
+    flags = ["-Og"] if code.only_calls and long else []
     with placed_at_tasklets(code.tasklets):
-        return _build({f"{code.name}.cpp": code.host}, support.linked_flags("cuda"), needs)
+        return _build({f"{code.name}.cpp": source}, flags, needs)
 
 
 def check_host(code: Code) -> None:
     """Raise `ToolchainError` unless the host code compiles. It needs no support library."""
     with placed_at_tasklets(code.tasklets):
-        _build({f"{code.name}.cpp": code.host}, [*support.linked_flags("cuda"), "-O0"])
+        _build({f"{code.name}.cpp": linked_host(code, _NAMESPACE)}, ["-O0"])
 
 
 _copy_kernels: dict[tuple[str, ...], dict[str, support.KernelSource]] = {}

@@ -107,6 +107,15 @@ def body_checks(functions: Functions, body: Iterable[tuple[Node, Scope]]) -> Ite
             yield from _checks(pointer, place, _mapped(functions, node, scope, scope.kernel))
 
 
+def without_repeats(checks: Iterable[Check]) -> tuple[Check, ...]:
+    """The first of the checks that test the same. A later one could not fail."""
+    first: dict[object, Check] = {}
+    for check in checks:
+        tests = tuple(requirement.test for requirement in check.requirements)
+        first.setdefault((check.visits, check.when, tests, check.if_sharing), check)
+    return tuple(first.values())
+
+
 def _aligned(touched: Iterable[End], user: str) -> Iterator[Requirement]:
     arrays = {end.array.name: end.array for end in touched if end.memory is not Memory.PAGEABLE}
     for name, array in sorted(arrays.items()):

@@ -13,7 +13,7 @@ from copyplan.ir.signature import EntryPoint
 from copyplan.ir.steps import Branch, Steps
 from copyplan.model.nodes import Origin
 from copyplan.model.scopes import Scope, body_accesses
-from copyplan.passes.lower.call_checks import body_checks, disjoint_checks, symbol_checks
+from copyplan.passes.lower.call_checks import body_checks, disjoint_checks, symbol_checks, without_repeats
 from copyplan.passes.lower.functions import Definitions, Functions
 from copyplan.passes.lower.host import HostLowering
 from copyplan.passes.lower.index_checks import index_checks
@@ -76,4 +76,4 @@ def _entry(
     checks = (*disjoint_checks(bound), *body_checks(functions, ((node, scope) for node in signature.body)))
     transients = tuple((bound.array(name), bound.memory[name]) for name in owned)
     steps = (*index_checks(bound, signature.body, scope), *steps)
-    return EntryFunction(signature, transients, first, checks, steps, apart)
+    return EntryFunction(signature, transients, first, without_repeats(checks), steps, apart)

@@ -29,19 +29,9 @@ class KernelSource(NamedTuple):
     symbol: str
 
 
-def linked_flags(target: str) -> list[str]:
-    """What leaves the support out of a unit. The targets' names differ, since one process may load both."""
-    return ["-DCP_LINKED", KERNELS_LINKED, f"-DCP_SUPPORT={target}_support"]
-
-
 def library_flags(target: str) -> list[str]:
-    """What builds the library that such units are linked against."""
-    soname = f"libcopyplan_{target}_{digest()}.so"
-    return [
-        f"-DCP_SUPPORT={target}_support",
-        "-fno-semantic-interposition",
-        f"-Wl,-Bsymbolic,-soname,{soname}",
-    ]
+    """What builds the library that programs are linked against."""
+    return ["-fno-semantic-interposition", f"-Wl,-Bsymbolic,-soname,libcopyplan_{target}_{digest()}.so"]
 
 
 def build_together(parts: Sequence[Callable[[], object]], progress: Progress | None) -> None:

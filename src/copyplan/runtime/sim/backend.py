@@ -76,9 +76,8 @@ class SimBackend:
             support.build_together([simulator_library], progress)
             kernels = (partial(build_program, unit.device) for unit in kernel_units())
             support.build_together([support_library, *kernels], progress)
-        self._source = f'#line 1 "{code.name}.cu"\n{code.device}\n#line 1 "{code.name}.cpp"\n{code.host}'
         with placed_at_tasklets(code.tasklets):
-            build_linked(self._source)
+            build_linked(self._code)
         self.unpinned: set[str] = set()
         self.devices: dict[str, int] = {}
 
@@ -86,7 +85,7 @@ class SimBackend:
         """Load the code, built again if the cache has lost it. Its kernels come through an image."""
         control.library()
         load_library(support_library())
-        library, kernels = load_library(build_linked(self._source), _CheckedLibrary), self._code.kernels
+        library, kernels = load_library(build_linked(self._code), _CheckedLibrary), self._code.kernels
         image = _image(library, self._code.device)
         if not kernels:
             return Loaded(library, image)

@@ -6,13 +6,16 @@ import shutil
 from collections.abc import Sequence
 from pathlib import Path
 
-from copyplan.codegen.support_units import library_text
+from copyplan.codegen.declarations import linking
+from copyplan.codegen.emit import Code
+from copyplan.codegen.support_units import library_text, linked_host
 from copyplan.runtime.build import support
 from copyplan.runtime.build.cxx import build_library
 
 INCLUDE = Path(__file__).parent / "include"
 _SOURCES = Path(__file__).parent / "src"
 _SONAME = "libcopyplan_sim.so"
+_NAMESPACE = "simulated"  # One process may load the support of both targets.
 _PRELUDE = "copyplan_sim.h"
 # Simulated programs are built far more often than they run for long.
 _PROGRAM_FLAGS = ("-O0", "-w", "-pipe", "-I.", "-include", _PRELUDE)
@@ -48,12 +51,17 @@ def build_program(source: str, flags: Sequence[str] = (), needs: Sequence[Path] 
 
 def support_library() -> Path:
     """The host support, built for the simulator."""
-    return build_program(library_text(), support.library_flags("sim"))
+    return build_program(library_text(_NAMESPACE), support.library_flags("sim"))
 
 
-def build_linked(source: str) -> Path:
-    """As `build_program`, without the support code."""
-    return build_program(source, support.linked_flags("sim"), [support_library()])
+def build_linked(code: Code) -> Path:
+    """The same of generated code, without the support and its kernels."""
+    host = linked_host(code, _NAMESPACE)
+    # The device code comes with the prelude, so the namespace must be named before it.
+    source = (
+        f'{linking(_NAMESPACE)}#line 1 "{code.name}.cu"\n{code.device}\n#line 1 "{code.name}.cpp"\n{host}'
+    )
+    return build_program(source, [support.KERNELS_LINKED], [support_library()])
 
 
 def compile_flags() -> list[str]:

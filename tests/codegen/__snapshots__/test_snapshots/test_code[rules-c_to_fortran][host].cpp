@@ -46,38 +46,62 @@ static inline int32_t copy_reorder(Context& cx, const char* src, char* dst, int6
   return kOk;
 }
 
-static int32_t check_for_run(char* device_c_, char* device_f_, char* host_c_, Int M_, Int N_) {
-  CP_REQUIRE((M_ >= 0), kInvalidGraph, "", "symbol `M` is negative: %lld", shown(M_));
-  CP_REQUIRE((N_ >= 0), kInvalidGraph, "", "symbol `N` is negative: %lld", shown(N_));
-  const Span device_c_span = span(device_c_, 0, 8, {{M_, 8*N_}, {N_, 8}});
-  CP_REQUIRE((device_c_ || device_c_span.empty()), kInvalidArgument, "/arrays/device_c",
-      "array `device_c` is null");
-  const Span device_f_span = span(device_f_, 0, 8, {{M_, 8}, {N_, 8*M_}});
-  CP_REQUIRE((device_f_ || device_f_span.empty()), kInvalidArgument, "/arrays/device_f",
-      "array `device_f` is null");
-  const Span host_c_span = span(host_c_, 0, 8, {{M_, 8*N_}, {N_, 8}});
-  CP_REQUIRE((host_c_ || host_c_span.empty()), kInvalidArgument, "/arrays/host_c", "array `host_c` is null");
-  if (meet(host_c_span, device_f_span)) {
-    if (M_ >= 1 && N_ >= 1) {
-      CP_REQUIRE((disjoint(host_c_, 0, 8, {{M_, 8*N_}, {N_, 8}}, device_f_, 0, 8, {{M_, 8}, {N_, 8*M_}})), kOverlap,
-          "/body/0", "copy `upload` reads `host_c` and writes `device_f`, which share memory");
-    }
-  }
-  if (meet(device_f_span, device_c_span)) {
-    if (M_ >= 1 && N_ >= 1) {
-      CP_REQUIRE((disjoint(device_f_, 0, 8, {{M_, 8}, {N_, 8*M_}}, device_c_, 0, 8, {{M_, 8*N_}, {N_, 8}})),
-          kOverlap, "/body/1", "copy `reorder` reads `device_f` and writes `device_c`, which share memory");
-    }
-  }
-  return kOk;
+static const Argument arguments_of_run[] = {
+  {"device_c", "/arrays/device_c", {0, 0}},
+  {"device_f", "/arrays/device_f", {0, 0}},
+  {"host_c", "/arrays/host_c", {0, 0}},
+  {},
+};
+static const DeviceArray on_device_in_run[] = {{0, "device_c", "/arrays/device_c"},
+    {1, "device_f", "/arrays/device_f"}, {}};
+
+static int32_t overlap_check_for_run(const int64_t* words, const Span* spans) {
+  const int64_t M_ = words[3];
+  const int64_t N_ = words[4];
+  const ViewPair pairs[] = {
+    {"/body/0", "copy `upload` reads `host_c` and writes `device_f`, which share memory",
+      M_ >= 1 && N_ >= 1, {2, 0, 8, {{M_, 8*N_}, {N_, 8}}}, {1, 0, 8, {{M_, 8}, {N_, 8*M_}}}},
+    {"/body/1", "copy `reorder` reads `device_f` and writes `device_c`, which share memory",
+      M_ >= 1 && N_ >= 1, {1, 0, 8, {{M_, 8}, {N_, 8*M_}}}, {0, 0, 8, {{M_, 8*N_}, {N_, 8}}}},
+  };
+  return check_disjoint(pairs, 2, words, spans);
 }
 
-static int32_t steps_of_run(Context& cx, char* device_c_, char* device_f_, char* host_c_, int64_t M_, int64_t N_) {
+static int32_t check_for_run(const int64_t* words, Span* spans) {
+  const Address& device_c_ = CP_ADDRESS(words[0]);
+  const Address& device_f_ = CP_ADDRESS(words[1]);
+  const Address& host_c_ = CP_ADDRESS(words[2]);
+  const Int M_ = words[3];
+  const Int N_ = words[4];
+  Span& device_c_span = spans[0];
+  Span& device_f_span = spans[1];
+  Span& host_c_span = spans[2];
+  CP_REQUIRE((M_ >= 0), kInvalidGraph, "", "symbol `M` is negative: %lld", shown(M_));
+  CP_REQUIRE((N_ >= 0), kInvalidGraph, "", "symbol `N` is negative: %lld", shown(N_));
+  device_c_span = span(device_c_, 0, 8, {{M_, 8*N_}, {N_, 8}});
+  CP_REQUIRE((device_c_ || device_c_span.empty()), kInvalidArgument, "/arrays/device_c",
+      "array `device_c` is null");
+  device_f_span = span(device_f_, 0, 8, {{M_, 8}, {N_, 8*M_}});
+  CP_REQUIRE((device_f_ || device_f_span.empty()), kInvalidArgument, "/arrays/device_f",
+      "array `device_f` is null");
+  host_c_span = span(host_c_, 0, 8, {{M_, 8*N_}, {N_, 8}});
+  CP_REQUIRE((host_c_ || host_c_span.empty()), kInvalidArgument, "/arrays/host_c", "array `host_c` is null");
+  return overlap_check_for_run(words, spans);
+}
+
+static int32_t steps_of_run(Context& cx, const int64_t* words, bool) {
+  const Address& device_c_ = CP_ADDRESS(words[0]);
+  const Address& device_f_ = CP_ADDRESS(words[1]);
+  const Address& host_c_ = CP_ADDRESS(words[2]);
+  const int64_t M_ = words[3];
+  const int64_t N_ = words[4];
   CP_TRY(cx.queued(span(host_c_, 0, 8, {{M_, 8*N_}, {N_, 8}}), kRead));
   CP_TRY(copy_upload(cx, host_c_, device_f_, M_, N_));
   CP_TRY(copy_reorder(cx, device_f_, device_c_, M_, N_));
   return kOk;
 }
+
+static const Entry entry_run = {0, 5, arguments_of_run, on_device_in_run, check_for_run, nullptr, steps_of_run};
 
 extern "C" int32_t cp_c_to_fortran_create(cp_c_to_fortran_handle** handle, const void* image) {
   return create((void**)handle, image, {kKernelNames, cp_c_to_fortran_linked_kernel}, kKernelSlots, 0, nullptr);
@@ -107,25 +131,14 @@ extern "C" const char* cp_c_to_fortran_error_pointer(void) {
   return last_failure().pointer;
 }
 
-static int32_t call_of_run(void* handle, const int64_t* words, void* stream) {
-  if (!words) return fail(kInvalidArgument, "", "the array of arguments is null");
-  static const DeviceArray on_device[] = {{0, "device_c", "/arrays/device_c"}, {1, "device_f", "/arrays/device_f"},
-      {}};
-  const auto check = [&] { return check_for_run((char*)words[0], (char*)words[1], (char*)words[2], words[3],
-      words[4]); };
-  const auto steps = [&](Context& cx) { return steps_of_run(cx, (char*)words[0], (char*)words[1], (char*)words[2],
-      words[3], words[4]); };
-  return call(handle, stream, words, on_device, check, steps);
-}
-
 extern "C" int32_t cp_c_to_fortran_run(cp_c_to_fortran_handle* handle, void* device_c_, void* device_f_,
     const void* host_c_, int64_t M_, int64_t N_, void* stream) {
   const int64_t words[] = {int64_t(device_c_), int64_t(device_f_), int64_t(host_c_), int64_t(M_), int64_t(N_)};
-  return call_of_run(handle, words, stream);
+  return call_entry(handle, entry_run, words, stream);
 }
 
 extern "C" int32_t cp_c_to_fortran_run_packed(cp_c_to_fortran_handle* handle, const int64_t* words, void* stream) {
-  return call_of_run(handle, words, stream);
+  return call_entry(handle, entry_run, words, stream);
 }
 
 extern "C" int32_t cp_c_to_fortran_reserve_packed(cp_c_to_fortran_handle* handle, const int64_t* words) {

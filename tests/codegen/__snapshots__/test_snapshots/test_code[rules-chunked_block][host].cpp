@@ -40,29 +40,48 @@ static inline int32_t copy_upload(Context& cx, const char* src, char* dst, int64
   return kOk;
 }
 
-static int32_t check_for_run(char* block_, char* volume_, Int N_) {
-  CP_REQUIRE((N_ >= 0), kInvalidGraph, "", "symbol `N` is negative: %lld", shown(N_));
-  const Span block_span = span(block_, 0, 4, {{N_, 4*N_*N_}, {N_, 4*N_}, {N_, 4}});
-  CP_REQUIRE((block_ || block_span.empty()), kInvalidArgument, "/arrays/block", "array `block` is null");
-  const Span volume_span = span(volume_, 0, 4, {{N_ + 4, 4*N_*N_ + 32*N_ + 64}, {N_ + 4, 4*N_ + 16}, {N_ + 4, 4}});
-  CP_REQUIRE((volume_ || volume_span.empty()), kInvalidArgument, "/arrays/volume", "array `volume` is null");
-  if (meet(volume_span, block_span)) {
-    if (N_ >= 1) {
-      CP_REQUIRE((disjoint(volume_, 8*N_*N_ + 72*N_ + 168, 4,
-          {{N_, 4*N_*N_ + 32*N_ + 64}, {N_, 4*N_ + 16}, {N_, 4}}, block_, 0, 4,
-          {{N_, 4*N_*N_}, {N_, 4*N_}, {N_, 4}})), kOverlap, "/body/0",
-          "copy `upload` reads `volume` and writes `block`, which share memory");
-    }
-  }
-  return kOk;
+static const Argument arguments_of_run[] = {
+  {"block", "/arrays/block", {0, 0}},
+  {"volume", "/arrays/volume", {0, 0}},
+  {},
+};
+static const DeviceArray on_device_in_run[] = {{0, "block", "/arrays/block"}, {}};
+
+static int32_t overlap_check_for_run(const int64_t* words, const Span* spans) {
+  const int64_t N_ = words[2];
+  const ViewPair pairs[] = {
+    {"/body/0", "copy `upload` reads `volume` and writes `block`, which share memory",
+      N_ >= 1, {1, 8*N_*N_ + 72*N_ + 168, 4, {{N_, 4*N_*N_ + 32*N_ + 64}, {N_, 4*N_ + 16}, {N_, 4}}},
+        {0, 0, 4, {{N_, 4*N_*N_}, {N_, 4*N_}, {N_, 4}}}},
+  };
+  return check_disjoint(pairs, 1, words, spans);
 }
 
-static int32_t steps_of_run(Context& cx, char* block_, char* volume_, int64_t N_) {
+static int32_t check_for_run(const int64_t* words, Span* spans) {
+  const Address& block_ = CP_ADDRESS(words[0]);
+  const Address& volume_ = CP_ADDRESS(words[1]);
+  const Int N_ = words[2];
+  Span& block_span = spans[0];
+  Span& volume_span = spans[1];
+  CP_REQUIRE((N_ >= 0), kInvalidGraph, "", "symbol `N` is negative: %lld", shown(N_));
+  block_span = span(block_, 0, 4, {{N_, 4*N_*N_}, {N_, 4*N_}, {N_, 4}});
+  CP_REQUIRE((block_ || block_span.empty()), kInvalidArgument, "/arrays/block", "array `block` is null");
+  volume_span = span(volume_, 0, 4, {{N_ + 4, 4*N_*N_ + 32*N_ + 64}, {N_ + 4, 4*N_ + 16}, {N_ + 4, 4}});
+  CP_REQUIRE((volume_ || volume_span.empty()), kInvalidArgument, "/arrays/volume", "array `volume` is null");
+  return overlap_check_for_run(words, spans);
+}
+
+static int32_t steps_of_run(Context& cx, const int64_t* words, bool) {
+  const Address& block_ = CP_ADDRESS(words[0]);
+  const Address& volume_ = CP_ADDRESS(words[1]);
+  const int64_t N_ = words[2];
   CP_TRY(cx.queued(span(volume_, 8*N_*N_ + 72*N_ + 168, 4, {{N_, 4*N_*N_ + 32*N_ + 64}, {N_, 4*N_ + 16}, {N_, 4}}),
       kRead));
   CP_TRY(copy_upload(cx, volume_, block_, N_));
   return kOk;
 }
+
+static const Entry entry_run = {0, 3, arguments_of_run, on_device_in_run, check_for_run, nullptr, steps_of_run};
 
 extern "C" int32_t cp_chunked_block_create(cp_chunked_block_handle** handle, const void* image) {
   return create((void**)handle, image, {kKernelNames, cp_chunked_block_linked_kernel}, kKernelSlots, 0, nullptr);
@@ -92,23 +111,15 @@ extern "C" const char* cp_chunked_block_error_pointer(void) {
   return last_failure().pointer;
 }
 
-static int32_t call_of_run(void* handle, const int64_t* words, void* stream) {
-  if (!words) return fail(kInvalidArgument, "", "the array of arguments is null");
-  static const DeviceArray on_device[] = {{0, "block", "/arrays/block"}, {}};
-  const auto check = [&] { return check_for_run((char*)words[0], (char*)words[1], words[2]); };
-  const auto steps = [&](Context& cx) { return steps_of_run(cx, (char*)words[0], (char*)words[1], words[2]); };
-  return call(handle, stream, words, on_device, check, steps);
-}
-
 extern "C" int32_t cp_chunked_block_run(cp_chunked_block_handle* handle, void* block_, const void* volume_,
     int64_t N_, void* stream) {
   const int64_t words[] = {int64_t(block_), int64_t(volume_), int64_t(N_)};
-  return call_of_run(handle, words, stream);
+  return call_entry(handle, entry_run, words, stream);
 }
 
 extern "C" int32_t cp_chunked_block_run_packed(cp_chunked_block_handle* handle, const int64_t* words,
     void* stream) {
-  return call_of_run(handle, words, stream);
+  return call_entry(handle, entry_run, words, stream);
 }
 
 extern "C" int32_t cp_chunked_block_reserve_packed(cp_chunked_block_handle* handle, const int64_t* words) {

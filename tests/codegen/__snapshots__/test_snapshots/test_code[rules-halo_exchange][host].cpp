@@ -128,69 +128,85 @@ static inline int32_t copy_unpack_x(Context& cx, const char* src, char* dst, int
   return kOk;
 }
 
-static int32_t check_for_run(char* field_, char* recv_x_, char* recv_y_, char* recv_z_, char* send_x_,
-    char* send_y_, char* send_z_, Int N_) {
-  CP_REQUIRE((N_ >= 0), kInvalidGraph, "", "symbol `N` is negative: %lld", shown(N_));
-  const Span field_span = span(field_, 0, 8, {{N_ + 2, 8*N_*N_ + 32*N_ + 32}, {N_ + 2, 8*N_ + 16}, {N_ + 2, 8}});
-  CP_REQUIRE((field_ || field_span.empty()), kInvalidArgument, "/arrays/field", "array `field` is null");
-  const Span recv_x_span = span(recv_x_, 0, 8, {{N_, 8*N_}, {N_, 8}});
-  CP_REQUIRE((recv_x_ || recv_x_span.empty()), kInvalidArgument, "/arrays/recv_x", "array `recv_x` is null");
-  const Span recv_y_span = span(recv_y_, 0, 8, {{N_, 8*N_}, {N_, 8}});
-  CP_REQUIRE((recv_y_ || recv_y_span.empty()), kInvalidArgument, "/arrays/recv_y", "array `recv_y` is null");
-  const Span recv_z_span = span(recv_z_, 0, 8, {{N_, 8*N_}, {N_, 8}});
-  CP_REQUIRE((recv_z_ || recv_z_span.empty()), kInvalidArgument, "/arrays/recv_z", "array `recv_z` is null");
-  const Span send_x_span = span(send_x_, 0, 8, {{N_, 8*N_}, {N_, 8}});
-  CP_REQUIRE((send_x_ || send_x_span.empty()), kInvalidArgument, "/arrays/send_x", "array `send_x` is null");
-  const Span send_y_span = span(send_y_, 0, 8, {{N_, 8*N_}, {N_, 8}});
-  CP_REQUIRE((send_y_ || send_y_span.empty()), kInvalidArgument, "/arrays/send_y", "array `send_y` is null");
-  const Span send_z_span = span(send_z_, 0, 8, {{N_, 8*N_}, {N_, 8}});
-  CP_REQUIRE((send_z_ || send_z_span.empty()), kInvalidArgument, "/arrays/send_z", "array `send_z` is null");
-  if (meet(field_span, send_z_span)) {
-    if (N_ >= 1) {
-      CP_REQUIRE((disjoint(field_, 8*N_*N_*N_ + 32*N_*N_ + 40*N_ + 24, 8, {{N_, 8*N_ + 16}, {N_, 8}}, send_z_, 0, 8,
-          {{N_, 8*N_}, {N_, 8}})), kOverlap, "/body/0",
-          "copy `pack_z` reads `field` and writes `send_z`, which share memory");
-    }
-  }
-  if (meet(field_span, send_y_span)) {
-    if (N_ >= 1) {
-      CP_REQUIRE((disjoint(field_, 16*N_*N_ + 48*N_ + 40, 8, {{N_, 8*N_*N_ + 32*N_ + 32}, {N_, 8}}, send_y_, 0, 8,
-          {{N_, 8*N_}, {N_, 8}})), kOverlap, "/body/1",
-          "copy `pack_y` reads `field` and writes `send_y`, which share memory");
-    }
-  }
-  if (meet(field_span, send_x_span)) {
-    if (N_ >= 1) {
-      CP_REQUIRE((disjoint(field_, 8*N_*N_ + 48*N_ + 48, 8, {{N_, 8*N_*N_ + 32*N_ + 32}, {N_, 8*N_ + 16}}, send_x_,
-          0, 8, {{N_, 8*N_}, {N_, 8}})), kOverlap, "/body/2",
-          "copy `pack_x` reads `field` and writes `send_x`, which share memory");
-    }
-  }
-  if (meet(recv_z_span, field_span)) {
-    if (N_ >= 1) {
-      CP_REQUIRE((disjoint(recv_z_, 0, 8, {{N_, 8*N_}, {N_, 8}}, field_, 8*N_ + 24, 8, {{N_, 8*N_ + 16}, {N_, 8}})),
-          kOverlap, "/body/3", "copy `unpack_z` reads `recv_z` and writes `field`, which share memory");
-    }
-  }
-  if (meet(recv_y_span, field_span)) {
-    if (N_ >= 1) {
-      CP_REQUIRE((disjoint(recv_y_, 0, 8, {{N_, 8*N_}, {N_, 8}}, field_, 8*N_*N_ + 32*N_ + 40, 8,
-          {{N_, 8*N_*N_ + 32*N_ + 32}, {N_, 8}})), kOverlap, "/body/4",
-          "copy `unpack_y` reads `recv_y` and writes `field`, which share memory");
-    }
-  }
-  if (meet(recv_x_span, field_span)) {
-    if (N_ >= 1) {
-      CP_REQUIRE((disjoint(recv_x_, 0, 8, {{N_, 8*N_}, {N_, 8}}, field_, 8*N_*N_ + 40*N_ + 48, 8,
-          {{N_, 8*N_*N_ + 32*N_ + 32}, {N_, 8*N_ + 16}})), kOverlap, "/body/5",
-          "copy `unpack_x` reads `recv_x` and writes `field`, which share memory");
-    }
-  }
-  return kOk;
+static const Argument arguments_of_run[] = {
+  {"field", "/arrays/field", {0, 0}},
+  {"recv_x", "/arrays/recv_x", {0, 0}},
+  {"recv_y", "/arrays/recv_y", {0, 0}},
+  {"recv_z", "/arrays/recv_z", {0, 0}},
+  {"send_x", "/arrays/send_x", {0, 0}},
+  {"send_y", "/arrays/send_y", {0, 0}},
+  {"send_z", "/arrays/send_z", {0, 0}},
+  {},
+};
+static const DeviceArray on_device_in_run[] = {{0, "field", "/arrays/field"}, {}};
+
+static int32_t overlap_check_for_run(const int64_t* words, const Span* spans) {
+  const int64_t N_ = words[7];
+  const ViewPair pairs[] = {
+    {"/body/0", "copy `pack_z` reads `field` and writes `send_z`, which share memory",
+      N_ >= 1, {0, 8*N_*N_*N_ + 32*N_*N_ + 40*N_ + 24, 8, {{N_, 8*N_ + 16}, {N_, 8}}},
+        {6, 0, 8, {{N_, 8*N_}, {N_, 8}}}},
+    {"/body/1", "copy `pack_y` reads `field` and writes `send_y`, which share memory",
+      N_ >= 1, {0, 16*N_*N_ + 48*N_ + 40, 8, {{N_, 8*N_*N_ + 32*N_ + 32}, {N_, 8}}},
+        {5, 0, 8, {{N_, 8*N_}, {N_, 8}}}},
+    {"/body/2", "copy `pack_x` reads `field` and writes `send_x`, which share memory",
+      N_ >= 1, {0, 8*N_*N_ + 48*N_ + 48, 8, {{N_, 8*N_*N_ + 32*N_ + 32}, {N_, 8*N_ + 16}}},
+        {4, 0, 8, {{N_, 8*N_}, {N_, 8}}}},
+    {"/body/3", "copy `unpack_z` reads `recv_z` and writes `field`, which share memory",
+      N_ >= 1, {3, 0, 8, {{N_, 8*N_}, {N_, 8}}}, {0, 8*N_ + 24, 8, {{N_, 8*N_ + 16}, {N_, 8}}}},
+    {"/body/4", "copy `unpack_y` reads `recv_y` and writes `field`, which share memory",
+      N_ >= 1, {2, 0, 8, {{N_, 8*N_}, {N_, 8}}},
+        {0, 8*N_*N_ + 32*N_ + 40, 8, {{N_, 8*N_*N_ + 32*N_ + 32}, {N_, 8}}}},
+    {"/body/5", "copy `unpack_x` reads `recv_x` and writes `field`, which share memory",
+      N_ >= 1, {1, 0, 8, {{N_, 8*N_}, {N_, 8}}},
+        {0, 8*N_*N_ + 40*N_ + 48, 8, {{N_, 8*N_*N_ + 32*N_ + 32}, {N_, 8*N_ + 16}}}},
+  };
+  return check_disjoint(pairs, 6, words, spans);
 }
 
-static int32_t steps_of_run(Context& cx, char* field_, char* recv_x_, char* recv_y_, char* recv_z_, char* send_x_,
-    char* send_y_, char* send_z_, int64_t N_) {
+static int32_t check_for_run(const int64_t* words, Span* spans) {
+  const Address& field_ = CP_ADDRESS(words[0]);
+  const Address& recv_x_ = CP_ADDRESS(words[1]);
+  const Address& recv_y_ = CP_ADDRESS(words[2]);
+  const Address& recv_z_ = CP_ADDRESS(words[3]);
+  const Address& send_x_ = CP_ADDRESS(words[4]);
+  const Address& send_y_ = CP_ADDRESS(words[5]);
+  const Address& send_z_ = CP_ADDRESS(words[6]);
+  const Int N_ = words[7];
+  Span& field_span = spans[0];
+  Span& recv_x_span = spans[1];
+  Span& recv_y_span = spans[2];
+  Span& recv_z_span = spans[3];
+  Span& send_x_span = spans[4];
+  Span& send_y_span = spans[5];
+  Span& send_z_span = spans[6];
+  CP_REQUIRE((N_ >= 0), kInvalidGraph, "", "symbol `N` is negative: %lld", shown(N_));
+  field_span = span(field_, 0, 8, {{N_ + 2, 8*N_*N_ + 32*N_ + 32}, {N_ + 2, 8*N_ + 16}, {N_ + 2, 8}});
+  CP_REQUIRE((field_ || field_span.empty()), kInvalidArgument, "/arrays/field", "array `field` is null");
+  recv_x_span = span(recv_x_, 0, 8, {{N_, 8*N_}, {N_, 8}});
+  CP_REQUIRE((recv_x_ || recv_x_span.empty()), kInvalidArgument, "/arrays/recv_x", "array `recv_x` is null");
+  recv_y_span = span(recv_y_, 0, 8, {{N_, 8*N_}, {N_, 8}});
+  CP_REQUIRE((recv_y_ || recv_y_span.empty()), kInvalidArgument, "/arrays/recv_y", "array `recv_y` is null");
+  recv_z_span = span(recv_z_, 0, 8, {{N_, 8*N_}, {N_, 8}});
+  CP_REQUIRE((recv_z_ || recv_z_span.empty()), kInvalidArgument, "/arrays/recv_z", "array `recv_z` is null");
+  send_x_span = span(send_x_, 0, 8, {{N_, 8*N_}, {N_, 8}});
+  CP_REQUIRE((send_x_ || send_x_span.empty()), kInvalidArgument, "/arrays/send_x", "array `send_x` is null");
+  send_y_span = span(send_y_, 0, 8, {{N_, 8*N_}, {N_, 8}});
+  CP_REQUIRE((send_y_ || send_y_span.empty()), kInvalidArgument, "/arrays/send_y", "array `send_y` is null");
+  send_z_span = span(send_z_, 0, 8, {{N_, 8*N_}, {N_, 8}});
+  CP_REQUIRE((send_z_ || send_z_span.empty()), kInvalidArgument, "/arrays/send_z", "array `send_z` is null");
+  return overlap_check_for_run(words, spans);
+}
+
+static int32_t steps_of_run(Context& cx, const int64_t* words, bool) {
+  const Address& field_ = CP_ADDRESS(words[0]);
+  const Address& recv_x_ = CP_ADDRESS(words[1]);
+  const Address& recv_y_ = CP_ADDRESS(words[2]);
+  const Address& recv_z_ = CP_ADDRESS(words[3]);
+  const Address& send_x_ = CP_ADDRESS(words[4]);
+  const Address& send_y_ = CP_ADDRESS(words[5]);
+  const Address& send_z_ = CP_ADDRESS(words[6]);
+  const int64_t N_ = words[7];
   CP_TRY(cx.queued(span(send_z_, 0, 8, {{N_, 8*N_}, {N_, 8}}), kWrite));
   CP_TRY(copy_pack_z(cx, field_, send_z_, N_));
   CP_TRY(cx.queued(span(send_y_, 0, 8, {{N_, 8*N_}, {N_, 8}}), kWrite));
@@ -205,6 +221,8 @@ static int32_t steps_of_run(Context& cx, char* field_, char* recv_x_, char* recv
   CP_TRY(copy_unpack_x(cx, recv_x_, field_, N_));
   return kOk;
 }
+
+static const Entry entry_run = {0, 8, arguments_of_run, on_device_in_run, check_for_run, nullptr, steps_of_run};
 
 extern "C" int32_t cp_halo_exchange_create(cp_halo_exchange_handle** handle, const void* image) {
   return create((void**)handle, image, {kKernelNames, cp_halo_exchange_linked_kernel}, kKernelSlots, 0, nullptr);
@@ -234,27 +252,17 @@ extern "C" const char* cp_halo_exchange_error_pointer(void) {
   return last_failure().pointer;
 }
 
-static int32_t call_of_run(void* handle, const int64_t* words, void* stream) {
-  if (!words) return fail(kInvalidArgument, "", "the array of arguments is null");
-  static const DeviceArray on_device[] = {{0, "field", "/arrays/field"}, {}};
-  const auto check = [&] { return check_for_run((char*)words[0], (char*)words[1], (char*)words[2], (char*)words[3],
-      (char*)words[4], (char*)words[5], (char*)words[6], words[7]); };
-  const auto steps = [&](Context& cx) { return steps_of_run(cx, (char*)words[0], (char*)words[1], (char*)words[2],
-      (char*)words[3], (char*)words[4], (char*)words[5], (char*)words[6], words[7]); };
-  return call(handle, stream, words, on_device, check, steps);
-}
-
 extern "C" int32_t cp_halo_exchange_run(cp_halo_exchange_handle* handle, void* field_, const void* recv_x_,
     const void* recv_y_, const void* recv_z_, void* send_x_, void* send_y_, void* send_z_, int64_t N_,
     void* stream) {
   const int64_t words[] = {int64_t(field_), int64_t(recv_x_), int64_t(recv_y_), int64_t(recv_z_), int64_t(send_x_),
       int64_t(send_y_), int64_t(send_z_), int64_t(N_)};
-  return call_of_run(handle, words, stream);
+  return call_entry(handle, entry_run, words, stream);
 }
 
 extern "C" int32_t cp_halo_exchange_run_packed(cp_halo_exchange_handle* handle, const int64_t* words,
     void* stream) {
-  return call_of_run(handle, words, stream);
+  return call_entry(handle, entry_run, words, stream);
 }
 
 extern "C" int32_t cp_halo_exchange_reserve_packed(cp_halo_exchange_handle* handle, const int64_t* words) {

@@ -35,39 +35,63 @@ static inline int32_t copy_download(Context& cx, const char* src, char* dst, int
   return kOk;
 }
 
-static int32_t check_for_run(char* image_, char* result_, char* tile_, Int H_, Int P_, Int W_) {
+static const Argument arguments_of_run[] = {
+  {"image", "/arrays/image", {0, 0}},
+  {"result", "/arrays/result", {0, 0}},
+  {"tile", "/arrays/tile", {0, 0}},
+  {},
+};
+static const DeviceArray on_device_in_run[] = {{2, "tile", "/arrays/tile"}, {}};
+
+static int32_t overlap_check_for_run(const int64_t* words, const Span* spans) {
+  const int64_t H_ = words[3];
+  const int64_t P_ = words[4];
+  const int64_t W_ = words[5];
+  const ViewPair pairs[] = {
+    {"/body/0", "copy `upload` reads `image` and writes `tile`, which share memory",
+      H_ >= 1 && W_ >= 1, {0, 32*W_ + 1088, 4, {{H_, 4*W_ + 128}, {W_, 4}}}, {2, 0, 4, {{H_, 4*P_}, {W_, 4}}}},
+    {"/body/1", "copy `download` reads `tile` and writes `result`, which share memory",
+      H_ >= 1 && W_ >= 1, {2, 0, 4, {{H_, 4*P_}, {W_, 4}}}, {1, 0, 4, {{H_, 4*W_}, {W_, 4}}}},
+  };
+  return check_disjoint(pairs, 2, words, spans);
+}
+
+static int32_t check_for_run(const int64_t* words, Span* spans) {
+  const Address& image_ = CP_ADDRESS(words[0]);
+  const Address& result_ = CP_ADDRESS(words[1]);
+  const Address& tile_ = CP_ADDRESS(words[2]);
+  const Int H_ = words[3];
+  const Int P_ = words[4];
+  const Int W_ = words[5];
+  Span& image_span = spans[0];
+  Span& result_span = spans[1];
+  Span& tile_span = spans[2];
   CP_REQUIRE((H_ >= 0), kInvalidGraph, "", "symbol `H` is negative: %lld", shown(H_));
   CP_REQUIRE((P_ >= 0), kInvalidGraph, "", "symbol `P` is negative: %lld", shown(P_));
   CP_REQUIRE((W_ >= 0), kInvalidGraph, "", "symbol `W` is negative: %lld", shown(W_));
   CP_REQUIRE((P_ - W_ >= 0), kInvalidGraph, "/assume", "the assumption `P >= W` does not hold");
-  const Span image_span = span(image_, 0, 4, {{H_ + 16, 4*W_ + 128}, {W_ + 32, 4}});
+  image_span = span(image_, 0, 4, {{H_ + 16, 4*W_ + 128}, {W_ + 32, 4}});
   CP_REQUIRE((image_ || image_span.empty()), kInvalidArgument, "/arrays/image", "array `image` is null");
-  const Span result_span = span(result_, 0, 4, {{H_, 4*W_}, {W_, 4}});
+  result_span = span(result_, 0, 4, {{H_, 4*W_}, {W_, 4}});
   CP_REQUIRE((result_ || result_span.empty()), kInvalidArgument, "/arrays/result", "array `result` is null");
-  const Span tile_span = span(tile_, 0, 4, {{H_, 4*P_}, {W_, 4}});
+  tile_span = span(tile_, 0, 4, {{H_, 4*P_}, {W_, 4}});
   CP_REQUIRE((tile_ || tile_span.empty()), kInvalidArgument, "/arrays/tile", "array `tile` is null");
-  if (meet(image_span, tile_span)) {
-    if (H_ >= 1 && W_ >= 1) {
-      CP_REQUIRE((disjoint(image_, 32*W_ + 1088, 4, {{H_, 4*W_ + 128}, {W_, 4}}, tile_, 0, 4,
-          {{H_, 4*P_}, {W_, 4}})), kOverlap, "/body/0",
-          "copy `upload` reads `image` and writes `tile`, which share memory");
-    }
-  }
-  if (meet(tile_span, result_span)) {
-    if (H_ >= 1 && W_ >= 1) {
-      CP_REQUIRE((disjoint(tile_, 0, 4, {{H_, 4*P_}, {W_, 4}}, result_, 0, 4, {{H_, 4*W_}, {W_, 4}})), kOverlap,
-          "/body/1", "copy `download` reads `tile` and writes `result`, which share memory");
-    }
-  }
-  return kOk;
+  return overlap_check_for_run(words, spans);
 }
 
-static int32_t steps_of_run(Context& cx, char* image_, char* result_, char* tile_, int64_t H_, int64_t P_,
-    int64_t W_) {
+static int32_t steps_of_run(Context& cx, const int64_t* words, bool) {
+  const Address& image_ = CP_ADDRESS(words[0]);
+  const Address& result_ = CP_ADDRESS(words[1]);
+  const Address& tile_ = CP_ADDRESS(words[2]);
+  const int64_t H_ = words[3];
+  const int64_t P_ = words[4];
+  const int64_t W_ = words[5];
   CP_TRY(copy_upload(cx, image_, tile_, H_, P_, W_));
   CP_TRY(copy_download(cx, tile_, result_, H_, P_, W_));
   return kOk;
 }
+
+static const Entry entry_run = {0, 6, arguments_of_run, on_device_in_run, check_for_run, nullptr, steps_of_run};
 
 extern "C" int32_t cp_pitched_tile_create(cp_pitched_tile_handle** handle, const void* image) {
   return create((void**)handle, image, {kKernelNames, cp_pitched_tile_linked_kernel}, kKernelSlots, 0, kProfile);
@@ -97,25 +121,15 @@ extern "C" const char* cp_pitched_tile_error_pointer(void) {
   return last_failure().pointer;
 }
 
-static int32_t call_of_run(void* handle, const int64_t* words, void* stream) {
-  if (!words) return fail(kInvalidArgument, "", "the array of arguments is null");
-  static const DeviceArray on_device[] = {{2, "tile", "/arrays/tile"}, {}};
-  const auto check = [&] { return check_for_run((char*)words[0], (char*)words[1], (char*)words[2], words[3],
-      words[4], words[5]); };
-  const auto steps = [&](Context& cx) { return steps_of_run(cx, (char*)words[0], (char*)words[1], (char*)words[2],
-      words[3], words[4], words[5]); };
-  return call(handle, stream, words, on_device, check, steps);
-}
-
 extern "C" int32_t cp_pitched_tile_run(cp_pitched_tile_handle* handle, const void* image_, void* result_,
     void* tile_, int64_t H_, int64_t P_, int64_t W_, void* stream) {
   const int64_t words[] = {int64_t(image_), int64_t(result_), int64_t(tile_), int64_t(H_), int64_t(P_),
       int64_t(W_)};
-  return call_of_run(handle, words, stream);
+  return call_entry(handle, entry_run, words, stream);
 }
 
 extern "C" int32_t cp_pitched_tile_run_packed(cp_pitched_tile_handle* handle, const int64_t* words, void* stream) {
-  return call_of_run(handle, words, stream);
+  return call_entry(handle, entry_run, words, stream);
 }
 
 extern "C" int32_t cp_pitched_tile_reserve_packed(cp_pitched_tile_handle* handle, const int64_t* words) {

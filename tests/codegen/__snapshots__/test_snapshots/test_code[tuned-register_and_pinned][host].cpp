@@ -30,15 +30,36 @@ static inline int32_t copy_download(Context& cx, const char* src, char* dst, int
   return kOk;
 }
 
-static int32_t check_for_run(char* result_, char* span_, char* values_, Int N_) {
+static const Argument arguments_of_run[] = {
+  {"result", "/arrays/result", {0, 0}},
+  {"span", "/arrays/span", {0, 8}},
+  {"values", "/arrays/values", {0, 0}},
+  {},
+};
+static const DeviceArray on_device_in_run[] = {{2, "values", "/arrays/values"}, {}};
+
+static int32_t overlap_check_for_run(const int64_t* words, const Span* spans) {
+  const int64_t N_ = words[3];
+  const ViewPair pairs[] = {
+    {"/body/4", "copy `download` reads `values` and writes `result`, which share memory",
+      true, {2, 0, 8, {{N_ + 1, 8}}}, {0, 0, 8, {{N_ + 1, 8}}}},
+  };
+  return check_disjoint(pairs, 1, words, spans);
+}
+
+static int32_t check_for_run(const int64_t* words, Span* spans) {
+  const Address& result_ = CP_ADDRESS(words[0]);
+  const Address& span_ = CP_ADDRESS(words[1]);
+  const Address& values_ = CP_ADDRESS(words[2]);
+  const Int N_ = words[3];
+  Span& result_span = spans[0];
+  Span& span_span = spans[1];
+  Span& values_span = spans[2];
   CP_REQUIRE((N_ >= 0), kInvalidGraph, "", "symbol `N` is negative: %lld", shown(N_));
-  const Span result_span = span(result_, 0, 8, {{N_ + 1, 8}});
+  result_span = span(result_, 0, 8, {{N_ + 1, 8}});
   CP_REQUIRE((result_ || result_span.empty()), kInvalidArgument, "/arrays/result", "array `result` is null");
-  const Span span_span = span(span_, 0, 8, {});
-  CP_REQUIRE((span_ || span_span.empty()), kInvalidArgument, "/arrays/span", "array `span` is null");
-  const Span values_span = span(values_, 0, 8, {{N_ + 1, 8}});
+  values_span = span(values_, 0, 8, {{N_ + 1, 8}});
   CP_REQUIRE((values_ || values_span.empty()), kInvalidArgument, "/arrays/values", "array `values` is null");
-  CP_REQUIRE((representable({span(nullptr, 0, 8, {{2, 8}}).high})), kInvalidGraph, "/arrays/ends", "");
   CP_REQUIRE((representable({N_ + 1})), kInvalidGraph, "/body/3",
       "map `shift` needs a size or offset that overflows 64 bits");
   CP_REQUIRE((representable({max(0, N_ + 1)})), kInvalidGraph, "/body/3",
@@ -47,18 +68,22 @@ static int32_t check_for_run(char* result_, char* span_, char* values_, Int N_) 
       "`span` is not aligned to 8 bytes, as kernel `shift` needs");
   CP_REQUIRE((values_span.empty() || int64_t(values_) % 8 == 0), kInvalidArgument, "/body/3",
       "`values` is not aligned to 8 bytes, as kernel `shift` needs");
+  return overlap_check_for_run(words, spans);
+}
+
+static int32_t check_memory_for_run(const int64_t* words) {
+  const Address& span_ = CP_ADDRESS(words[1]);
+  const Span span_span = span(span_, 0, 8, {});
   CP_REQUIRE((span_span.empty() || device_address(span_, span_span)), kWrongSideAccess, "/body/3/body/0",
       "kernel `shift` addresses `span`, which is declared CPU_Pinned but is not pinned");
-  CP_REQUIRE((representable({N_ + 1})), kInvalidGraph, "/body/4",
-      "copy `download` needs a size or offset that overflows 64 bits");
-  if (meet(values_span, result_span)) {
-    CP_REQUIRE((disjoint(values_, 0, 8, {{N_ + 1, 8}}, result_, 0, 8, {{N_ + 1, 8}})), kOverlap, "/body/4",
-        "copy `download` reads `values` and writes `result`, which share memory");
-  }
   return kOk;
 }
 
-static int32_t steps_of_run(Context& cx, char* result_, char* span_, char* values_, int64_t N_) {
+static int32_t steps_of_run(Context& cx, const int64_t* words, bool) {
+  const Address& result_ = CP_ADDRESS(words[0]);
+  const Address& span_ = CP_ADDRESS(words[1]);
+  const Address& values_ = CP_ADDRESS(words[2]);
+  const int64_t N_ = words[3];
   char* ends_ = nullptr;
   CP_TRY(cx.transient(0, Memory::kPageable, span(nullptr, 0, 8, {{2, 8}}), &ends_));
   {
@@ -95,6 +120,9 @@ static int32_t steps_of_run(Context& cx, char* result_, char* span_, char* value
   return kOk;
 }
 
+static const Entry entry_run = {0, 4, arguments_of_run, on_device_in_run, check_for_run, check_memory_for_run,
+    steps_of_run};
+
 extern "C" int32_t cp_register_and_pinned_create(cp_register_and_pinned_handle** handle, const void* image) {
   return create((void**)handle, image, {kKernelNames, cp_register_and_pinned_linked_kernel}, kKernelSlots, 1,
       kProfile);
@@ -125,24 +153,15 @@ extern "C" const char* cp_register_and_pinned_error_pointer(void) {
   return last_failure().pointer;
 }
 
-static int32_t call_of_run(void* handle, const int64_t* words, void* stream) {
-  if (!words) return fail(kInvalidArgument, "", "the array of arguments is null");
-  static const DeviceArray on_device[] = {{2, "values", "/arrays/values"}, {}};
-  const auto check = [&] { return check_for_run((char*)words[0], (char*)words[1], (char*)words[2], words[3]); };
-  const auto steps = [&](Context& cx) { return steps_of_run(cx, (char*)words[0], (char*)words[1], (char*)words[2],
-      words[3]); };
-  return call(handle, stream, words, on_device, check, steps);
-}
-
 extern "C" int32_t cp_register_and_pinned_run(cp_register_and_pinned_handle* handle, void* result_, void* span_,
     void* values_, int64_t N_, void* stream) {
   const int64_t words[] = {int64_t(result_), int64_t(span_), int64_t(values_), int64_t(N_)};
-  return call_of_run(handle, words, stream);
+  return call_entry(handle, entry_run, words, stream);
 }
 
 extern "C" int32_t cp_register_and_pinned_run_packed(cp_register_and_pinned_handle* handle, const int64_t* words,
     void* stream) {
-  return call_of_run(handle, words, stream);
+  return call_entry(handle, entry_run, words, stream);
 }
 
 extern "C" int32_t cp_register_and_pinned_reserve_packed(cp_register_and_pinned_handle* handle,

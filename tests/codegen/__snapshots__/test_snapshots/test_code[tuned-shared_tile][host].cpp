@@ -19,12 +19,25 @@ static const KernelName kKernelNames[] = {
   {},
 };
 
-static int32_t check_for_run(char* a_, char* b_, Int M_, Int N_) {
+static const Argument arguments_of_run[] = {
+  {"a", "/arrays/a", {0, 0}},
+  {"b", "/arrays/b", {0, 0}},
+  {},
+};
+static const DeviceArray on_device_in_run[] = {{0, "a", "/arrays/a"}, {1, "b", "/arrays/b"}, {}};
+
+static int32_t check_for_run(const int64_t* words, Span* spans) {
+  const Address& a_ = CP_ADDRESS(words[0]);
+  const Address& b_ = CP_ADDRESS(words[1]);
+  const Int M_ = words[2];
+  const Int N_ = words[3];
+  Span& a_span = spans[0];
+  Span& b_span = spans[1];
   CP_REQUIRE((M_ >= 0), kInvalidGraph, "", "symbol `M` is negative: %lld", shown(M_));
   CP_REQUIRE((N_ >= 0), kInvalidGraph, "", "symbol `N` is negative: %lld", shown(N_));
-  const Span a_span = span(a_, 0, 4, {{16*M_, 64*N_}, {16*N_, 4}});
+  a_span = span(a_, 0, 4, {{16*M_, 64*N_}, {16*N_, 4}});
   CP_REQUIRE((a_ || a_span.empty()), kInvalidArgument, "/arrays/a", "array `a` is null");
-  const Span b_span = span(b_, 0, 4, {{16*N_, 64*M_}, {16*M_, 4}});
+  b_span = span(b_, 0, 4, {{16*N_, 64*M_}, {16*M_, 4}});
   CP_REQUIRE((b_ || b_span.empty()), kInvalidArgument, "/arrays/b", "array `b` is null");
   CP_REQUIRE((representable({max(0, M_)})), kInvalidGraph, "/body/0",
       "map `transpose` needs a size or offset that overflows 64 bits");
@@ -39,7 +52,11 @@ static int32_t check_for_run(char* a_, char* b_, Int M_, Int N_) {
   return kOk;
 }
 
-static int32_t steps_of_run(Context& cx, char* a_, char* b_, int64_t M_, int64_t N_) {
+static int32_t steps_of_run(Context& cx, const int64_t* words, bool) {
+  const Address& a_ = CP_ADDRESS(words[0]);
+  const Address& b_ = CP_ADDRESS(words[1]);
+  const int64_t M_ = words[2];
+  const int64_t N_ = words[3];
   // map transpose (GPU_Device)
   {
     void* arguments[] = {(void*)&a_, (void*)&b_, (void*)&M_, (void*)&N_};
@@ -47,6 +64,8 @@ static int32_t steps_of_run(Context& cx, char* a_, char* b_, int64_t M_, int64_t
   }
   return kOk;
 }
+
+static const Entry entry_run = {0, 4, arguments_of_run, on_device_in_run, check_for_run, nullptr, steps_of_run};
 
 extern "C" int32_t cp_shared_tile_create(cp_shared_tile_handle** handle, const void* image) {
   return create((void**)handle, image, {kKernelNames, cp_shared_tile_linked_kernel}, kKernelSlots, 0, nullptr);
@@ -76,23 +95,14 @@ extern "C" const char* cp_shared_tile_error_pointer(void) {
   return last_failure().pointer;
 }
 
-static int32_t call_of_run(void* handle, const int64_t* words, void* stream) {
-  if (!words) return fail(kInvalidArgument, "", "the array of arguments is null");
-  static const DeviceArray on_device[] = {{0, "a", "/arrays/a"}, {1, "b", "/arrays/b"}, {}};
-  const auto check = [&] { return check_for_run((char*)words[0], (char*)words[1], words[2], words[3]); };
-  const auto steps = [&](Context& cx) { return steps_of_run(cx, (char*)words[0], (char*)words[1], words[2],
-      words[3]); };
-  return call(handle, stream, words, on_device, check, steps);
-}
-
 extern "C" int32_t cp_shared_tile_run(cp_shared_tile_handle* handle, const void* a_, void* b_, int64_t M_,
     int64_t N_, void* stream) {
   const int64_t words[] = {int64_t(a_), int64_t(b_), int64_t(M_), int64_t(N_)};
-  return call_of_run(handle, words, stream);
+  return call_entry(handle, entry_run, words, stream);
 }
 
 extern "C" int32_t cp_shared_tile_run_packed(cp_shared_tile_handle* handle, const int64_t* words, void* stream) {
-  return call_of_run(handle, words, stream);
+  return call_entry(handle, entry_run, words, stream);
 }
 
 extern "C" int32_t cp_shared_tile_reserve_packed(cp_shared_tile_handle* handle, const int64_t* words) {

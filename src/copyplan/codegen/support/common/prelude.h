@@ -12,7 +12,6 @@ typedef unsigned short uint16_t;
 typedef unsigned int uint32_t;
 typedef unsigned long uint64_t;
 #else
-#include <math.h>
 #include <stdint.h>
 #include <string.h>
 #endif
@@ -25,16 +24,11 @@ typedef unsigned long uint64_t;
 #define CP_ANY_SIDE
 #endif
 
-// `CP_API` marks the free functions that are compiled once, where programs share the support: a unit
-// built with `CP_LINKED` reads their bodies but emits none, and calls those of the one built with
-// `CP_LIBRARY`. Both name their namespace by `CP_SUPPORT`. Otherwise the support is the unit's own.
-#if defined(CP_LIBRARY)
-#define CP_API
-#elif defined(CP_LINKED)
-#define CP_API extern inline __attribute__((gnu_inline, noinline))
-#else
-#define CP_API [[maybe_unused]] inline
+// Host support that is pasted into a unit is that unit's own. Where programs share it, `CP_SUPPORT` names its
+// namespace, and they see only a prototype of each free function whose line starts with `CP_API`.
+#ifndef CP_SUPPORT
 #define CP_SUPPORT
+#define CP_API [[maybe_unused]] inline
 #endif
 
 // The simulator defines these to check every access.

@@ -15,6 +15,8 @@
 #define INT64_MAX 9223372036854775807L
 #define INT64_MIN (-INT64_MAX - 1)
 #define UINT64_MAX 18446744073709551615UL
+#else
+#include <math.h>
 #endif
 
 namespace cp {

@@ -4,6 +4,8 @@
 #include "copy/pitches.h"
 #include "copy/scatter.h"
 
+#include <math.h>
+
 namespace cp {
 inline namespace CP_SUPPORT {
 

@@ -14,7 +14,7 @@ struct ArgumentSpan {
 };
 
 // Whether the span of no written argument meets that of another. Sorts them.
-CP_API bool all_apart(ArgumentSpan* arguments, int count) {
+inline bool all_apart(ArgumentSpan* arguments, int count) {
   qsort(arguments, count, sizeof *arguments, [](const void* a, const void* b) {
     const int64_t first = static_cast<const ArgumentSpan*>(a)->span.low, second = static_cast<const ArgumentSpan*>(b)->span.low;
     return (first > second) - (first < second);

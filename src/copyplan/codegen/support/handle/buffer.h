@@ -25,7 +25,7 @@ struct Buffer {
     if (data && !kept) {
       const RelaxedCapture relaxed;
       if (memory == Memory::kDevice) succeeded(cudaFree(data));
-      if (memory == Memory::kPinned) succeeded(cudaFreeHost(data));
+      if (memory == Memory::kPinned) succeeded(cudaFreeHost(data)), found_pinned().found = 0;
       if (memory == Memory::kPageable) CP_HOST_FREE(data);
     }
     *this = {};

@@ -50,7 +50,11 @@ CP_API int32_t call(void* handle, void* stream, const int64_t* words, const Devi
   CP_TRY(start_using(handle));
   Context& cx = *static_cast<Context*>(handle);
   pthread_mutex_lock(&cx.lock);
+  FoundPinned& pinned = found_pinned();
+  pinned.in_call = true;
   const int32_t status = check_and_run(cx, static_cast<cudaStream_t>(stream), words, on_device, check, body);
+  pinned.in_call = false;
+  pinned.found = 0;
   pthread_mutex_unlock(&cx.lock);
   return status;
 }

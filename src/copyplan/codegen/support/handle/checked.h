@@ -87,17 +87,20 @@ struct Span {
   bool empty() const { return low >= high; }
 };
 
-CP_API Span span(const void* array, Int offset, int64_t itemsize, Dims dims) {
-  for (const Dim& dim : dims) {
-    if (dim.extent < 1) return {0, 0};
+template <class AnyDims>
+Span span_over(const void* array, Int offset, int64_t itemsize, AnyDims dims) {
+  for (const auto& dim : dims) {
+    if (Int(dim.extent) < 1) return {0, 0};
   }
   Int low = Int(int64_t(array)) + offset, high = low + itemsize;
-  for (const Dim& dim : dims) {
-    const Int reach = (dim.extent - 1) * dim.stride;
+  for (const auto& dim : dims) {
+    const Int reach = (Int(dim.extent) - 1) * dim.stride;
     (reach < 0 ? low : high) = (reach < 0 ? low : high) + reach;
   }
   return {low.value, (low + (high - low)).value};
 }
+
+CP_API Span span(const void* array, Int offset, int64_t itemsize, Dims dims) { return span_over(array, offset, itemsize, dims); }
 
 inline bool meet(Span a, Span b) { return !a.empty() && !b.empty() && a.low < b.high && b.low < a.high; }
 

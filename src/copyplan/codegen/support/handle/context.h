@@ -69,6 +69,7 @@ struct Context {
   Buffer* transients;
   int transient_count;
   int64_t options[kOptionCount];
+  Attachment checked_calls;
   Attachment pool, lanes, batches, alarms;
   Captures captures;
 

@@ -50,7 +50,31 @@ struct Pinned {
   cudaError_t error;  // If CUDA could not tell.
 };
 
+// The pinned ranges that this thread's current call has found. Many arrays often lie in one, and asking
+// CUDA takes far longer than looking here. Between calls anything may be unpinned, so nothing is kept.
+struct FoundPinned {
+  struct Range {
+    uint64_t start, size;
+    char* on_device;
+
+    Pinned from(uint64_t address) const { return {int64_t(start + size - address), on_device + (address - start), cudaSuccess}; }
+  };
+  static constexpr unsigned kKept = 8;
+  Range ranges[kKept];
+  unsigned found;
+  bool in_call;
+};
+
+CP_API FoundPinned& found_pinned() {
+  static thread_local FoundPinned known;
+  return known;
+}
+
 CP_API Pinned pinned_from(int64_t address) {
+  FoundPinned& known = found_pinned();
+  for (unsigned at = 0; at < min(known.found, known.kKept); ++at) {
+    if (address - known.ranges[at].start < known.ranges[at].size) return known.ranges[at].from(address);
+  }
   static void* found;
   int attributes[] = {2, 11, 12};  // CU_POINTER_ATTRIBUTE_MEMORY_TYPE, _RANGE_START_ADDR and _RANGE_SIZE.
   uint64_t type = 0, start = 0, size = 0;
@@ -60,7 +84,10 @@ CP_API Pinned pinned_from(int64_t address) {
   if (error != cudaSuccess || !type) return {0, nullptr, error == cudaErrorInvalidValue ? cudaSuccess : error};
   // Where kernels reach registered memory at other addresses, the range may be given in either kind.
   for (const uint64_t at : {uint64_t(address), uint64_t(on_device)}) {
-    if (at - start < size) return {int64_t(start + size - at), static_cast<char*>(on_device), cudaSuccess};
+    if (at - start >= size) continue;
+    const FoundPinned::Range range = {address - (at - start), size, static_cast<char*>(on_device) - (at - start)};
+    if (known.in_call) known.ranges[known.found++ % known.kKept] = range;
+    return range.from(address);
   }
   return {4096 - address % 4096, static_cast<char*>(on_device), cudaSuccess};  // Memory is pinned by the page.
 }

@@ -12,9 +12,6 @@ constexpr int64_t kDefaultScratch = 64 << 20;
 
 // One more in the child of each fork. Asking for the process's id would cost every call a system call.
 inline int generation = 1;
-#ifndef CP_LINKED
-[[maybe_unused]] const int counts_forks = pthread_atfork(nullptr, nullptr, [] { ++generation; });
-#endif
 
 // A forked child has neither the CUDA context nor the threads, and one of those may have held the lock.
 inline bool inherited(const Context& cx) {
@@ -38,6 +35,7 @@ CP_API void destroy(void* handle) {
   cx->batches.release();
   cx->captures.release();
   cx->alarms.release();
+  cx->checked_calls.release();
   for (int slot = 0; slot < cx->transient_count; ++slot) cx->transients[slot].release();
   if (cx->last_use) succeeded(cudaEventDestroy(cx->last_use));
   for (cudaLibrary_t* library = cx->libraries; *library; ++library) succeeded(cudaLibraryUnload(*library));
@@ -70,6 +68,8 @@ inline int32_t load_kernels(Context& cx, const void* image, KernelList list) {
 CP_API int32_t create(void** handle, const void* image, KernelList list, int kernels, int transients, const double* profile) {
   if (!handle) return fail(kInvalidArgument, "", "the place for the handle is null");
   *handle = nullptr;
+  static pthread_once_t counting_forks = PTHREAD_ONCE_INIT;
+  pthread_once(&counting_forks, [] { pthread_atfork(nullptr, nullptr, [] { ++generation; }); });
   const size_t lists = transients * sizeof(Buffer) + kernels * sizeof(void*) + (kernels + 1) * sizeof(cudaLibrary_t);
   Context* const cx = static_cast<Context*>(calloc(1, sizeof(Context) + lists));
   if (!cx) return fail(kOutOfMemory, "", "cannot allocate a handle");

@@ -63,14 +63,46 @@ class Equation {
 };
 
 // Whether two non-empty views share no byte.
-CP_API bool disjoint(const void* a, Int a_offset, int64_t a_itemsize, Dims a_dims,
-                     const void* b, Int b_offset, int64_t b_itemsize, Dims b_dims, int64_t steps = INT64_MAX) {
-  if (!meet(span(a, a_offset, a_itemsize, a_dims), span(b, b_offset, b_itemsize, b_dims))) return true;
+template <class AnyDims>
+bool views_apart(const void* a, Int a_offset, int64_t a_itemsize, AnyDims a_dims,
+                 const void* b, Int b_offset, int64_t b_itemsize, AnyDims b_dims, int64_t steps) {
+  if (!meet(span_over(a, a_offset, a_itemsize, a_dims), span_over(b, b_offset, b_itemsize, b_dims))) return true;
   Equation equation(Int(int64_t(b)) - int64_t(a) + b_offset - a_offset, steps);
-  for (const Dim& dim : a_dims) equation.add(dim.stride, 0, dim.extent - 1);
-  for (const Dim& dim : b_dims) equation.add(-dim.stride, 0, dim.extent - 1);
+  for (const auto& dim : a_dims) equation.add(dim.stride, 0, Int(dim.extent) - 1);
+  for (const auto& dim : b_dims) equation.add(-Int(dim.stride), 0, Int(dim.extent) - 1);
   equation.add(1, 1 - b_itemsize, a_itemsize - 1);
   return !equation.solvable();
+}
+
+CP_API bool disjoint(const void* a, Int a_offset, int64_t a_itemsize, Dims a_dims,
+                     const void* b, Int b_offset, int64_t b_itemsize, Dims b_dims, int64_t steps = INT64_MAX) {
+  return views_apart(a, a_offset, a_itemsize, a_dims, b, b_offset, b_itemsize, b_dims, steps);
+}
+
+// Two views, of the arguments with these numbers, that must share no byte if `applies`. They lie within their arrays.
+struct ViewPair {
+  struct Dim {
+    int64_t extent, stride;
+  };
+  struct View {
+    int argument;
+    int64_t offset, itemsize;
+    std::initializer_list<Dim> dims;
+  };
+  const char *pointer, *message;
+  bool applies;
+  View first, second;
+};
+
+CP_API int32_t check_disjoint(const ViewPair* pairs, int count, const int64_t* words, const Span* spans) {
+  const auto array = [&](const ViewPair::View& view) { return reinterpret_cast<const void*>(words[view.argument]); };
+  for (const ViewPair* pair = pairs; pair < pairs + count; ++pair) {
+    const ViewPair::View &a = pair->first, &b = pair->second;
+    if (!pair->applies || !meet(spans[a.argument], spans[b.argument])) continue;
+    CP_REQUIRE(views_apart(array(a), a.offset, a.itemsize, a.dims, array(b), b.offset, b.itemsize, b.dims, INT64_MAX), kOverlap,
+               pair->pointer, "%s", pair->message);
+  }
+  return kOk;
 }
 
 // False only if two views certainly share no byte. They are estimates, so their overflow is no error.
