@@ -19,7 +19,7 @@ LAYERS = [
     {"cost"},
     {"ir"},
     {"implementations"},
-    {"plan"},
+    {"plan", "waste"},
     {"totals"},
     {"lints"},
     {"passes"},

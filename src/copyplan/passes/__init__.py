@@ -7,10 +7,11 @@ from copyplan._lazy import lazy_names
 if TYPE_CHECKING:
     from copyplan.passes.lower import Lower
     from copyplan.passes.mirrors import InsertMirrors
+    from copyplan.passes.optimize.remove import RemoveCopies
     from copyplan.passes.pipeline import Pass, Pipeline
     from copyplan.passes.select import SelectCopies
 
-__all__ = ["InsertMirrors", "Lower", "Pass", "Pipeline", "SelectCopies"]
+__all__ = ["InsertMirrors", "Lower", "Pass", "Pipeline", "RemoveCopies", "SelectCopies"]
 
 __getattr__, __dir__ = lazy_names(
     globals(),
@@ -19,6 +20,7 @@ __getattr__, __dir__ = lazy_names(
         "Lower": "lower",
         "Pass": "pipeline",
         "Pipeline": "pipeline",
+        "RemoveCopies": "optimize.remove",
         "SelectCopies": "select",
     },
 )

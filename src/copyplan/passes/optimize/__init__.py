@@ -4,7 +4,14 @@ from copyplan.passes.optimize.batch import BatchCopies
 from copyplan.passes.optimize.collapse import CollapseLoops
 from copyplan.passes.optimize.merge import MergeCopies
 from copyplan.passes.optimize.overlap import OverlapCopies
+from copyplan.passes.optimize.remove import RemoveCopies
 from copyplan.passes.pipeline import Pass
 
-OPTIMIZATIONS: tuple[Pass, ...] = (MergeCopies(), CollapseLoops(), BatchCopies(), OverlapCopies())
+OPTIMIZATIONS: tuple[Pass, ...] = (
+    RemoveCopies(),
+    MergeCopies(),
+    CollapseLoops(),
+    BatchCopies(),
+    OverlapCopies(),
+)
 """What policy `tuned` runs after selection, in order."""

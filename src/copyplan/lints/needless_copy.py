@@ -1,0 +1,67 @@
+"""The advice `dead-copy` and `redundant-copy`: what `RemoveCopies` would do under policy `tuned`."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import assert_never
+
+from copyplan.analysis.executions import at_least_zero, executions, summed
+from copyplan.analysis.site import BoundGraph
+from copyplan.diagnostics import Diagnostic, duration, quoted
+from copyplan.plan import CopyChoice, Plan
+from copyplan.symbolic import Expr, product
+from copyplan.totals import copy_total
+from copyplan.waste.kinds import Bypassed, Repeated, Unchanging, Unused, Waste
+from copyplan.waste.trimming import Trimmed, can_trim
+
+_TOOLS = "`--policy tuned` and the pass `RemoveCopies` do so"
+
+
+def needless_copies(plan: Plan) -> Iterator[Diagnostic]:
+    """A finding for each copy that can go, or run more rarely."""
+    if not can_trim(plan.graph):
+        return
+    waste = Trimmed(plan.bound, replace(plan.options, policy="tuned", prefer=None)).waste
+    for choice in plan.copies:
+        if found := waste.get(choice.site.node):
+            code, verdict, help = _verdict(found[-1])
+            message = f"copy {quoted(choice.name)} {verdict}: {found[-1].reason}; {_cost(plan.bound, choice)}"
+            yield plan.graph.diagnostic(code, choice.site.node.origin, message, f"{help}; {_TOOLS}")
+
+
+def _verdict(waste: Waste) -> tuple[str, str, str]:
+    """The code, what to say of the copy, and what to do."""
+    match waste:
+        case Unused():
+            return "dead-copy", "is dead", "remove the copy"
+        case Unchanging():
+            return "dead-copy", "changes nothing", "remove the copy"
+        case Bypassed():
+            _, _, _, old, new, _ = waste.redirects[0]
+            help = f"remove the copy, and {waste.verb} {quoted(str(new))} in the place of {quoted(str(old))}"
+            return "redundant-copy", "is a detour", help
+        case Repeated():
+            return "redundant-copy", "is repeated for nothing", f"run it {waste.when}"
+        case _:
+            assert_never(waste)
+
+
+def _cost(bound: BoundGraph, choice: CopyChoice) -> str:
+    """What all executions of the copy take as it is written."""
+    site = choice.site
+    view, where = site.src.view, " across the bus" if site.crossing else ""
+    size = product(at_least_zero(extent, site.facts) for extent in view.extents) * view.itemsize
+    moved, runs = summed(bound, site.scope, size), executions(bound, site.scope)
+    if moved is None or runs is None:
+        return f"it moves {_number(size)} bytes{where} in each execution"
+    cost = f"it moves {_number(moved)} bytes{where}"
+    if runs != 1:
+        cost += f" in {_number(runs)} executions"
+    if time := copy_total(bound, choice).predicted_us:
+        cost += f", which takes about {duration(time)}"
+    return cost
+
+
+def _number(expr: Expr) -> str:
+    return str(expr) if expr.value is None else f"{expr.value:,}"

@@ -1,0 +1,94 @@
+"""What the finders share about one graph."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Iterator
+from functools import cached_property
+from typing import TypeGuard
+
+from copyplan.analysis.footprints import Footprint, Footprints
+from copyplan.analysis.liveness import Liveness
+from copyplan.analysis.site import BoundGraph, CopySite, Place
+from copyplan.implementations.record import Options
+from copyplan.model.nodes import Access, Copy, Map, Node, Schedule
+from copyplan.model.scopes import Scope, body_accesses
+
+
+def is_plain(node: Node) -> TypeGuard[Copy]:
+    """Whether a node gives each element of `dst` the bytes of one of `src`, paired as `reshape` says.
+
+    Only such copies are bypassed or redirected, or taken as proof that two subsets are equal.
+    """
+    return _is_affine(node) and not (node.axes or node.convert)
+
+
+def is_movable(node: Node) -> TypeGuard[Copy]:
+    """Whether a node is a copy that may be changed, moved or dropped."""
+    return _is_affine(node) and node.implementation is None
+
+
+def _is_affine(node: Node) -> TypeGuard[Copy]:
+    """A copy with an index array may write only some of `dst`, and reports bad entries as it runs."""
+    return isinstance(node, Copy) and node.left_alone is None and not (node.src.indices or node.dst.indices)
+
+
+def is_loop(node: Node) -> TypeGuard[Map]:
+    """Whether a node at host level runs its trips in order."""
+    return isinstance(node, Map) and node.schedule is Schedule.Sequential
+
+
+class _Remembered(Footprints):
+    """Footprints that are worked out once, for all graphs that are made from one."""
+
+    def __init__(self, bound: BoundGraph, known: dict[Hashable, Footprint | None]) -> None:
+        super().__init__(bound)
+        self.known = known
+
+    def of_access(self, access: Access, written: bool, scope: Scope, seen_from: Place) -> Footprint | None:
+        key = access, scope.parents, len(seen_from.scope.parents)
+        if key not in self.known:
+            self.known[key] = super().of_access(access, written, scope, seen_from)
+        found = self.known[key]
+        return found._replace(written=written) if found and found.written != written else found
+
+
+class Survey:
+    """A legal graph and its analyses.
+
+    Args:
+        options: They decide which rewrites pay.
+        written: The survey of the graph as written, if this one was made from it. Any call may run that.
+    """
+
+    def __init__(self, bound: BoundGraph, options: Options, written: Survey | None = None) -> None:
+        self.bound, self.options = bound, options
+        self.footprints: _Remembered = _Remembered(bound, written.footprints.known if written else {})
+        self.liveness: Liveness = Liveness(bound, self.footprints, written.liveness if written else None)
+
+    @cached_property
+    def copies(self) -> dict[Copy, Scope]:
+        """The copies that could go, in program order. Those in kernels and multicore maps all stay."""
+        body = self.bound.graph.body
+        # Whether the graph writes an index array decides when its entries are checked.
+        indices = {access.indices.entries.array for access, _ in body_accesses(body) if access.indices}
+        found = self._copies(body, Scope())
+        return {copy: scope for copy, scope in found if indices.isdisjoint((copy.src.array, copy.dst.array))}
+
+    def _copies(self, body: tuple[Node, ...], scope: Scope) -> Iterator[tuple[Copy, Scope]]:
+        for node in body:
+            if is_movable(node):
+                yield node, scope
+            elif is_loop(node) and self.bound.runs(node, scope):
+                yield from self._copies(node.body, scope.enter(node))
+
+    def site(self, copy: Copy) -> CopySite:
+        """One of `copies`, resolved."""
+        return self.bound.site(copy, self.copies[copy])
+
+    def region(self, access: Access, scope: Scope, *, written: bool) -> Footprint | None:
+        """The footprint of an access of a node in `scope`, in one trip; None if it is empty."""
+        return self.footprints.of_access(access, written, scope, self.bound.place(scope))
+
+    def is_temporary(self, access: Access) -> bool:
+        """Whether the array is no argument."""
+        return self.bound.graph.arrays[access.array].transient
