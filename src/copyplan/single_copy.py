@@ -69,6 +69,7 @@ def plan_copy(
     convert: bool = False,
     value: complex | str | Sequence[float | str] | None = None,
     arrays: Mapping[str, Mapping[str, Any]] | None = None,
+    arch: str | Sequence[str] | None = None,
 ) -> SingleCopy:
     """Check one copy or fill, choose its implementation and generate its code. Needs no GPU.
 
@@ -90,13 +91,14 @@ def plan_copy(
         convert: Allows the ends different dtypes.
         value: What a fill writes.
         arrays: The index arrays that the subsets name, each described like an end without a subset.
+        arch: The architectures that the code is for, such as `sm_90`; by default any.
 
     Raises:
         CopyPlanError: A description is malformed, or the copy is refused.
     """
     if scope not in _SCHEDULES:
         raise ValueError(f"unknown scope {scope!r}: use one of {', '.join(map(repr, _SCHEDULES))}")
-    select = SelectCopies(policy, profile=profile, zero_copy=zero_copy)
+    select = SelectCopies(policy, profile=profile, zero_copy=zero_copy, arch=arch)
     facts = [assume] if isinstance(assume, str) else list(assume)
     if value is not None and (src is not None or reshape or axes is not None or convert):
         raise ValueError("a fill has only a destination: with `value`, pass None as src, and no way to pair")

@@ -301,8 +301,39 @@ def test_host_copies_are_replaced_only_where_dace_fails_and_need_no_cuda():
     )
 
 
+def tile_sdfg(*, with_threads):
+    """Mirrors each 8 x 24 tile of `a`, whose pitch is a symbol, by way of shared memory."""
+    sdfg, schedules = dace.SDFG("tiles"), dace.ScheduleType
+    for name in "ab":
+        sdfg.add_array(name, [16, 24], dace.float32, GPU, strides=[dace.symbol("P"), 1])
+    sdfg.add_transient("t", [8, 24], dace.float32, dace.StorageType.GPU_Shared)
+    state = sdfg.add_state()
+    entry, leave = state.add_map("blocks", {"i": "0:2"}, schedules.GPU_Device)
+    tile, rows = state.add_access("t"), "[8*i:8*i+8, 0:24]"
+    state.add_memlet_path(state.add_read("a"), entry, tile, memlet=dace.Memlet(f"a{rows}->[0:8, 0:24]"))
+    inner = schedules.GPU_ThreadBlock if with_threads else schedules.Sequential
+    first, last = state.add_map("threads", {"y": "0:8", "x": "0:24"}, inner)
+    move = state.add_tasklet("move", {"p"}, {"q"}, "q = p")
+    state.add_memlet_path(tile, first, move, dst_conn="p", memlet=dace.Memlet("t[y, 23-x]"))
+    result = dace.Memlet("b[8*i+y, x]")
+    state.add_memlet_path(move, last, leave, state.add_write("b"), src_conn="q", memlet=result)
+    return sdfg
+
+
+def test_a_block_loads_its_tile_in_wide_words():
+    assert len(nodes_of(planned(tile_sdfg(with_threads=False)), CopyLibraryNode)) == 1
+    sdfg = planned(tile_sdfg(with_threads=True))
+    assert "DeferredWord<16>" in sdfg.global_code["cuda"].as_string
+    for pitch in (24, 25):
+        a, b = np.random.default_rng(0).random((2, 16, pitch), np.float32)[:, :, :24]
+        simulate(sdfg, a=a, b=b, P=pitch)
+        assert b.tolist() == a[:, ::-1].tolist()
+
+
 def test_right_copies_in_kernels_and_those_of_plug_ins_stay_with_dace():
-    assert len(nodes_of(planned(load("tiled_matmul_shared")), CopyLibraryNode)) == 4
+    sdfg = load("tiled_matmul_shared")
+    PlanCopies("rules").apply_pass(sdfg, {})
+    assert len(nodes_of(sdfg, CopyLibraryNode)) == 4
     sdfg = load("explicit_nodes")
     nodes_of(sdfg, CopyLibraryNode)[0].implementation = "SomePlugIn"
     assert [node.implementation for node in nodes_of(planned(sdfg), CopyLibraryNode)] == ["SomePlugIn"]

@@ -102,11 +102,12 @@ def test_device_ends_in_a_kernel(src, dst, policy):
     def found(within):
         return [verdict(src, dst, s, within, local=(REGISTER, "Default"), policy=policy) for s in (ONE, BOX)]
 
-    by_thread = ["Tasklet", "MappedTasklet"]
+    by_thread, by_block = ["Tasklet", "MappedTasklet"], ["SharedMemoryCollective"] * 2
+    if policy == "tuned":
+        by_thread[1] = "VectorCopy" if {DEVICE, SHARED} & {src, dst} else "MappedTasklet"
+        by_block[1] = "AsyncTileLoad" if src == DEVICE else "TileCopy"
     collective = SHARED in (src, dst) and not {REGISTER, "Default"} & {src, dst}
-    assert (
-        found(in_kernel) == found(in_loops) == (["SharedMemoryCollective"] * 2 if collective else by_thread)
-    )
+    assert found(in_kernel) == found(in_loops) == (by_block if collective else by_thread)
     assert found(in_thread_block) == by_thread
 
 

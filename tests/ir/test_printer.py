@@ -68,6 +68,7 @@ def test_the_command_prints_each_pass(tmp_path):
     titles = [line for line in result.stderr.splitlines() if line.startswith("# ")]
     assert titles == [
         "# input",
-        *(f"# after {name}" for name in ("SelectCopies", "Lower", "PlaceWaits", "PlaceBarriers")),
+        *(f"# after {name}" for name in ("SelectCopies", "Lower", "PrefetchTiles", "PlaceSharedArrays")),
+        *(f"# after {name}" for name in ("PlaceWaits", "PlaceBarriers")),
     ]
     assert (tmp_path / "smooth.cubin").exists()

@@ -35,6 +35,11 @@ class ArgumentsApart(NamedTuple):
     read: tuple[str, ...]
     aligned: frozenset[str] = frozenset()
 
+    def separates(self, one: str, other: str) -> bool:
+        """Whether it says so of these two."""
+        names = {one, other}
+        return names <= {*self.written, *self.read} and not names.isdisjoint(self.written)
+
     def pairs(self) -> Iterator[tuple[str, str]]:
         """The same pair by pair, which is quadratic."""
         yield from combinations(self.written, 2)

@@ -23,9 +23,9 @@ from copyplan.analysis.sharing import (
 from copyplan.model.data import GraphData
 from copyplan.model.nodes import Array, Map, Node, Schedule, Side, Storage
 from copyplan.model.scopes import accesses, walk
+from copyplan.model.targets import STATIC_SHARED_BYTES
 from copyplan.symbolic import ExprError, Facts, Range
 
-SHARED_BYTES = 48 * 1024
 PRIVATE_BYTES = 512 * 1024
 LOCAL_ALIGNMENT = 16
 
@@ -107,7 +107,7 @@ class Placement(dict[str, Memory]):
             return Memory.GLOBAL
         if not free or not transient.reads_across_threads:
             return Memory.PRIVATE
-        room = SHARED_BYTES - max(self._shared[kernel] for kernel in transient.kernels)
+        room = STATIC_SHARED_BYTES - max(self._shared[kernel] for kernel in transient.kernels)
         if (size is None or size > room) and transient.dealt_out:
             return Memory.GLOBAL
         return Memory.SHARED if transient.dealt_to_threads else Memory.PRIVATE

@@ -210,10 +210,13 @@ class BoundGraph:
         self._places: dict[tuple[int, ...], Place] = {}
 
     def with_graph(self, graph: GraphData) -> BoundGraph:
-        """Another body over the same arrays, each of which stays in the memory where this graph has it."""
+        """Another body over the same arrays, each of which stays in the memory where this graph has it.
+
+        Their strides may differ.
+        """
         other = object.__new__(BoundGraph)
         other.graph, other.symbols, other.memory = graph, self.symbols, self.memory
-        other._arrays, other._places = self._arrays, {}
+        other._arrays, other._places = self._arrays if graph.arrays is self.graph.arrays else {}, {}
         return other
 
     def array(self, name: str) -> Array:

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from typing import assert_never
 
 from copyplan.analysis.coverage import self_contained
-from copyplan.analysis.placement import PRIVATE_BYTES, SHARED_BYTES, Flow, Memory, local_bytes
+from copyplan.analysis.placement import PRIVATE_BYTES, Flow, Memory, local_bytes
 from copyplan.analysis.site import BoundGraph
 from copyplan.checks.requirements import Requirement
 from copyplan.diagnostics import quoted
@@ -15,6 +15,7 @@ from copyplan.layout import View
 from copyplan.model.dtypes import DType
 from copyplan.model.nodes import Access, Array, Map, Schedule, Storage, Tasklet, Transfer
 from copyplan.model.scopes import accesses, body_accesses, walk
+from copyplan.model.targets import Target
 from copyplan.symbolic import Expr
 
 PARAMETER_BYTES = 32_764
@@ -55,7 +56,7 @@ def carries_registers(bound: BoundGraph, kernel: Map) -> bool:
     return not all(self_contained(array, inner) for array in registers for inner in outermost)
 
 
-def kernel_requirements(bound: BoundGraph, kernel: Map) -> Iterator[Requirement]:
+def kernel_requirements(bound: BoundGraph, kernel: Map, target: Target) -> Iterator[Requirement]:
     """Rules for the parameters and the own arrays of a kernel that copyplan generates."""
     subject = f"kernel {quoted(kernel.name)}"
     used = {Memory.SHARED: 0, Memory.PRIVATE: 0}
@@ -79,14 +80,14 @@ def kernel_requirements(bound: BoundGraph, kernel: Map) -> Iterator[Requirement]
             used[memory] += size
         if flow := bound.memory.losses[id(kernel)].get(name):
             yield _lost(subject, label, array, flow)
-    for memory, limit, kind in (
-        (Memory.SHARED, SHARED_BYTES, "shared"),
-        (Memory.PRIVATE, PRIVATE_BYTES, "thread-private"),
+    for memory, limit, kind, other_way in (
+        (Memory.SHARED, target.shared_bytes, "shared", _roomier(used[Memory.SHARED])),
+        (Memory.PRIVATE, PRIVATE_BYTES, "thread-private", ""),
     ):
         if used[memory] > limit:
             yield _invalid(
                 f"{subject} needs {used[memory]} bytes of {kind} memory, above the limit of {limit}",
-                "use smaller tiles, or store an array as GPU_Global",
+                f"use smaller tiles, or store an array as GPU_Global{other_way}",
             )
     parts = sum(1 for _ in body_accesses(kernel.body)) + len(bound.graph.symbols) + _MOST_MAP_PARAMETERS
     if (
@@ -97,6 +98,14 @@ def kernel_requirements(bound: BoundGraph, kernel: Map) -> Iterator[Requirement]
             f"{subject} takes {size} bytes of parameters, above CUDA's limit of {PARAMETER_BYTES}",
             "each array and symbol takes 8: split the kernel, or make several arrays the rows of one",
         )
+
+
+def _roomier(size: int) -> str:
+    """Advice to plan for the oldest architecture that has `size` bytes of shared memory, if one has."""
+    for name in ("sm_75", "sm_80", "sm_90"):
+        if size <= (room := Target((name,)).shared_bytes):
+            return f", or plan only for roomier GPUs: `--arch {name}` (`arch=` in Python) gives {room}"
+    return ""
 
 
 def _lost(subject: str, label: str, array: Array, flow: Flow) -> Requirement:

@@ -10,7 +10,7 @@ import os
 import re
 import shutil
 import sys
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from enum import StrEnum
 from pathlib import Path
@@ -90,6 +90,14 @@ StreamsOption = Annotated[
 CapturableOption = Annotated[
     bool, typer.Option("--capturable", help="Select only ways that a stream capture can record.")
 ]
+ArchOption = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--arch",
+        metavar="sm_90,...",
+        help="Architectures to plan for, which may give kernels more shared memory. Default: any.",
+    ),
+]
 
 
 def parse_symbols(defines: Iterable[str] | None) -> dict[str, int]:
@@ -123,13 +131,16 @@ def selector(
     no_optimize: bool = False,
     streams: int | None = None,
     capturable: bool = False,
+    arch: Sequence[str] | None = None,
 ) -> SelectCopies:
     """The selection pass for the shared options."""
     from copyplan.cost.profile import DeviceProfile
+    from copyplan.model.targets import Target
     from copyplan.passes.select import SelectCopies
 
     try:
         device = DeviceProfile.load(profile) if profile else None
+        target = Target.of(arch)
     except ValueError as error:
         raise CannotRun(str(error)) from error
     return SelectCopies(
@@ -140,6 +151,7 @@ def selector(
         optimize=not no_optimize,
         streams=streams,
         capturable=capturable,
+        arch=target.names,
     )
 
 

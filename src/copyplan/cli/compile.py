@@ -61,7 +61,14 @@ def command(
     if output.exists() and not output.is_dir():
         raise common.CannotRun(f"-o takes a folder, and {printable(str(output))} is a file")
     select = common.selector(
-        policy, common.parse_symbols(define), profile, no_zero_copy, no_optimize, streams, capturable
+        policy,
+        common.parse_symbols(define),
+        profile,
+        no_zero_copy,
+        no_optimize,
+        streams,
+        capturable,
+        nvrtc.architectures(arch),
     )
     plan = common.checked_plan(file, select)
     if print_passes:

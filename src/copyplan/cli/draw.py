@@ -28,6 +28,7 @@ def command(
     profile: common.ProfileOption = None,
     no_zero_copy: common.NoZeroCopyOption = False,
     no_optimize: common.NoOptimizeOption = False,
+    arch: common.ArchOption = None,
 ) -> None:
     """Draw a graph with the implementation of each copy.
 
@@ -40,7 +41,9 @@ def command(
         raise common.CannotRun(
             f"cannot tell what to write to {quoted(str(output))}: end it in .svg, .png, .pdf or .dot"
         )
-    select = common.selector(policy, common.parse_symbols(define), profile, no_zero_copy, no_optimize)
+    select = common.selector(
+        policy, common.parse_symbols(define), profile, no_zero_copy, no_optimize, arch=arch
+    )
     plan = select.analyze(common.load_graph(file))
     common.report(plan.diagnostics)
     if output:

@@ -26,6 +26,7 @@ def command(
     diff: Annotated[bool, typer.Option("--diff", help="Print the changes.")] = False,
     define: common.DefineOption = None,
     policy: common.PolicyOption = common.Policy.rules,
+    arch: common.ArchOption = None,
 ) -> None:
     """Repair wrong-side-access and in-kernel-cross-boundary in a native graph with mirrors.
 
@@ -41,7 +42,7 @@ def command(
         raise common.CannotRun("give -o OUT to write the repaired graph, or --diff to see the changes")
     if output == common.STDIN and diff:
         raise common.CannotRun("the graph and its diff cannot share standard output; give -o a file")
-    select = common.selector(policy, common.parse_symbols(define))
+    select = common.selector(policy, common.parse_symbols(define), arch=arch)
     graph = common.load_graph(file)
     if graph.from_dace:
         raise common.CannotRun(

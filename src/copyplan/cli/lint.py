@@ -68,6 +68,7 @@ def command(
     profile: common.ProfileOption = None,
     no_zero_copy: common.NoZeroCopyOption = False,
     capturable: common.CapturableOption = False,
+    arch: common.ArchOption = None,
 ) -> None:
     """Check graphs for illegal, wrong and slow copies.
 
@@ -83,6 +84,7 @@ def command(
         policy=policy,
         profile=profile,
         zero_copy=False if no_zero_copy else None,
+        arch=tuple(arch) if arch else None,
     )
     one_file = len(paths) == 1 and not paths[0].is_dir() and not skip_unrelated
     run = _Run(common.parse_symbols(define), demand_symbols=one_file, capturable=capturable)
@@ -164,6 +166,7 @@ class _Run:
             not settings.zero_copy,
             no_optimize=True,
             capturable=self.capturable,
+            arch=settings.arch,
         ).analyze(graph)
         self.copies += len(plan.copies)
         if settings.reported.isdisjoint(ADVICE_CODES):

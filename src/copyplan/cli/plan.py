@@ -27,6 +27,7 @@ def command(
     no_optimize: common.NoOptimizeOption = False,
     streams: common.StreamsOption = None,
     capturable: common.CapturableOption = False,
+    arch: common.ArchOption = None,
 ) -> None:
     """Show how each copy of a graph is done, and why.
 
@@ -36,7 +37,7 @@ def command(
     from copyplan.reports.plans import plan_json, plan_text
 
     select = common.selector(
-        policy, common.parse_symbols(define), profile, no_zero_copy, no_optimize, streams, capturable
+        policy, common.parse_symbols(define), profile, no_zero_copy, no_optimize, streams, capturable, arch
     )
     try:
         plan = select.analyze(common.load_graph(file, lenient=True))

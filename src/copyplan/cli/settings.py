@@ -26,6 +26,7 @@ class Settings:
     symbols: Mapping[str, int] = field(default_factory=dict)
     profile: Path | None = None
     zero_copy: bool = True
+    arch: tuple[str, ...] = ()
     exclude: tuple[str, ...] = ()
     folder: Path = Path()
 
@@ -120,6 +121,15 @@ def _patterns(value: object) -> tuple[str, ...]:
     return tuple(pattern.rstrip("/") for pattern in _strings(value))
 
 
+def _architectures(value: object) -> tuple[str, ...]:
+    from copyplan.model.targets import Target
+
+    try:
+        return Target.of(value if isinstance(value, str) else _strings(value)).names
+    except ValueError as error:
+        raise CannotRun(str(error)) from error
+
+
 def _boolean(value: object) -> bool:
     if not isinstance(value, bool):
         raise CannotRun("expected true or false, without quotes")
@@ -148,5 +158,6 @@ _PARSERS: dict[str, Callable[[object], Any]] = {
     "symbols": _symbols,
     "profile": _string,
     "zero-copy": _boolean,
+    "arch": _architectures,
     "exclude": _patterns,
 }

@@ -39,10 +39,18 @@ def command(
     Values are picked for the symbols that -D leaves unbound. Exits with 3 if nothing differed, but
     results went unchecked or nothing moved.
     """
+    from copyplan.runtime.build.nvrtc import planned_for
     from copyplan.verification import verify
 
     select = common.selector(
-        policy, common.parse_symbols(define), profile, no_zero_copy, no_optimize, streams, capturable
+        policy,
+        common.parse_symbols(define),
+        profile,
+        no_zero_copy,
+        no_optimize,
+        streams,
+        capturable,
+        planned_for(target or "cuda", None),
     )
     graph = common.checked_plan(file, select).graph
     try:

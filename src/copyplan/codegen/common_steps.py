@@ -6,10 +6,11 @@ from collections.abc import Iterable, Sequence
 from typing import assert_never
 
 from copyplan.analysis.placement import LOCAL_ALIGNMENT
-from copyplan.codegen import cpp, names
+from copyplan.codegen import cells, cpp, names
 from copyplan.codegen.cpp import Lines
 from copyplan.codegen.index_arrays import OWN_ALARM, alarm_variable
 from copyplan.codegen.tasklet_text import macro_guards
+from copyplan.ir.cells import Aligned
 from copyplan.ir.module import CopyFunction
 from copyplan.ir.operands import DST_INDICES, SRC_INDICES, Operand
 from copyplan.ir.steps import (
@@ -140,7 +141,10 @@ class StepWriter:
             case CallCopy():
                 pointers = [cpp.variable(each.pointer) for each in (step.src, step.dst, *step.indices)]
                 pointers += [alarm_variable(step.alarm)] if step.alarm else []
-                self.call(copy_name(step), [*pointers, *map(cpp.variable, step.symbols)])
+                given = {name: cpp.expr(value) for name, value in step.values}
+                self.call(
+                    copy_name(step), [*pointers, *(given.get(n, cpp.variable(n)) for n in step.symbols)]
+                )
             case Lookup():
                 self.lines.support.add("common/lookup.h")
                 alarm = f"{OWN_ALARM}, BadIndex::{'kOnHost' if step.on_host else 'kOnDevice'}"
@@ -176,7 +180,10 @@ class StepWriter:
         self.lines.add(f"{function}({', '.join(arguments)});")
 
     def _branch(self, branch: Branch, keyword: str) -> None:
-        test = branch.test if isinstance(branch.test, str) else cpp.condition(branch.test)
+        if isinstance(branch.test, Aligned):
+            test = cells.aligned(branch.test)
+        else:
+            test = branch.test if isinstance(branch.test, str) else cpp.condition(branch.test)
         with self.lines.block(f"{keyword} ({test})"):
             self.steps(branch.then)
         match branch.otherwise:
@@ -189,14 +196,19 @@ class StepWriter:
                     self.steps(otherwise)
 
     def _local(self, declared: Local) -> None:
-        storage = f"{names.stem(declared.array)}_storage"
+        storage = f"{cpp.variable(declared.array)}storage"
         qualifier = (
             f"__shared__ __align__({LOCAL_ALIGNMENT})" if declared.shared else f"alignas({LOCAL_ALIGNMENT})"
         )
-        self.lines.add(f"{qualifier} char {storage}[{max(declared.high - declared.low, 1)}];")
-        self.lines.add(f"CP_FRESH({storage});")
+        if declared.offset is None:
+            self.lines.add(f"{qualifier} char {storage}[{max(declared.high - declared.low, 1)}];")
+            self.lines.add(f"CP_FRESH({storage});")
+        else:
+            storage = f"dynamic_shared() + {declared.offset}"
         start = f"{storage} + {-declared.low}" if declared.low else storage
-        self.lines.add(f"char* const {cpp.variable(declared.array)} = {start};")
+        self.lines.add(
+            f"char* {'' if declared.swapped else 'const '}{cpp.variable(declared.array)} = {start};"
+        )
 
     def _statement(self, statement: Statement) -> None:
         with self.lines.block():

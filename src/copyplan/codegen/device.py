@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from contextlib import ExitStack
+from math import prod
 from typing import assert_never
 
-from copyplan.codegen import cpp, kernel_table
+from copyplan.codegen import cells, cpp, kernel_table
 from copyplan.codegen.common_steps import (
     StepWriter,
     copy_name,
@@ -20,8 +22,19 @@ from copyplan.codegen.kernel_table import KernelTable
 from copyplan.codegen.support_files import unless_linked
 from copyplan.ir.copy_kernels import BLOCK_THREADS, CopyKernel
 from copyplan.ir.module import Module
-from copyplan.ir.steps import Barrier, DeviceStep, Launch, MoveElement, Once, Spread
+from copyplan.ir.steps import (
+    AwaitLoads,
+    Barrier,
+    DeviceStep,
+    Launch,
+    MoveCells,
+    MoveElement,
+    Once,
+    Spread,
+    Swap,
+)
 from copyplan.ir.traversal import flattened
+from copyplan.symbolic import as_expr
 from copyplan.symbolic.ranges import iterations
 
 # The first iteration of this thread or block, and the step to its next.
@@ -30,6 +43,22 @@ _DEALING = {
     "grid_blocks": ("blockIdx.x", "gridDim.x"),
     "block_threads": ("thread_in_block()", "threads_in_block()"),
 }
+
+
+def _dealing(spread: Spread) -> list[str]:
+    """The loops and tests that give a thread or block each `item` of its own."""
+    (first, stride), workers, count = _DEALING[spread.over], spread.workers, prod(spread.bounds)
+    if workers is None:
+        return [
+            f"for (int64_t item = {first}; item < {cpp.expr(iterations(spread.loops))}; item += {stride})"
+        ]
+    first = f"below(threadIdx.x, {workers})" if spread.over == "block_threads" else first
+    if count <= workers:
+        return [f"if (const int64_t item = {first}; item < {count})"]
+    return [
+        f"for (uint32_t first = 0; first < {count}; first += {workers})",
+        f"if (const int64_t item = first + {first}; item < {count})",
+    ]
 
 
 class _DeviceWriter(StepWriter):
@@ -48,24 +77,42 @@ class _DeviceWriter(StepWriter):
                     self.steps(body)
             case Barrier():
                 lines.add("__syncthreads();")
+            case MoveCells():
+                self._with_cells(cells.move_cells(step))
+            case AwaitLoads():
+                self._with_cells("await_loads();")
+            case Swap(one, other):
+                self._with_cells(f"swap_tiles({cpp.variable(one)}, {cpp.variable(other)});")
             case _:
                 assert_never(step)
 
+    def _with_cells(self, statement: str) -> None:
+        self.lines.support.add(cells.SUPPORT)
+        self.lines.add(statement)
+
     def _spread(self, spread: Spread) -> None:
-        first, stride = _DEALING[spread.over]
-        count = cpp.expr(iterations(spread.loops))
-        with self.lines.block(f"for (int64_t item = {first}; item < {count}; item += {stride})"):
-            inner = spread.loops[1:]
-            if inner:
+        extents = [values.extent for _, values in spread.loops]
+        lengths = [as_expr(bound) for bound in spread.bounds] or extents
+        with ExitStack() as blocks:
+            for head in _dealing(spread):
+                blocks.enter_context(self.lines.block(head))
+            several = len(spread.loops) > 1
+            if several:
                 self.lines.add("int64_t rest = item;")
-            for name, values in reversed(inner):
-                self.lines.bind(name, values, f"take_digit(rest, {cpp.expr(values.extent)})")
-            for name, values in spread.loops[:1]:
-                self.lines.bind(name, values, "rest" if inner else "item")
+            for at, (name, values) in reversed(list(enumerate(spread.loops))):
+                digit = f"take_digit(rest, {cpp.expr(lengths[at])})" if at else "rest" if several else "item"
+                if lengths[at] != extents[at]:
+                    test = f"if (const int64_t digit = {digit}; digit < {cpp.expr(extents[at])})"
+                    blocks.enter_context(self.lines.block(test))
+                    digit = "digit"
+                self.lines.bind(name, values, digit)
             self.steps(spread.body)
 
-    def kernel(self, symbol: str, threads: int, parameters: Sequence[str]) -> str:
-        return f'extern "C" __global__ void __launch_bounds__({threads}) {symbol}({", ".join(parameters)})'
+    def kernel(
+        self, symbol: str, threads: int, parameters: Sequence[str], resident: int | None = None
+    ) -> str:
+        bounds = f"{threads}, {resident}" if resident else threads
+        return f'extern "C" __global__ void __launch_bounds__({bounds}) {symbol}({", ".join(parameters)})'
 
     def copy_kernel(self, symbol: str, kernel: CopyKernel) -> None:
         lines = self.lines
@@ -92,7 +139,7 @@ class _DeviceWriter(StepWriter):
         parameters += (f"BadIndex* {name}" for name in alarm_parameters(launch))
         worker = "block" if launch.per_block else "thread"
         lines.comment(f"{launch.name.kind} {launch.name.label}: a {worker} for each iteration")
-        with lines.block(self.kernel(symbol, launch.threads, parameters)):
+        with lines.block(self.kernel(symbol, launch.threads, parameters, launch.resident)):
             for pointer, end, _ in launch.values:
                 value = cpp.variable(pointer)
                 lines.comment(str(end.access))

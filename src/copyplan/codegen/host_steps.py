@@ -139,9 +139,12 @@ class HostWriter(StepWriter):
             addresses = ", ".join(f"(void*)&{variable}" for variable in variables) or "nullptr"
             lines.add(f"void* arguments[] = {{{addresses}}};")
             grid = f"{cpp.expr(launch.items)}, {1 if launch.per_block else launch.threads}, {launch.threads}"
-            lines.add(
-                f"CP_TRY(cx.launch_over(kernel_{kernel_table.launch_name(launch)}, {grid}, arguments));"
-            )
+            kernel, shared = f"kernel_{kernel_table.launch_name(launch)}", ""
+            if launch.dynamic_shared:
+                shared = f", {launch.dynamic_shared}"
+                lines.support.add("handle/shared_memory.h")
+                lines.add(f"CP_TRY(allow_shared(cx, {kernel}{shared}));")
+            lines.add(f"CP_TRY(cx.launch_over({kernel}, {grid}, arguments{shared}));")
 
     def _parallel(self, loop: s.Parallel) -> None:
         self.lines.support.add("handle/pool.h")

@@ -22,8 +22,10 @@ from copyplan.dace.lifting import lift
 from copyplan.dace.subgraph import subgraph
 from copyplan.diagnostics import CopyPlanError, quoted
 from copyplan.graph.graph import Graph
+from copyplan.implementations.tiles import ASYNC_TILE_LOAD, TILE_COPY
 from copyplan.lints.dace_miscompile import fault, findings, refused_by_dace
-from copyplan.model.nodes import Copy, Origin
+from copyplan.model.nodes import Copy, Map, Origin, Schedule
+from copyplan.model.scopes import walk
 from copyplan.passes.select import SelectCopies
 from copyplan.plan import CopyChoice
 from copyplan.readers.dace import read_for_rewriting, read_sdfg
@@ -35,8 +37,9 @@ from copyplan.readers.dace.lowering import Hint
 class PlanCopies(Pass):  # type: ignore[misc]
     """Replaces the copies of an SDFG with copyplan's generated code. Apply it last, just before compiling.
 
-    Every host-level copy with an end on the device is replaced. Copies on the host or in a kernel
-    are replaced only where DaCe would refuse them or give wrong data. The result needs no copyplan.
+    Every host-level copy with an end on the device is replaced. Under `tuned`, so are a block's
+    copies of shared tiles. Others are replaced only where DaCe would refuse them or give wrong data.
+    The result needs no copyplan.
 
     Args:
         policy: `tuned` or `rules`.
@@ -81,9 +84,10 @@ class PlanCopies(Pass):  # type: ignore[misc]
         document = json.loads(dace.serialize.dumps(sdfg.to_json()))
         checked = selector.apply(read_sdfg(document))
         graph, spellings = read_for_rewriting(document)
+        plain_blocks = _has_plain_blocks(sdfg)
         groups: dict[type[HostExpansion | DeviceExpansion], set[str]] = defaultdict(set)
         for choice in selector.apply(graph).copies:
-            if kind := _expansion_for(graph, choice):
+            if kind := _expansion_for(graph, choice, plain_blocks=plain_blocks):
                 groups[kind].add(choice.pointer)
         if DeviceExpansion in groups:
             _require_cuda(graph)
@@ -120,7 +124,25 @@ def _require_cuda(graph: Graph) -> None:
         raise CopyPlanError([graph.diagnostic("wrong-architecture", Origin(), message, help)])
 
 
-def _expansion_for(graph: Graph, choice: CopyChoice) -> type[HostExpansion | DeviceExpansion] | None:
+def _has_plain_blocks(sdfg: Any) -> bool:
+    """Whether there is no persistent, dynamic or warp-wide map, under which a block's threads part ways."""
+    maps = (node for node, _ in sdfg.all_nodes_recursive() if isinstance(node, dace.nodes.MapEntry))
+    on_gpu = {node.schedule.name for node in maps if node.schedule.name.startswith("GPU_")}
+    return on_gpu <= {Schedule.GPU_Device, Schedule.GPU_ThreadBlock}
+
+
+def _is_tile(choice: CopyChoice) -> bool:
+    """Whether `tuned` has a faster way for a copy that all threads of a block reach with the same subsets."""
+    kernel, way = choice.site.scope.kernel, choice.lowering
+    if kernel is None or way is None or way.record not in (TILE_COPY, ASYNC_TILE_LOAD):
+        return False
+    inner = {node.schedule for node, _ in walk(kernel.body) if isinstance(node, Map)}
+    return Schedule.GPU_ThreadBlock in inner and Schedule.GPU_Device not in inner
+
+
+def _expansion_for(
+    graph: Graph, choice: CopyChoice, *, plain_blocks: bool
+) -> type[HostExpansion | DeviceExpansion] | None:
     """What replaces a copy; None if it stays DaCe's."""
     site = choice.site
     copy, memories = site.node, (site.src.memory, site.dst.memory)
@@ -131,7 +153,8 @@ def _expansion_for(graph: Graph, choice: CopyChoice) -> type[HostExpansion | Dev
     if site.empty or (choice.kernel is not None and Memory.PAGEABLE in memories):
         return None
     if (
-        Hint.FROM_ZERO in copy.hints
+        (plain_blocks and _is_tile(choice))
+        or Hint.FROM_ZERO in copy.hints
         or refused_by_dace(graph, copy, site.scope)
         or fault(graph, copy, site.scope)
     ):

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from copyplan.analysis.site import CopySite
 from copyplan.cost.estimate import microseconds, route_of
 from copyplan.cost.shape import measure
-from copyplan.implementations import crossing, dispatch, mapped, memcpy
+from copyplan.implementations import crossing, dispatch, mapped, memcpy, tiles
 from copyplan.implementations.record import Declined, Implementation, Lowering, Match, Options
 from copyplan.ir.effects import Effect
 from copyplan.ir.traversal import effect
@@ -28,6 +28,9 @@ BUILT_IN = (
     crossing.ZERO_COPY,
     crossing.STAGED,
     dispatch.RUNTIME_DISPATCH,
+    tiles.VECTOR_COPY,
+    tiles.TILE_COPY,
+    tiles.ASYNC_TILE_LOAD,
 )
 NAMES = tuple(record.name for record in BUILT_IN)
 
@@ -109,6 +112,13 @@ def predicted_us(site: CopySite, options: Options, way: Lowering, *, weighted: b
 
 def by_cost(site: CopySite, options: Options) -> Lowering:
     """The way that is predicted to be fastest."""
+    if site.scope.kernel:
+        wide = (
+            way
+            for way in _matching(tiles.PREFERRED, site, options)
+            if not tiles.passed_over(site, way.record)
+        )
+        return next(wide, None) or by_rules(site, options)
     if site.empty or route_of(site) is None or not site.plain:
         return by_rules(site, options)
     if site.layout.literal:
@@ -154,6 +164,8 @@ def _why_it_lost(site: CopySite, options: Options, way: Lowering, chosen: Loweri
         return "another implementation is forced"
     if chosen.record in options.own and chosen.record.cost is None:
         return f"{chosen.implementation} is taken wherever it matches"
+    if options.policy == "tuned" and chosen.record in tiles.PREFERRED:
+        return tiles.passed_over(site, way.record) or f"{chosen.implementation} keeps more bytes in flight"
     if options.policy == "rules" or route_of(site) is None:
         if not any(way.record in row for row in _RULES.values()):
             return "only policy tuned chooses it"

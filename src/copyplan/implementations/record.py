@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from copyplan.analysis.site import CopySite
 from copyplan.cost.model import Method
 from copyplan.cost.profile import DeviceProfile
 from copyplan.ir.steps import Steps
+from copyplan.model.targets import Target
 from copyplan.symbolic import Expr, ExprLike
 
 
@@ -61,6 +62,13 @@ class Implementation:
     plain_only: bool = True
 
 
+class OwnKernel(NamedTuple):
+    """A kernel that copyplan writes: the threads of its blocks, and whether a block shares an iteration."""
+
+    threads: int
+    per_block: bool
+
+
 @dataclass(frozen=True)
 class Options:
     """What selection may use beside the copy itself.
@@ -69,6 +77,8 @@ class Options:
         policy: `rules` or `tuned`.
         profile: The device that `tuned` plans for.
         zero_copy: Whether kernels may address pinned memory.
+        target: The architectures that the code is for.
+        kernel: The kernel around the copy, for `lower`; None if it is another compiler's.
     """
 
     policy: str
@@ -78,6 +88,8 @@ class Options:
     own: tuple[Implementation, ...] = ()
     streams: int | None = None
     capturable: bool = False
+    target: Target = field(default_factory=Target, kw_only=True)
+    kernel: OwnKernel | None = field(default=None, kw_only=True)
 
 
 class Lowering(NamedTuple):

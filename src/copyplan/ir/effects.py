@@ -17,3 +17,5 @@ class Effect(Flag):
     """The runtime does one or the other, and waits where that needs it."""
     COLLECTIVE = auto()
     """Every thread of the block takes part."""
+    DEFERRED = auto()
+    """Loads go on after the step, until each thread awaits its own."""

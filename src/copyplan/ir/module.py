@@ -14,6 +14,7 @@ from copyplan.ir.signature import EntryPoint, Interface
 from copyplan.ir.steps import Step, Steps, TaskletFunction
 from copyplan.ir.traversal import flattened
 from copyplan.model.nodes import Array
+from copyplan.model.targets import Target
 
 
 @dataclass(frozen=True)
@@ -65,6 +66,7 @@ class Module:
     copies: tuple[CopyFunction, ...]
     tasklets: tuple[TaskletFunction, ...]
     entries: tuple[EntryFunction, ...]
+    target: Target = field(default_factory=Target, kw_only=True)
 
     def steps(self) -> Iterator[Step]:
         """Every step at any depth, of the copies and then of the entry points."""

@@ -7,6 +7,7 @@ from typing import assert_never
 
 from copyplan.diagnostics import quoted
 from copyplan.ir import steps as s
+from copyplan.ir.cells import Aligned
 from copyplan.ir.checks import Check
 from copyplan.ir.effects import Effect
 from copyplan.ir.module import Module
@@ -133,10 +134,21 @@ def _line(step: s.Step) -> str:
             return "first thread only"
         case s.Barrier():
             return "barrier"
+        case s.AwaitLoads():
+            return "await loads"
+        case s.Swap():
+            return f"swap {step.one} and {step.other}"
+        case s.MoveCells(cell=cell):
+            cells = " x ".join(axis.extent.operand_text() for axis in reversed(step.axes))
+            kind = f"{type(cell).__name__} of {cell.size} bytes, {step.team.batch} in flight"
+            return f"move {_ends(step.src, step.dst)}, {cells} {kind}{_effect(step)}"
     assert_never(step)
 
 
-def _condition(test: Condition) -> str:
+def _condition(test: Condition | Aligned) -> str:
+    if isinstance(test, Aligned):
+        parts = ((_address(part) if isinstance(part, Address) else part, width) for part, width in test.parts)
+        return " && ".join(f"{width} divides {part}" for part, width in parts)
     if isinstance(test, bool):
         return str(test)
     if isinstance(test, Compare):

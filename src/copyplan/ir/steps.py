@@ -5,9 +5,12 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple, TypeAlias
 
+from copyplan.analysis.dependences import ArgumentsApart
+from copyplan.analysis.placement import LOCAL_ALIGNMENT
 from copyplan.analysis.site import CopySite, End
 from copyplan.analysis.tasks import Touch
 from copyplan.cost.model import Method, Route
+from copyplan.ir.cells import Aligned, Cell, CellAxis, Team
 from copyplan.ir.copy_kernels import BATCH_KERNELS, CopyKernel
 from copyplan.ir.effects import Effect
 from copyplan.ir.operands import Address, Operand
@@ -39,7 +42,7 @@ class Loop:
 class Branch:
     """`then` if the test holds, else `otherwise`."""
 
-    test: Compare | Junction | Literal["arguments_apart"]
+    test: Compare | Junction | Aligned | Literal["arguments_apart"]
     then: Steps
     otherwise: Steps = ()
 
@@ -54,12 +57,24 @@ class Scoped:
 
 @dataclass(frozen=True)
 class Local:
-    """Declare storage for an array that covers `low` up to `high` bytes from its pointer."""
+    """Declare storage for an array that covers `low` up to `high` bytes from its pointer.
+
+    Attributes:
+        offset: Where it lies in the launch's dynamic shared memory, if there.
+        swapped: Whether a `Swap` names it.
+    """
 
     array: str
     low: int
     high: int
     shared: bool = False
+    offset: int | None = None
+    swapped: bool = False
+
+    @property
+    def size(self) -> int:
+        """The bytes that it takes, up to where the next array may start."""
+        return -(-(self.high - self.low) // LOCAL_ALIGNMENT) * LOCAL_ALIGNMENT
 
 
 class IndexedNode(NamedTuple):
@@ -85,7 +100,7 @@ class Alarm(NamedTuple):
 class CallCopy:
     """Call the function of a copy, which has `effect` on its two ends and its index arrays.
 
-    A fill's `src` is its `dst`.
+    A fill's `src` is its `dst`. A symbol among `values` gets that expression in the place of its variable.
     """
 
     label: str
@@ -95,6 +110,7 @@ class CallCopy:
     effect: Effect
     indices: tuple[Operand, ...] = ()
     alarm: Alarm | None = None
+    values: tuple[tuple[str, Expr], ...] = ()
 
 
 @dataclass(frozen=True)
@@ -313,7 +329,7 @@ class Parallel:
 class KernelName(NamedTuple):
     """What a kernel was made for, and a label that is unique among such. The label is still text."""
 
-    kind: Literal["map", "reshape", "copy"]
+    kind: Literal["map", "pipelined", "reshape", "copy"]
     label: str
 
 
@@ -325,6 +341,9 @@ class Launch:
         arrays: What it takes by address.
         values: The host elements that it takes by value.
         per_block: Whether an item is a block's, not a thread's.
+        dynamic_shared: The bytes of shared memory that the launch asks for.
+        resident: For how many blocks on a multiprocessor the compiler must leave registers, if it must.
+        apart: What its code relies on, which a `Branch` around it has tested.
     """
 
     name: KernelName
@@ -335,6 +354,9 @@ class Launch:
     threads: int
     per_block: bool
     body: Steps
+    dynamic_shared: int = 0
+    resident: int | None = None
+    apart: ArgumentsApart | None = None
 
 
 @dataclass(frozen=True)
@@ -404,12 +426,35 @@ class MoveElement:
 
 
 @dataclass(frozen=True)
+class MoveCells:
+    """Move a cell at every index of `axes`, of which the first runs fastest.
+
+    With `lanes`, only that many cells of the first axis come before the second.
+    """
+
+    src: Address
+    dst: Address
+    cell: Cell
+    axes: tuple[CellAxis, ...]
+    team: Team
+    lanes: int = 0
+
+
+@dataclass(frozen=True)
 class Spread:
-    """A loop nest, outermost first, whose iterations are dealt out."""
+    """A loop nest, outermost first, whose iterations are dealt out.
+
+    Attributes:
+        workers: The number of threads or blocks, if the code relies on it. A block then has one iteration.
+        bounds: With `workers`, a number that each loop's extent does not exceed. Iterations are dealt out as
+            if the loops were that long.
+    """
 
     over: Literal["grid_threads", "grid_blocks", "block_threads"]
     loops: tuple[tuple[str, Range], ...]
     body: Steps
+    workers: int | None = None
+    bounds: tuple[int, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -422,6 +467,19 @@ class Once:
 @dataclass(frozen=True)
 class Barrier:
     """Wait for every thread of the block."""
+
+
+@dataclass(frozen=True)
+class AwaitLoads:
+    """Wait for the deferred loads that this thread has started. Other threads see them after a barrier."""
+
+
+@dataclass(frozen=True)
+class Swap:
+    """Exchange the storage of two shared arrays."""
+
+    one: str
+    other: str
 
 
 ElementStep: TypeAlias = Lookup | ConvertElement | FillElement
@@ -443,7 +501,7 @@ HostStep: TypeAlias = (
     | HostWork
     | Queued
 )
-DeviceStep: TypeAlias = MoveElement | Spread | Once | Barrier
+DeviceStep: TypeAlias = MoveElement | MoveCells | Spread | Once | Barrier | AwaitLoads | Swap
 Step: TypeAlias = CommonStep | HostStep | DeviceStep
 Steps: TypeAlias = tuple[Step, ...]
 

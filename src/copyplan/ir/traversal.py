@@ -7,6 +7,7 @@ from dataclasses import replace
 from typing import TypeAlias, assert_never
 
 from copyplan.ir import steps as s
+from copyplan.ir.cells import DeferredWord
 from copyplan.ir.effects import Effect
 from copyplan.ir.operands import Operand
 
@@ -14,7 +15,17 @@ _WithBody: TypeAlias = (
     s.Loop | s.Lookup | s.Scoped | s.Segments | s.Parallel | s.Launch | s.Spread | s.Once | s.Rotate
 )
 _Inert: TypeAlias = (
-    s.IndexCheck | s.Local | s.Wait | s.HostWork | s.Queued | s.Barrier | s.Fork | s.StartTask | s.Join
+    s.IndexCheck
+    | s.Local
+    | s.Wait
+    | s.HostWork
+    | s.Queued
+    | s.Barrier
+    | s.AwaitLoads
+    | s.Swap
+    | s.Fork
+    | s.StartTask
+    | s.Join
 )
 _OfOneCopy: TypeAlias = (
     s.ConvertElement
@@ -25,6 +36,7 @@ _OfOneCopy: TypeAlias = (
     | s.MoveBytes
     | s.RunCopy
     | s.MoveElement
+    | s.MoveCells
 )
 """These work on the two ends that the call of their function declares."""
 
@@ -76,6 +88,11 @@ def operands(step: s.Step) -> tuple[Operand, ...]:
     return tuple(operand for child in children(step) for operand in operands(child))
 
 
+def shared_arrays(launch: s.Launch) -> list[s.Local]:
+    """The declarations of a kernel's shared arrays."""
+    return [step for step in flattened(launch.body) if isinstance(step, s.Local) and step.shared]
+
+
 def effect(*steps: s.Step) -> Effect:
     """All that the steps do."""
     total = Effect.NONE
@@ -103,6 +120,9 @@ def _own_effect(step: s.Step) -> Effect:
             return Effect.ORDERS_ITSELF
         case s.Spread("block_threads"):
             return Effect.COLLECTIVE
+        case s.MoveCells():
+            shared = Effect.NONE if step.team.threads == 1 else Effect.COLLECTIVE
+            return shared | (Effect.DEFERRED if isinstance(step.cell, DeferredWord) else Effect.NONE)
     if isinstance(step, _WithBody | _Inert | s.Branch | s.MoveElement):
         return Effect.NONE
     assert_never(step)

@@ -6,10 +6,12 @@ from copyplan.ir.module import Module
 from copyplan.passes.barriers import PlaceBarriers
 from copyplan.passes.lower import Lower
 from copyplan.passes.pipeline import Pipeline
+from copyplan.passes.prefetch import PrefetchTiles
+from copyplan.passes.shared_memory import PlaceSharedArrays
 from copyplan.passes.waits import PlaceWaits
 from copyplan.plan import Plan
 
-ORDERING = (PlaceWaits(), PlaceBarriers())
+ORDERING = (PrefetchTiles(), PlaceSharedArrays(), PlaceWaits(), PlaceBarriers())
 """These come last, whatever else has rewritten the module."""
 
 

@@ -22,6 +22,7 @@ from copyplan.lints.uninitialized_read import uninitialized_reads
 from copyplan.lints.write_race import write_races
 from copyplan.model.nodes import Map, Node, Origin, Tasklet, Transfer
 from copyplan.model.scopes import Scope, starts_kernel, walk
+from copyplan.model.targets import Target
 from copyplan.passes.optimize import OPTIMIZATIONS
 from copyplan.passes.optimize.versions import can_optimize
 from copyplan.passes.pipeline import Pass, Pipeline
@@ -49,6 +50,8 @@ class SelectCopies:
         optimize: Whether `tuned` also batches, overlaps and removes copies.
         streams: The most streams that `tuned` uses, the caller's included. 1 turns overlap off.
         capturable: Select only ways that a stream capture can record.
+        arch: The architectures that the code is for, such as `sm_90`. They decide how much shared memory
+            a kernel may have. By default it is for any.
     """
 
     policy: str = "rules"
@@ -60,12 +63,14 @@ class SelectCopies:
     optimize: bool = field(default=True, kw_only=True)
     streams: int | None = field(default=None, kw_only=True)
     capturable: bool = field(default=False, kw_only=True)
+    arch: str | Sequence[str] | None = field(default=None, kw_only=True)
 
     def __post_init__(self) -> None:
         if self.policy not in POLICIES:
             raise ValueError(f"unknown policy {self.policy!r}: use 'rules' or 'tuned'")
         if self.streams is not None and operator.index(self.streams) < 1:
             raise ValueError(f"streams is {self.streams}, and must be at least 1")
+        Target.of(self.arch)
         object.__setattr__(self, "implementations", tuple(self.implementations))
         names = list(NAMES)
         for own in self.implementations:
@@ -105,6 +110,7 @@ class SelectCopies:
             tuple(self.implementations),
             self.streams,
             self.capturable,
+            target=Target.of(self.arch),
         )
         plan = _Selection(graph, symbols, options).run()
         if not (self.optimizations and can_optimize(plan)):
@@ -170,7 +176,7 @@ class _Selection:
                 node.origin, (found for _, found in nodes.map_requirements(bound, node, bound.place(scope)))
             )
             if starts_kernel(node, scope):
-                self._report(node.origin, kernel_requirements(bound, node))
+                self._report(node.origin, kernel_requirements(bound, node, self.options.target))
 
     def _decide(self, site: CopySite) -> CopyChoice:
         node = site.node

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from functools import cached_property
 from types import MappingProxyType
 from typing import TYPE_CHECKING, Any, Self
@@ -146,7 +147,7 @@ def compile(
         policy: `rules` or `tuned`.
         target: `cuda`, or `sim` to run on the CPU.
         arch: One architecture such as `sm_90`, or several, which adds PTX as the fallback. By default
-            the present device's, else `sm_90`.
+            the present device's, else `sm_90`; for a plan, those that it was selected for, if any.
         symbols: Values to compile in.
         profile: The device that `tuned` plans for.
         zero_copy: Whether `tuned` may use kernels that address pinned memory.
@@ -166,7 +167,7 @@ def compile(
         policy, symbols or {}, profile, zero_copy, optimize=optimize, streams=streams, capturable=capturable
     )
     if isinstance(graph, Graph):
-        plan = select.apply(graph)
+        plan = replace(select, arch=nvrtc.planned_for(target, arch)).apply(graph)
     elif not isinstance(graph, Plan):
         raise TypeError(f"expected a Graph or a Plan, not {type(graph).__name__}; copyplan.load reads a file")
     elif policy not in ("rules", graph.policy) or select != SelectCopies(policy):
@@ -174,7 +175,7 @@ def compile(
             "a plan is already selected: give policy, symbols, profile and the like to SelectCopies"
         )
     else:
-        plan = graph
+        plan, arch = graph, arch or graph.options.target.names
     return Program(plan, target, arch, options)
 
 

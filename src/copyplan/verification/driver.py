@@ -14,6 +14,7 @@ from copyplan.model.nodes import Origin, Tasklet, Transfer
 from copyplan.model.scopes import Scope, walk
 from copyplan.passes.select import SelectCopies
 from copyplan.plan import Plan
+from copyplan.runtime.build.nvrtc import planned_for
 from copyplan.runtime.build.toolchain import gpu_available, require_gpu
 from copyplan.runtime.program import Program, compile
 from copyplan.verification import separate
@@ -76,7 +77,15 @@ def verify(
         raise TypeError(f"there is no option {name!r}; symbols go in a mapping, as in {{'N': 8}}")
     target = target or ("cuda" if gpu_available() else "sim")
     select = SelectCopies(
-        policy, {}, profile, zero_copy, force, optimize=optimize, streams=streams, capturable=capturable
+        policy,
+        {},
+        profile,
+        zero_copy,
+        force,
+        optimize=optimize,
+        streams=streams,
+        capturable=capturable,
+        arch=planned_for(target, None),
     )
     bindings = [symbols or {}] if symbols is None or isinstance(symbols, Mapping) else list(symbols)
     if isinstance(symbols, Mapping) and symbols:

@@ -60,7 +60,14 @@ def _module(plan: Plan) -> Module:
         entries.append(_entry(functions, signature, scope, steps, apart))
     copies, tasklets = tuple(definitions.copies.in_order), tuple(definitions.tasklets.in_order)
     return Module(
-        plan.interface, plan.policy, plan.options.profile, separate, copies, tasklets, tuple(entries)
+        plan.interface,
+        plan.policy,
+        plan.options.profile,
+        separate,
+        copies,
+        tasklets,
+        tuple(entries),
+        target=plan.options.target,
     )
 
 

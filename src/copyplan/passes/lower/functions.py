@@ -8,6 +8,7 @@ from dataclasses import replace
 from itertools import count
 from typing import Generic, TypeVar
 
+from copyplan.implementations.record import OwnKernel
 from copyplan.ir.module import CopyFunction
 from copyplan.ir.operands import LOCAL_MARK, Operand
 from copyplan.ir.signature import Labels
@@ -84,9 +85,14 @@ class Functions:
 
         return self._definitions.copies.define(site.node, labelled)
 
-    def call(self, node: Transfer, scope: Scope, touched: Sequence[Operand]) -> CallCopy:
+    def call(
+        self, node: Transfer, scope: Scope, touched: Sequence[Operand], kernel: OwnKernel | None = None
+    ) -> CallCopy:
         """The step that runs a copy or fill, given the operands of its site's `ends`."""
-        function = self.copy(self.choice(node, scope))
+        choice = self.choice(node, scope)
+        function = self.copy(
+            replace(choice, options=replace(choice.options, kernel=kernel)) if kernel else choice
+        )
         *read, dst = touched
         src = dst if isinstance(node, Fill) else read.pop(0)
         call = CallCopy(function.label, src, dst, function.symbols, effect(*function.steps))

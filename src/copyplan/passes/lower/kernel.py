@@ -6,18 +6,17 @@ from collections.abc import Sequence
 from typing import assert_never
 
 from copyplan.analysis.placement import Memory
-from copyplan.checks.kernels import MAX_BLOCK_THREADS, carries_registers
+from copyplan.checks.kernels import carries_registers
+from copyplan.implementations.record import OwnKernel
 from copyplan.ir.effects import Effect
 from copyplan.ir.operands import LOCAL_MARK, Operand
 from copyplan.ir.steps import KernelName, Launch, Once, RunTasklet, Spread, Steps
 from copyplan.model.nodes import Access, Copy, Fill, Map, Node, Region, Schedule, Tasklet, Transfer
 from copyplan.model.scopes import Scope
+from copyplan.passes.lower.blocks import Work, fitted_threads, resident_blocks, usual_threads, with_workers
 from copyplan.passes.lower.functions import Functions
 from copyplan.passes.lower.nests import body_ends, ends, local_storage, rectangular, scoped, sequential
 from copyplan.symbolic.ranges import iterations
-
-_WARP = 32
-_DEFAULT_THREADS = 256
 
 
 def lower_kernel(functions: Functions, node: Map, scope: Scope) -> Launch:
@@ -42,6 +41,11 @@ class _KernelLowering:
         self.per_block = bool(self.block_maps) or any(
             end.memory is Memory.SHARED for end in self.arrays.values()
         )
+        self.tuned = functions.plan.policy == "tuned"
+        self.keeps_registers = carries_registers(self.bound, node)
+        work = Work(self.bound, node, self.block_maps, [end for end, _ in self.touched], self.keeps_registers)
+        self.threads = fitted_threads(work) if self.tuned and self.per_block else usual_threads(work)
+        self.resident = resident_blocks(work, self.threads) if self.tuned else None
 
     def run(self) -> Launch:
         grid, rest = rectangular(self.bound.ranges(self.node))
@@ -61,20 +65,15 @@ class _KernelLowering:
             tuple(self.values.values()),
             self._symbols(),
             iterations(grid),
-            self._threads(),
+            self.threads,
             self.per_block,
-            (*self._locals(Memory.SHARED), spread),
+            (*self._locals(Memory.SHARED), with_workers(spread, self.threads) if self.tuned else spread),
+            resident=self.resident,
         )
 
     def _locals(self, memory: Memory) -> Steps:
         found = (end.array for end in self.arrays.values() if end.memory is memory)
         return tuple(local_storage(array, shared=memory is Memory.SHARED) for array in found)
-
-    def _threads(self) -> int:
-        unknown = MAX_BLOCK_THREADS if carries_registers(self.bound, self.node) else _DEFAULT_THREADS
-        counts = [iterations(rectangular(self.bound.ranges(inner))[0]).value for inner in self.block_maps]
-        wanted = max((unknown if count is None else count for count in counts), default=_DEFAULT_THREADS)
-        return min(max(-(-wanted // _WARP), 1) * _WARP, MAX_BLOCK_THREADS)
 
     def _symbols(self) -> tuple[str, ...]:
         names = {name for end, _ in self.touched for expr in end.view.expressions() for name in expr.symbols}
@@ -121,7 +120,7 @@ class _KernelLowering:
     def _copy(self, node: Transfer, scope: Scope) -> Steps:
         if not (touched := self._operands(node, scope)):
             return ()
-        call = self.functions.call(node, scope, touched)
+        call = self.functions.call(node, scope, touched, OwnKernel(self.threads, self.per_block))
         alone = self._written_once(call.dst, scope) and Effect.COLLECTIVE not in call.effect
         return (Once((call,)) if alone else call,)
 
@@ -140,7 +139,11 @@ class _KernelLowering:
         if not _splits_block(node, scope):
             return scoped(node, sequential(loops, body))
         threads, rest = rectangular(loops)
-        return scoped(node, (Spread("block_threads", tuple(threads), sequential(rest, body)),))
+        spread = Spread("block_threads", tuple(threads), sequential(rest, body))
+        if self.tuned:
+            facts = None if self.keeps_registers else self.bound.place(scope).facts
+            spread = with_workers(spread, self.threads, facts)
+        return scoped(node, (spread,))
 
 
 def _splits_block(node: Map, scope: Scope) -> bool:

@@ -4,11 +4,13 @@ from copyplan.passes.optimize.batch import BatchCopies
 from copyplan.passes.optimize.collapse import CollapseLoops
 from copyplan.passes.optimize.merge import MergeCopies
 from copyplan.passes.optimize.overlap import OverlapCopies
+from copyplan.passes.optimize.padding import PadTiles
 from copyplan.passes.optimize.remove import RemoveCopies
 from copyplan.passes.pipeline import Pass
 
 OPTIMIZATIONS: tuple[Pass, ...] = (
     RemoveCopies(),
+    PadTiles(),
     MergeCopies(),
     CollapseLoops(),
     BatchCopies(),

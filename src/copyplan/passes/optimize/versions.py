@@ -44,8 +44,8 @@ def with_graph(
 ) -> Plan:
     """`plan` with `graph` running in the place of `plan.running.graph`.
 
-    `graph` has the same arrays, and its copies are legal whenever the written graph's checks pass.
-    `replaced` holds each copy that is gone from it. Earlier batches and collapsed maps are forgotten.
+    `graph` has the same arrays but for strides, and its copies are legal whenever the written graph's checks
+    pass. `replaced` holds each copy that is gone from it. Earlier batches and collapsed maps are forgotten.
     """
     before = plan.running
     bound = before.bound.with_graph(graph)
@@ -100,11 +100,12 @@ def with_running(
         return replace(choice, reason=reason, fate=Fate(now, history))
 
     earlier = plan.optimized.apart if plan.optimized else None
-    optimized = Optimized(running, _union([earlier, *apart]))
+    optimized = Optimized(running, all_apart([earlier, *apart]))
     return replace(plan, copies=tuple(map(followed, plan.copies)), optimized=optimized)
 
 
-def _union(conditions: Iterable[ArgumentsApart | None]) -> ArgumentsApart | None:
+def all_apart(conditions: Iterable[ArgumentsApart | None]) -> ArgumentsApart | None:
+    """One condition that implies them all."""
     found = [condition for condition in conditions if condition]
     written = {name for condition in found for name in condition.written}
     read = {name for condition in found for name in condition.read} - written

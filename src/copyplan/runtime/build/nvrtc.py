@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 import struct
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -10,6 +9,7 @@ from functools import cache, partial
 from importlib import metadata
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+from copyplan.model.targets import Target, capability
 from copyplan.runtime.build import fatbin
 from copyplan.runtime.build.cache import cached
 from copyplan.runtime.build.kernels import Kernel, read_kernels
@@ -27,7 +27,6 @@ if TYPE_CHECKING:
 
 DEFAULT_ARCHITECTURE = "sm_90"
 _OPTIONS = ("--std=c++17", "--fmad=false")
-_ARCHITECTURE = re.compile(r"(?:sm|compute)_([0-9]{2,3})[af]?")
 
 
 class Compiled(NamedTuple):
@@ -60,12 +59,15 @@ def architectures(arch: str | Sequence[str] | None) -> tuple[str, ...]:
     """The distinct names in `arch`, which may hold commas; for None, the present device's or the default."""
     if not arch:
         return (device_architecture() if gpu_available() else DEFAULT_ARCHITECTURE,)
-    items = arch if isinstance(arch, list | tuple) else [arch]
-    names = [name.strip() for item in items for name in str(item).split(",")]
-    for name in names:
-        if not _ARCHITECTURE.fullmatch(name):
-            raise ToolchainError(f"{name!r} is no architecture: write sm_90, or compute_90 for PTX alone")
-    return tuple(dict.fromkeys(names))
+    try:
+        return Target.of(arch).names
+    except ValueError as error:
+        raise ToolchainError(str(error)) from None
+
+
+def planned_for(target: str, arch: str | Sequence[str] | None) -> tuple[str, ...]:
+    """The architectures of a program for `cuda` or `sim`. The simulator is the default one by default."""
+    return architectures(arch or (DEFAULT_ARCHITECTURE if target == "sim" else None))
 
 
 def build_device(
@@ -80,7 +82,7 @@ def build_device(
     ptx = {name: build.ptx for name, build in builds.items() if not build.cubin}
     if not ptx and len(cubins) > 1:
         # PTX runs on its own architecture and every later one, unless it has a suffix such as `a`.
-        oldest = min(map(_number, cubins))
+        oldest = min(map(capability, cubins))
         ptx = {f"compute_{oldest}": compiled(f"sm_{oldest}").ptx}
     image = fatbin.pack(cubins, ptx, version()[0]) if ptx else None
     return DeviceBuild(tuple(builds), next(iter(cubins.values()), None), image, kernels[0])
@@ -93,7 +95,7 @@ def compile_source(source: str, file_name: str, architecture: str, flags: Sequen
     def build() -> bytes:
         nvrtc = _nvrtc()
         known = nvrtc.getSupportedArchs()
-        if _number(architecture) not in known:
+        if capability(architecture) not in known:
             choices = ", ".join(f"sm_{number}" for number in known)
             raise ToolchainError(
                 f"NVRTC {version_text()} does not know {architecture}: choose from {choices}"
@@ -145,7 +147,3 @@ def _identity() -> str:
     """NVRTC does not tell its patch level; its package does."""
     package = "nvidia-cuda-nvrtc-cu12" if version()[0] == 12 else "nvidia-cuda-nvrtc"
     return " ".join([version_text(), *(found.version for found in metadata.distributions(name=package))])
-
-
-def _number(architecture: str) -> int:
-    return int(architecture.partition("_")[2].rstrip("af"))

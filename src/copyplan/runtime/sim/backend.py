@@ -22,7 +22,7 @@ from copyplan.runtime.sim.build import build_linked, build_program, simulator_li
 if TYPE_CHECKING:
     from copyplan.codegen.emit import Code
 
-_LAUNCH_BOUND = re.compile(r"__launch_bounds__\((\d+)\)\s+(\w+)")
+_LAUNCH_BOUND = re.compile(r"__launch_bounds__\((\d+)(?:, \d+)?\)\s+(\w+)")
 _KERNEL_TABLE = re.compile(r'extern "C" const void\* (\w+_linked_kernel)\(')
 
 

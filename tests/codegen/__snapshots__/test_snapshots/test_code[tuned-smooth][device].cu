@@ -9,10 +9,14 @@ CP_DEVICE void tasklet_add(double a, double b, double& s) {
 }
 
 // load: d[i, j, 0:4] -> row[0:4]
-// MappedTasklet: one thread loops over 32 bytes
+// VectorCopy: several loads in flight over 32 bytes, in 16-byte loads and 8-byte stores where they are aligned
 __device__ __forceinline__ void copy_load(const char* src, char* dst, int64_t N_, int64_t i_, int64_t j_) {
-  for (int64_t i0 = 0; i0 < 4; ++i0) {
-    move_element<8, 8>(dst + 8*i0, src + (32*N_*i_ + 32*j_ + 8*i0));
+  if (aligned<16>(src + (32*N_*i_ + 32*j_))) {
+    move_cells<Team<1, 2>>(CellBox<uint32_t, 1>{dst, src + (32*N_*i_ + 32*j_), {{2, 2, 16, 16}}}, Words<16, 16,
+        8>{16, 8});
+  } else {
+    move_cells<Team<1, 4>>(CellBox<uint32_t, 1>{dst, src + (32*N_*i_ + 32*j_), {{4, 4, 8, 8}}}, Words<8, 8,
+        8>{0, 0});
   }
 }
 

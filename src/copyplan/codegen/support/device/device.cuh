@@ -56,6 +56,21 @@ CP_DEVICE void move_element_anywhere(char* dst, const char* src) {
 CP_DEVICE unsigned thread_in_block() { return threadIdx.x + blockDim.x * (threadIdx.y + blockDim.y * threadIdx.z); }
 CP_DEVICE unsigned threads_in_block() { return blockDim.x * blockDim.y * blockDim.z; }
 
+// A thread's number, which is less than `threads`. Knowing its range, the compiler drops tests and divisions.
+CP_DEVICE unsigned below(unsigned thread, unsigned threads) {
+  return threads & (threads - 1) ? min(thread, threads - 1) : thread & (threads - 1);
+}
+
+// The shared memory whose size the launch gives.
+CP_DEVICE char* dynamic_shared() {
+#ifdef CP_DYNAMIC_SHARED
+  return CP_DYNAMIC_SHARED();
+#else
+  extern __shared__ __align__(16) char cp_dynamic_shared[];
+  return cp_dynamic_shared;
+#endif
+}
+
 // Splits the lowest digit, in base `extent`, off `rest`. 32-bit division is several times faster.
 CP_DEVICE int64_t take_digit(int64_t& rest, int64_t extent) {
   const int64_t higher = (rest | extent) >> 32 ? rest / extent : int64_t(uint32_t(rest) / uint32_t(extent));

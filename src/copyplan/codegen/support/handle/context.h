@@ -221,15 +221,15 @@ struct Context {
     return kOk;
   }
 
-  int32_t launch(int kernel, int64_t blocks, int threads, void** arguments) {
+  int32_t launch(int kernel, int64_t blocks, int threads, void** arguments, int shared_bytes = 0) {
     if (blocks < 1) return kOk;
-    CP_CUDA(cudaLaunchKernel(kernels[kernel], dim3(unsigned(blocks)), dim3(threads), arguments, 0, stream));
+    CP_CUDA(cudaLaunchKernel(kernels[kernel], dim3(unsigned(blocks)), dim3(threads), arguments, shared_bytes, stream));
     return kOk;
   }
 
   // For a kernel that loops over the grid until `items` are done.
-  int32_t launch_over(int kernel, int64_t items, int items_per_block, int threads, void** arguments) {
-    return launch(kernel, items < 1 ? 0 : min((items - 1) / items_per_block + 1, 1 << 20), threads, arguments);
+  int32_t launch_over(int kernel, int64_t items, int items_per_block, int threads, void** arguments, int shared_bytes = 0) {
+    return launch(kernel, items < 1 ? 0 : min((items - 1) / items_per_block + 1, 1 << 20), threads, arguments, shared_bytes);
   }
 
   void release_scratch() {

@@ -19,7 +19,7 @@
 #define __host__
 #define __forceinline__ inline
 #define __align__(n) __attribute__((aligned(n)))
-#define __launch_bounds__(n)
+#define __launch_bounds__(...)
 #define __grid_constant__
 #define __syncthreads() cp_sim_barrier(__LINE__)
 // One block runs at a time, so a static array serves. The guards give the simulator its bounds.
@@ -30,6 +30,9 @@
 #define CP_ACCESS(address, bytes, alignment, write) cp_sim_access(address, bytes, alignment, write)
 #define CP_HOST_ACCESS(address, bytes, write) cp_sim_access(address, bytes, 1, write)
 #define CP_FRESH(storage) cp_sim_fresh(storage, sizeof storage)
+#define CP_START_LOAD(shared, global, bytes) cp_sim_start_load(shared, global, bytes)
+#define CP_AWAIT_LOADS() cp_sim_await_loads()
+#define CP_DYNAMIC_SHARED() cp_sim_dynamic_shared()
 #define CP_HOST_ALLOC(bytes) cp_sim_host_alloc(bytes)
 #define CP_HOST_FREE(pointer) cp_sim_host_free(pointer)
 #define CP_KERNEL_ADDRESS(kernel) cp_sim::Kernel<&kernel>::address(#kernel)

@@ -21,11 +21,19 @@ constexpr size_t guard_bytes = size_t(64) << 10;
 // All blocks run the same code, so races are looked for only in this many at each end of the grid.
 constexpr uint64_t blocks_watched = 8;
 
+// An asynchronous load happens only when its thread waits for it.
+struct Load {
+    void* shared;
+    const void* global;
+    size_t bytes;
+};
+
 struct Fiber {
     uintptr_t stack;
     jmp_buf home, barrier;
     unsigned thread;
     int barrier_line;
+    std::vector<Load> loads;
 };
 
 struct Running {
@@ -39,6 +47,7 @@ struct Running {
     // The regions of the latest read and write.
     std::shared_ptr<Region> recent[2];
     SharedArray* recent_shared;
+    SharedArray dynamic_shared;
 };
 
 thread_local bool on_device = false;
@@ -46,10 +55,16 @@ Running running;
 uint64_t blocks_run = 0;
 jmp_buf scheduler;
 std::vector<Fiber*> fibers;
+alignas(16) char dynamic_storage[largest_shared + guard_bytes];
 
 dim3 coordinates(uint64_t index, dim3 size) {
     if (index < size.x) return {unsigned(index), 0, 0};
     return {unsigned(index % size.x), unsigned(index / size.x % size.y), unsigned(index / size.x / size.y)};
+}
+
+void fault(const std::string& what) {
+    violation(format("kernel %s, block %u: %s", running.kernel->name.c_str(), blockIdx.x, what.c_str()));
+    running.faulted = true;
 }
 
 __attribute__((noinline)) void run_threads() {
@@ -57,7 +72,9 @@ __attribute__((noinline)) void run_threads() {
     while (running.next_thread < running.threads) {
         fiber->thread = running.next_thread++;
         threadIdx = coordinates(fiber->thread, blockDim);
+        fiber->loads.clear();
         running.kernel->call(running.arguments);
+        if (!fiber->loads.empty()) return fault(format("thread %u returns without waiting for its loads", fiber->thread));
         ++running.finished_threads;
     }
 }
@@ -85,11 +102,6 @@ __attribute__((noinline)) bool add_fiber() {
     makecontext(&context, fiber_main, 0);
     if (!_setjmp(scheduler)) setcontext(&context);
     return true;
-}
-
-void fault(const std::string& what) {
-    violation(format("kernel %s, block %u: %s", running.kernel->name.c_str(), blockIdx.x, what.c_str()));
-    running.faulted = true;
 }
 
 void pass_barrier() {
@@ -125,7 +137,7 @@ void run_block() {
 SharedArray* shared_array_at(uintptr_t address, size_t bytes) {
     const auto holds = [&](const SharedArray& array) { return array.begin <= address && address + bytes <= array.end; };
     if (!running.recent_shared || !holds(*running.recent_shared)) {
-        running.recent_shared = nullptr;
+        running.recent_shared = holds(running.dynamic_shared) ? &running.dynamic_shared : nullptr;
         for (SharedArray& array : *running.kernel->shared) {
             if (holds(array)) running.recent_shared = &array;
         }
@@ -136,6 +148,7 @@ SharedArray* shared_array_at(uintptr_t address, size_t bytes) {
         memset(reinterpret_cast<void*>(array->begin), poison, array->end - array->begin);
         array->declarations.assign(running.threads, 0);
         array->generations.clear();
+        array->in_flight.clear();
     }
     return array;
 }
@@ -160,6 +173,11 @@ void access_fault(bool write, const std::string& what) {
     fault(format("thread %u %s %s", running.fiber->thread, write ? "writes" : "reads", what.c_str()));
 }
 
+// For bytes that were just found in a shared array.
+char* flight_marks(uintptr_t address) {
+    return running.recent_shared->in_flight.data() + (address - running.recent_shared->begin);
+}
+
 void check_device_access(uintptr_t address, size_t bytes, size_t alignment, bool write) {
     if (address & (alignment - 1)) return access_fault(write, format("%zu bytes misaligned for %zu", bytes, alignment));
     if (address - running.fiber->stack < stack_bytes) return;
@@ -167,12 +185,16 @@ void check_device_access(uintptr_t address, size_t bytes, size_t alignment, bool
     const bool known = recent && recent->holds(address, bytes), in_shared = !known && in_shared_array(address, bytes);
     if (!known && !in_shared) {
         const auto& shared = *running.kernel->shared;
-        if (shared.front().begin <= address && address < shared.back().end + sizeof CP_SIM_SHARED_GUARD) {
+        if ((shared.front().begin <= address && address < shared.back().end + sizeof CP_SIM_SHARED_GUARD) ||
+            address - uintptr_t(dynamic_storage) < sizeof dynamic_storage) {
             return access_fault(write, format("%zu bytes out of bounds of a shared array", bytes));
         }
         const Lookup found = locate(address, bytes, User::kernel, running.device);
         if (!found.region) return access_fault(write, found.problem);
         recent = found.region;
+    }
+    if (in_shared && !running.recent_shared->in_flight.empty() && memchr(flight_marks(address), 1, bytes)) {
+        return access_fault(write, format("%zu bytes of an asynchronous load before its wait", bytes));
     }
     if (accesses_wanted && !in_shared) note_access(address, bytes, write);
     const int other = running.watched ? racing_thread(address, bytes, write, running.fiber->thread) : -1;
@@ -184,8 +206,9 @@ void check_device_access(uintptr_t address, size_t bytes, size_t alignment, bool
 
 }  // namespace
 
-void run_kernel(const Kernel& kernel, int device, dim3 grid, dim3 block, void* const* arguments) {
+void run_kernel(const Kernel& kernel, int device, dim3 grid, dim3 block, size_t dynamic_shared, void* const* arguments) {
     running = {};
+    running.dynamic_shared = {uintptr_t(dynamic_storage), uintptr_t(dynamic_storage) + dynamic_shared};
     running.kernel = &kernel;
     running.device = device;
     running.arguments = arguments;
@@ -230,5 +253,31 @@ void cp_sim_access(const void* address, size_t bytes, size_t alignment, bool wri
     check_device_access(uintptr_t(address), bytes, alignment, write);
     if (running.faulted) _longjmp(scheduler, 1);
 }
+
+void cp_sim_start_load(void* shared, const void* global, size_t bytes) {
+    const uintptr_t to = uintptr_t(shared), from = uintptr_t(global);
+    cp_sim_access(global, bytes, bytes, false);
+    cp_sim_access(shared, bytes, bytes, true);
+    if (from - running.fiber->stack < stack_bytes || shared_array_at(from, bytes) || !shared_array_at(to, bytes)) {
+        fault("an asynchronous load must go from global to shared memory");
+        _longjmp(scheduler, 1);
+    }
+    running.recent_shared->in_flight.resize(running.recent_shared->end - running.recent_shared->begin);
+    memset(flight_marks(to), 1, bytes);
+    running.fiber->loads.push_back({shared, global, bytes});
+}
+
+void cp_sim_await_loads() {
+    for (const Load& load : running.fiber->loads) {
+        shared_array_at(uintptr_t(load.shared), load.bytes);
+        memset(flight_marks(uintptr_t(load.shared)), 0, load.bytes);
+        cp_sim_access(load.global, load.bytes, load.bytes, false);
+        cp_sim_access(load.shared, load.bytes, load.bytes, true);
+        memcpy(load.shared, load.global, load.bytes);
+    }
+    running.fiber->loads.clear();
+}
+
+char* cp_sim_dynamic_shared() { return dynamic_storage; }
 
 }  // extern "C"

@@ -13,13 +13,13 @@ bool is_device(int device) { return 0 <= device && device < device_count; }
 int attribute_value(cudaDeviceAttr attribute) {
     switch (attribute) {
         case cudaDevAttrMaxThreadsPerBlock: return 1024;
-        case cudaDevAttrMaxSharedMemoryPerBlock: return 48 << 10;
+        case cudaDevAttrMaxSharedMemoryPerBlock: return default_shared;
         case cudaDevAttrWarpSize: return 32;
         case cudaDevAttrMaxPitch: return 0x7FFFFFFF;
         case cudaDevAttrMultiProcessorCount: return 132;
         case cudaDevAttrComputeCapabilityMajor: return 9;
         case cudaDevAttrComputeCapabilityMinor: return 0;
-        case cudaDevAttrMaxSharedMemoryPerBlockOptin: return 227 << 10;
+        case cudaDevAttrMaxSharedMemoryPerBlockOptin: return largest_shared;
     }
     return -1;
 }

@@ -8,7 +8,6 @@ namespace sim {
 namespace {
 
 constexpr size_t largest_arguments = 32764;
-constexpr size_t largest_shared = 48 << 10;
 
 // What stands for a cubin: this text, the address of the program's table of linked kernels, and
 // each kernel's launch bound as text, " NAME=THREADS".
@@ -41,10 +40,11 @@ struct Launch : Work {
     int device = current_device;
     bool from_library = kernel.libraries > 0;
     dim3 grid, block;
+    size_t dynamic_shared;
     std::vector<std::vector<Word>> values;
 
-    Launch(const Kernel& launched, dim3 blocks, dim3 threads, void** arguments)
-        : kernel(launched), grid(blocks), block(threads) {
+    Launch(const Kernel& launched, dim3 blocks, dim3 threads, size_t shared_bytes, void** arguments)
+        : kernel(launched), grid(blocks), block(threads), dynamic_shared(shared_bytes) {
         for (size_t bytes : kernel.argument_bytes) {
             memcpy(values.emplace_back(bytes / sizeof(Word) + 1).data(), *arguments++, bytes);
         }
@@ -61,7 +61,7 @@ struct Launch : Work {
         for (auto& value : values) arguments.push_back(value.data());
         count(name());
         count("blocks", long(grid.x) * grid.y * grid.z);
-        run_kernel(kernel, device, grid, block, arguments.data());
+        run_kernel(kernel, device, grid, block, dynamic_shared, arguments.data());
     }
 };
 
@@ -73,7 +73,7 @@ std::string launch_problem(const Kernel& kernel, dim3 grid, dim3 block, size_t s
     if (threads < 1 || threads > kernel.most_threads || block.z > 64) {
         return format("bad block %u x %u x %u, for at most %u threads", block.x, block.y, block.z, kernel.most_threads);
     }
-    if (shared_bytes > largest_shared) return format("%zu bytes of shared memory", shared_bytes);
+    if (shared_bytes > kernel.most_dynamic_shared) return format("%zu bytes of shared memory", shared_bytes);
     return kernel.parameter_bytes > largest_arguments ? format("%zu bytes of arguments", kernel.parameter_bytes) : "";
 }
 
@@ -153,6 +153,15 @@ cudaError_t cudaLibraryUnload(cudaLibrary_t library) {
     return call.done();
 }
 
+cudaError_t cudaFuncSetAttribute(const void* handle, cudaFuncAttribute, int value) {
+    ApiCall call("cudaFuncSetAttribute");
+    if (call.injected()) return call.fail();
+    if (!kernels.count(handle)) return call.reject(cudaErrorInvalidDeviceFunction, "the kernel does not exist");
+    if (size_t(value) > largest_shared) return call.fail(cudaErrorInvalidValue);
+    kernels[handle].most_dynamic_shared = value;
+    return call.done();
+}
+
 cudaError_t cudaLaunchKernel(const void* handle, dim3 grid, dim3 block, void** arguments, size_t shared_bytes,
                              cudaStream_t stream) {
     ApiCall call("cudaLaunchKernel");
@@ -164,7 +173,7 @@ cudaError_t cudaLaunchKernel(const void* handle, dim3 grid, dim3 block, void** a
         return call.reject(cudaErrorInvalidResourceHandle,
                            format("the stream is of device %d, and device %d is current", device, current_device));
     }
-    return enqueue(call, stream, std::make_shared<Launch>(kernel, grid, block, arguments));
+    return enqueue(call, stream, std::make_shared<Launch>(kernel, grid, block, shared_bytes, arguments));
 }
 
 }  // extern "C"

@@ -154,7 +154,10 @@ struct SharedArray {
     uint64_t poisoned_for_block = 0;
     // How often each thread of the block has passed the declaration, and that count at each byte's last access.
     std::vector<uint32_t> declarations, generations;
+    std::vector<char> in_flight;  // The bytes that asynchronous loads will write. Empty before the first.
 };
+
+constexpr size_t default_shared = 48 << 10, largest_shared = 227 << 10;
 
 struct Kernel {
     std::string name;
@@ -163,10 +166,11 @@ struct Kernel {
     std::shared_ptr<std::vector<SharedArray>> shared;
     size_t parameter_bytes = 0;  // With the padding between the arguments.
     unsigned most_threads = 1024;
+    size_t most_dynamic_shared = default_shared;
     int libraries = 0;  // The loaded ones that have it.
 };
 
-void run_kernel(const Kernel& kernel, int device, dim3 grid, dim3 block, void* const* arguments);
+void run_kernel(const Kernel& kernel, int device, dim3 grid, dim3 block, size_t dynamic_shared, void* const* arguments);
 size_t live_libraries();
 
 // races.cpp: accesses of one block's threads between two barriers.

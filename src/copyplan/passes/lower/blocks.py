@@ -1,0 +1,90 @@
+"""How many threads a kernel's blocks get."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+from math import prod
+from typing import NamedTuple
+
+from copyplan.analysis.placement import Memory, local_bytes
+from copyplan.analysis.site import BoundGraph, End
+from copyplan.checks.kernels import MAX_BLOCK_THREADS
+from copyplan.cost.banks import WARP
+from copyplan.implementations.cells import upper_bound
+from copyplan.ir.steps import Spread
+from copyplan.model.nodes import Map, Tasklet
+from copyplan.model.scopes import walk
+from copyplan.passes.lower.nests import rectangular
+from copyplan.symbolic import Facts
+from copyplan.symbolic.ranges import iterations
+
+_DEFAULT_THREADS = 256
+_FEWEST_THREADS = 64
+_FEWEST_WITH_MAPS = 128
+_SHARED_BYTES_PER_THREAD = 64
+_THREADS_OF_A_DEVICE = 1 << 18
+_RESIDENT_THREADS, _RESIDENT_BLOCKS = 1024, 16
+"""What a multiprocessor of every architecture holds."""
+_MOST_BOUNDED = 1 << 14
+_MOST_BLOCKS = 1 << 20
+"""Of one launch, as `launch_over` has it."""
+
+
+class Work(NamedTuple):
+    """A kernel, with its outermost thread-block maps and all that it touches."""
+
+    bound: BoundGraph
+    kernel: Map
+    block_maps: Sequence[Map]
+    ends: Sequence[End]
+    keeps_registers: bool
+    """Whether values pass between thread-block maps in a thread, so that each iteration needs its own."""
+
+    def iterations(self, node: Map) -> int | None:
+        """Those of a map that are dealt out, if they are a number."""
+        return iterations(rectangular(self.bound.ranges(node))[0]).value
+
+
+def usual_threads(work: Work) -> int:
+    """A thread for each iteration of the longest thread-block map."""
+    unknown = MAX_BLOCK_THREADS if work.keeps_registers else _DEFAULT_THREADS
+    counts = map(work.iterations, work.block_maps)
+    wanted = max((unknown if count is None else count for count in counts), default=_DEFAULT_THREADS)
+    return min(max(-(-wanted // WARP), 1) * WARP, MAX_BLOCK_THREADS)
+
+
+def fitted_threads(work: Work) -> int:
+    """Few enough threads that many tiles are in flight on a multiprocessor, and enough to fill the device."""
+    usual = usual_threads(work)
+    tiles = {end.array.name: local_bytes(end.array) or 0 for end in work.ends if end.memory is Memory.SHARED}
+    if not tiles or work.keeps_registers:
+        return usual
+    # Padding does not count for a step up.
+    for_tiles = 1 << max(sum(tiles.values()) // _SHARED_BYTES_PER_THREAD, 1).bit_length() - 1
+    blocks = work.iterations(work.kernel)
+    for_device = 1 << (_THREADS_OF_A_DEVICE // blocks).bit_length() if blocks else 0
+    fewest = _FEWEST_WITH_MAPS if work.block_maps else _FEWEST_THREADS
+    return min(max(for_tiles, min(max(for_device, fewest), usual)), MAX_BLOCK_THREADS)
+
+
+def resident_blocks(work: Work, threads: int) -> int | None:
+    """A kernel that only moves tiles gains more from blocks than from registers for its addresses."""
+    memories = {end.memory for end in work.ends}
+    computes = any(isinstance(node, Tasklet) for node, _ in walk(work.kernel.body))
+    if computes or Memory.PRIVATE in memories or Memory.SHARED not in memories:
+        return None
+    return min(_RESIDENT_THREADS // threads, _RESIDENT_BLOCKS)
+
+
+def with_workers(spread: Spread, threads: int, facts: Facts | None = None) -> Spread:
+    """Tell a loop of known length who shares it, which lets the compiler unroll or drop it.
+
+    With `facts`, a bound of the length will do, so that a ragged tile needs no division by a variable.
+    """
+    extents = (values.extent for _, values in spread.loops)
+    bounds = tuple(max((upper_bound(e, facts) if facts else e.value) or 0, 0) for e in extents)
+    count, of_block = prod(bounds), spread.over == "block_threads"
+    if spread.over == "grid_threads" or not 0 < count <= (_MOST_BOUNDED if of_block else _MOST_BLOCKS):
+        return spread
+    return replace(spread, workers=threads if of_block else count, bounds=bounds)
