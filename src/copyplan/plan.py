@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import NamedTuple
@@ -16,8 +16,9 @@ from copyplan.diagnostics import Diagnostic
 from copyplan.graph.graph import Graph
 from copyplan.implementations.policies import Alternative, alternatives, predicted_us
 from copyplan.implementations.record import Lowering, Options
+from copyplan.implementations.together import worth_lifting
 from copyplan.ir.signature import EntryPoint, Interface, entry_points
-from copyplan.model.nodes import Map, Node, Transfer, source_text
+from copyplan.model.nodes import Copy, Map, Node, Transfer, source_text
 from copyplan.model.scopes import Scope
 from copyplan.symbolic import Expr
 from copyplan.symbolic.conditions import Condition
@@ -73,6 +74,11 @@ class CopyChoice:
         return kernel.name if kernel else None
 
     @property
+    def runs_as(self) -> CopyChoice | None:
+        """The choice that does its work: itself, one that whole-program work made of it, or None."""
+        return self.fate.runs_as if self.fate else self
+
+    @property
     def implementation(self) -> str | None:
         """The chosen implementation; None if the copy is refused or left alone."""
         if self.fate:
@@ -120,10 +126,6 @@ class Batch:
     copies: tuple[Transfer, ...] = field(repr=False)
     depth: int
     tested: bool = False
-
-    def scope_of(self, member: CopyChoice) -> Scope:
-        """Where the batch runs, given the choice of one of its copies."""
-        return Scope(member.site.scope.parents[: self.depth])
 
 
 @dataclass(frozen=True, eq=False)
@@ -184,6 +186,21 @@ class Plan:
     def choice_of(self) -> Mapping[Transfer, CopyChoice]:
         """The choice for each copy node."""
         return {choice.site.node: choice for choice in self.copies}
+
+    @cached_property
+    def _batch_of(self) -> Mapping[Transfer, Batch]:
+        return {copy: batch for batch in self.running.batches for copy in batch.copies}
+
+    def batch_of(self, choice: CopyChoice) -> Batch | None:
+        """The batch that does the work of one of `copies`."""
+        runs_as = choice.runs_as
+        return self._batch_of.get(runs_as.site.node) if runs_as else None
+
+    def worth_lifting(self, loop: Map, copies: Sequence[Copy | None]) -> list[bool]:
+        """Which copies of a loop's body gain by doing all their trips at once."""
+        choices = (self.choice_of[copy] if copy else None for copy in copies)
+        body = [(choice.site, choice.lowering) if choice and choice.lowering else None for choice in choices]
+        return worth_lifting(loop, body, self.options)
 
     @property
     def running(self) -> Plan:

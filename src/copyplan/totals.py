@@ -14,10 +14,11 @@ from copyplan.cost.batch import BatchCost, batch_cost
 from copyplan.cost.estimate import route_of
 from copyplan.cost.model import Route
 from copyplan.cost.shape import Shape, measure
+from copyplan.diagnostics import has_error
 from copyplan.implementations.policies import choose, predicted_us
 from copyplan.implementations.record import Lowering, Options
 from copyplan.model.scopes import Scope
-from copyplan.plan import CopyChoice, Plan
+from copyplan.plan import Batch, CopyChoice, Plan
 from copyplan.symbolic import ZERO, Expr, ExprError, Facts, as_expr, product
 from copyplan.symbolic.ranges import Loops
 
@@ -69,14 +70,27 @@ def _sum(terms: Iterable[Expr | None]) -> Expr | None:
 def plan_total(plan: Plan) -> Total:
     """All the copies that run when no arguments share memory."""
     running = plan.running
-    batches = [[running.choice_of[copy] for copy in batch.copies] for batch in running.batches]
+    if has_error(plan.diagnostics):
+        return _UNKNOWN
     batched = {copy for batch in running.batches for copy in batch.copies}
     alone = (copy_total(running.bound, c) for c in running.copies if c.site.node not in batched)
-    together = (
-        batch_total(running.bound, members, batch.scope_of(members[0]))
-        for batch, members in zip(running.batches, batches, strict=True)
-    )
-    return added([*alone, *together])
+    return added([*alone, *(planned_batch(plan, batch)[0] for batch in running.batches)])
+
+
+def planned_batch(plan: Plan, batch: Batch) -> tuple[Total, Expr | None]:
+    """A batch of a plan, and how often it runs."""
+    running = plan.running
+    members = [running.choice_of[copy] for copy in batch.copies]
+    scope = Scope(members[0].site.scope.parents[: batch.depth])
+    return batch_total(running.bound, members, scope), executions(running.bound, scope)
+
+
+def executions_of(plan: Plan, choice: CopyChoice) -> Expr | None:
+    """How often the copy runs that does the work of one of a plan's `copies`."""
+    try:
+        return executions(plan.running.bound, choice.runs_as.site.scope) if choice.runs_as else ZERO
+    except ExprError:
+        return None
 
 
 def copy_total(bound: BoundGraph, choice: CopyChoice) -> Total:
@@ -166,7 +180,7 @@ def _repeated(
 
 
 def _size_symbols(site: CopySite) -> frozenset[str]:
-    dims = site.src.view.dims + site.dst.view.dims
+    dims = site.views[0].dims + site.views[1].dims
     return frozenset() if site.layout.literal else frozenset().union(*(e.symbols for d in dims for e in d))
 
 
@@ -176,17 +190,15 @@ def _sized(site: CopySite, loops: Loops, outer: Mapping[str, int]) -> Iterator[t
     for values, count in trips(loops, names, outer, _SAMPLES):
         sized = site
         if names:
-            src, dst = (end._replace(view=end.view.subs(values)) for end in (site.src, site.dst))
-            sized = replace(
-                site, place=Place(site.scope, (), Facts(site.place.facts.signed)), src=src, dst=dst
-            )
+            place = Place(site.scope, (), Facts(site.place.facts.signed))
+            sized = replace(site, place=place, views=(site.views[0].subs(values), site.views[1].subs(values)))
         if not sized.empty:
             yield sized, count
 
 
 def _bus_bytes(bound: BoundGraph, site: CopySite) -> Expr | None:
-    """A pageable element that a kernel reads travels with its launch."""
+    """A pageable element that a kernel reads travels with its launch. Conversions count the narrower end."""
     if not site.crossing or (site.scope.kernel and site.host_end.memory is not Memory.PINNED):
         return ZERO
-    view, facts = site.src.view, site.place.facts
-    return summed(bound, site.scope, product(at_least_zero(e, facts) for e in view.extents) * view.itemsize)
+    elements = product(at_least_zero(extent, site.place.facts) for extent in site.views[0].extents)
+    return summed(bound, site.scope, elements * min(view.itemsize for view in site.views))

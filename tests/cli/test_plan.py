@@ -5,6 +5,7 @@ import json
 import pytest
 
 from copyplan.implementations.policies import NAMES
+from tests.helpers import graph_kit as kit
 from tests.helpers.cli import CLEAN, REFUSED, SLOW, run
 from tests.helpers.paths import EXAMPLES
 from tests.helpers.sdfg_files import State, array, branch, sdfg
@@ -23,9 +24,10 @@ def plan_json(text, *options):
 
 def test_json_has_exactly_the_promised_fields():
     status, plan = plan_json(CLEAN)
-    assert (status, list(plan), plan["diagnostics"]) == (0, ["copies", "diagnostics"], [])
+    assert (status, list(plan), plan["diagnostics"]) == (0, ["copies", "diagnostics", "total"], [])
     (copy,) = plan["copies"]
     assert copy.pop("reason")
+    assert plan["total"] == {"calls": 1, "bus_bytes": "4*N", "predicted_us": None}
     assert {key: value.replace(" ", "") if key == "src" else value for key, value in copy.items()} == {
         "name": "upload",
         "pointer": "/body/0",
@@ -34,6 +36,9 @@ def test_json_has_exactly_the_promised_fields():
         "kernel": None,
         "implementation": "MemcpyCUDA1D",
         "calls": 1,
+        "executions": 1,
+        "predicted_us": None,
+        "batch": None,
     }
 
 
@@ -107,3 +112,67 @@ def test_a_long_name_is_printed_whole_and_keeps_the_columns():
     heading, first, second = run("plan", "-", input=CLEAN.replace("upload", name)).stdout.splitlines()[2:5]
     assert first == name
     assert second.index("MemcpyCUDA1D") == heading.index("IMPLEMENTATION")
+
+
+def many(*body, symbols="T"):
+    arrays = {"h": kit.array(kit.PINNED, 100, 64), "d": kit.array(kit.DEVICE, 100, 64)}
+    return json.dumps(kit.graph(arrays, *body, symbols=symbols).to_dict())
+
+
+PAGES = many(kit.loop(kit.copy("h[i]", "d[i]"), i="0:T"))
+HALO = many(*(kit.copy(f"h[{i}, 0:8]", f"d[{i}, 0:8]") for i in range(0, 60, 2)))
+
+
+def test_the_total_counts_trips():
+    plan = plan_json(PAGES)[1]
+    assert plan["copies"][0]["executions"] == "T"
+    assert plan["total"] == {"calls": "T", "bus_bytes": "256*T", "predicted_us": None}
+    rules, tuned = (
+        plan_json(PAGES, "-D", "T=90", "--policy", each)[1]["total"] for each in ("rules", "tuned")
+    )
+    assert (rules["calls"], tuned["calls"], rules["bus_bytes"], tuned["bus_bytes"]) == (90, 1, 23040, 23040)
+    assert rules["predicted_us"] > 10 * tuned["predicted_us"] > 0
+    assert plan_json(PAGES, "-D", "T=0")[1]["total"] == {"calls": 0, "bus_bytes": 0, "predicted_us": 0}
+
+
+@pytest.mark.parametrize(("policy", "calls"), [("rules", 49), ("tuned", 1)])
+def test_the_total_of_a_ragged_loop_is_exact(policy, calls):
+    ragged = many(kit.loop(kit.copy("h[i, 0:min(i, 30)]", "d[i, 0:min(i, 30)]"), i="0:T"))
+    total = plan_json(ragged, "-D", "T=50", "--policy", policy)[1]["total"]
+    assert (total["calls"], total["bus_bytes"]) == (calls, 4 * sum(min(i, 30) for i in range(50)))
+    assert total["predicted_us"] > 0
+    assert plan_json(ragged, "--policy", policy)[1]["total"]["bus_bytes"] is None
+
+
+def test_a_batch_is_one_row_unless_all_are_asked_for():
+    copies = plan_json(HALO, "--policy", "tuned")[1]["copies"]
+    assert [copy["batch"] for copy in copies] == [0] * 30
+    brief, whole = (
+        run("plan", "-", "--policy", "tuned", *more, input=HALO).stdout for more in ([], ["--all"])
+    )
+    assert brief.splitlines()[3].split()[:2] == ["batch", "0"]
+    assert brief.splitlines()[-1].startswith("Total: ")
+    assert (len(brief.splitlines()) < 24, whole.count("goes in batch 0")) == (True, 30)
+
+
+def test_a_drawing_has_a_box_around_a_batch():
+    assert run("draw", "-", "--policy", "tuned", input=HALO).stdout.count(">batch 0<") == 1
+
+
+def test_why_says_what_kept_a_copy_out_of_a_batch():
+    chain = many(kit.copy("d[0]", "d[2]"), kit.copy("d[2]", "d[4]"))
+    text = run("plan", "-", "--policy", "tuned", "--why", input=chain).stdout
+    assert "not batched: it must keep its order with `d[0] to d[2]`" in text
+
+
+@pytest.mark.parametrize("text", [PAGES, HALO], ids=["trips", "neighbours"])
+def test_advice_is_shown_until_the_copies_go_as_one(text):
+    def codes(*options):
+        return [found["code"] for found in plan_json(text, *options)[1]["diagnostics"]]
+
+    assert codes() == codes("--policy", "tuned", "--no-optimize") == ["many-small-copies"]
+    assert codes("--policy", "tuned") == []
+
+
+def test_no_advice_on_trips_that_depend_on_each_other():
+    assert plan_json(many(kit.loop(kit.copy("d[i]", "d[i+1]"), i="0:90")))[1]["diagnostics"] == []

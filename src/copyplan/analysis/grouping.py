@@ -161,7 +161,7 @@ class _Sorter:
         return floor, False
 
     def _may_part(self, one: int, other: int) -> bool:
-        """Whether large enough symbols or strides would keep two nodes apart. No byte rests on this guess."""
+        """Whether fitting symbols or strides would keep two nodes apart. No byte rests on this guess."""
         touched = (self.by_index.of(self.nodes[at], self.scope) for at in (one, other))
         try:
             return all(
@@ -173,8 +173,9 @@ class _Sorter:
 
 
 def _open_gaps(one: Footprint, other: Footprint, facts: Facts) -> Iterator[bool]:
-    """For each side of each axis, whether the gap between two boxes grows with some symbol."""
+    """For each side of each axis, whether symbols can open a gap between two boxes with room to spare."""
     facts = facts.assuming(one.given + other.given)
     for a, b in zip(one.box, other.box, strict=False):
         for gap in (b.low - a.high - 1, a.low - b.high - 1):
-            yield any(term and factor > 0 for term, factor in gap.terms) and not facts.proves(-gap - 1)
+            roomy = any(factor > (0 if symbols else 1) for symbols, factor in gap.terms)
+            yield roomy and not facts.proves(-gap - 1)

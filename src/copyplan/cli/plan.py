@@ -19,7 +19,13 @@ class Format(StrEnum):
 def command(
     file: common.FileArgument,
     output_format: Annotated[Format, typer.Option("--format", help="How the plan is printed.")] = Format.text,
-    why: Annotated[bool, typer.Option("--why", help="Add why each other implementation lost.")] = False,
+    why: Annotated[
+        bool,
+        typer.Option(
+            "--why", help="Add why each other implementation lost, and what kept a copy out of a batch."
+        ),
+    ] = False,
+    every: Annotated[bool, typer.Option("--all", help="List every copy of a large batch.")] = False,
     define: common.DefineOption = None,
     policy: common.PolicyOption = common.Policy.rules,
     profile: common.ProfileOption = None,
@@ -44,14 +50,14 @@ def command(
     except CopyPlanError as error:
         if output_format is Format.text:
             raise
-        common.echo(plan_json((), error.diagnostics))
+        common.echo(plan_json(None, error.diagnostics))
         raise typer.Exit(common.ERRORS_FOUND) from None
     findings = with_advice(plan)
     if output_format is Format.json:
-        common.echo(plan_json(plan.copies, findings, why))
+        common.echo(plan_json(plan, findings, why))
     else:
         if plan.copies or not plan.diagnostics:
-            common.echo(plan_text(plan, why, common.terminal_width(), common.use_colour()))
+            common.echo(plan_text(plan, why, common.terminal_width(), common.use_colour(), every))
         if plan.copies and findings:
             common.echo("", err=True)
         common.report(findings)

@@ -5,11 +5,13 @@ from __future__ import annotations
 from collections.abc import Callable, Collection, Iterable
 
 from copyplan.diagnostics import ADVICE_CODES, Diagnostic, has_error, in_file_order
+from copyplan.lints.many_small_copies import many_small_copies
 from copyplan.lints.needless_copy import needless_copies
 from copyplan.plan import Plan
 
 _ADVISERS: dict[tuple[str, ...], Callable[[Plan], Iterable[Diagnostic]]] = {
     ("dead-copy", "redundant-copy"): needless_copies,
+    ("many-small-copies",): many_small_copies,
 }
 """Each under the codes that it gives. It gets a plan without errors, optimised or not."""
 

@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from copyplan.diagnostics import Diagnostic, has_error
-from copyplan.model.nodes import Access, Array, Leaf, Map, Node, Region, Side, Tasklet
+from copyplan.model.nodes import Access, Array, Leaf, Map, Node, Region, Side, Tasklet, Transfer
 from copyplan.model.scopes import Scope
 from copyplan.plan import Plan
 from copyplan.reports.plans import LEFT_ALONE, REFUSED, format_calls, format_options, verdicts
@@ -20,6 +20,7 @@ _FONT = "Helvetica,Arial,sans-serif"
 _LINE_LENGTH = 36
 _LONGEST_LABEL = 400
 _INK, _GREY, _RED, _AMBER = "#1f2328", "#656d76", "#cf222e", "#9a6700"
+_PURPLE = "#8250df"
 _SIDES = {
     Side.HOST: {"fillcolor": "#d6e9ff", "color": "#3b7dd8"},
     Side.DEVICE: {"fillcolor": "#d3f2d9", "color": "#2f9149"},
@@ -30,17 +31,18 @@ _SEVERITIES = {
 }
 _KERNEL = {"style": "filled", "fillcolor": "#f3fbf4", "color": "#2f9149", "penwidth": "1.5"}
 _MAP = {"style": "rounded", "color": _GREY, "penwidth": "1"}
+_BATCH = {"style": "rounded,filled", "fillcolor": "#fbefff", "color": _PURPLE, "penwidth": "1"}
 _REGION = {"style": "rounded,dashed", "color": "#afb8c1", "penwidth": "1"}
 
 
 def to_dot(plan: Plan) -> str:
-    """Arrays coloured by side, maps as boxes, copies with their implementations, errors in red."""
+    """Arrays coloured by side, maps and batches as boxes, each copy with its way, errors in red."""
     return "\n".join(_Drawing(plan).lines()) + "\n"
 
 
 @dataclass
 class _Box:
-    """A map or region: the statements of its own nodes, and its inner boxes by identity."""
+    """A map, region or batch: the statements of its own nodes, and its inner boxes by identity."""
 
     attributes: dict[str, str]
     nodes: list[str] = field(default_factory=list)
@@ -94,7 +96,11 @@ class _Drawing:
         if isinstance(item, Map):
             return
         attributes = self._array(item) if isinstance(item, Array) else self._operation(item)
-        self._box(data["scope"]).nodes.append(_statement(f"n{number}", attributes))
+        box = self._box(data["scope"])
+        if isinstance(item, Transfer) and (batch := self.plan.batch_of(self.choices[id(item)][0])):
+            label = _label(_small(f"batch {batch.number}", _PURPLE))
+            box = box.boxes.setdefault(id(batch), _Box(_BATCH | {"label": label}))
+        box.nodes.append(_statement(f"n{number}", attributes))
 
     def _box(self, scope: Scope) -> _Box:
         box = self.root
@@ -124,7 +130,7 @@ class _Drawing:
             return self._marked(node, [_text(node.name)], {"shape": "hexagon", "height": "0.3"})
         choice, verdict = self.choices[id(node)]
         rows = [_text(node.name), f"<b>{verdict}</b>", *map(_small, choice.site.changes)]
-        if choice.kernel is None and choice.calls not in (None, 0, 1):
+        if choice.kernel is None and not self.plan.batch_of(choice) and choice.calls not in (None, 0, 1):
             rows.append(_small(f"{format_calls(choice)} calls"))
         look = {"shape": "box", "tooltip": _tooltip(choice.reason)}
         if verdict == REFUSED:

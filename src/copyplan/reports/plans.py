@@ -6,40 +6,75 @@ import json
 import re
 import textwrap
 from collections.abc import Iterable, Iterator
-from typing import TYPE_CHECKING, Any
+from itertools import chain
+from typing import Any, NamedTuple
 
-from copyplan.diagnostics import Diagnostic, duration, quoted
+from copyplan.diagnostics import Diagnostic, duration, has_error, quoted
+from copyplan.implementations.policies import Alternative
+from copyplan.model.nodes import Map
+from copyplan.plan import Batch, CopyChoice, Plan
 from copyplan.reports.formats import records
 from copyplan.reports.terminal import cells, paint
 from copyplan.reports.words import counted, printable
+from copyplan.symbolic import Expr
+from copyplan.totals import Total, executions_of, plan_total, planned_batch
 
-if TYPE_CHECKING:
-    from copyplan.implementations.policies import Alternative
-    from copyplan.plan import CopyChoice, Plan
-
-_FIELDS = ("name", "pointer", "src", "dst", "kernel", "implementation", "calls", "reason")
+_FIELDS = ("name", "pointer", "src", "dst", "kernel", "implementation", "calls", "reason", "predicted_us")
 _ALTERNATIVE_FIELDS = ("implementation", "chosen", "possible", "reason", "predicted_us")
 _HEADINGS = ("COPY", "IMPLEMENTATION", "CALLS", "PREDICTED")
 _WIDEST_COLUMNS = (28, 22, 14, 9)
 _INDENT = "  "
+_MOST_LISTED = 6
+_FIRST_NAMED = 3
+_ROUTES = {
+    "device": "on the device",
+    "pinned_upload": "from pinned memory to the device",
+    "pinned_download": "from the device to pinned memory",
+    "pageable_upload": "from pageable memory to the device",
+    "pageable_download": "from the device to pageable memory",
+}
 _DURATION = re.compile(r"(\d) ([um]?s)\b")
 _GLUE = "\N{NO-BREAK SPACE}"
 REFUSED = "refused"
 LEFT_ALONE = "left alone"
 
 
-def plan_json(copies: Iterable[CopyChoice], findings: Iterable[Diagnostic], why: bool = False) -> str:
-    """The copies and the findings. With `why`, each copy also lists its alternatives."""
+def plan_json(plan: Plan | None, findings: Iterable[Diagnostic], why: bool = False) -> str:
+    """The copies, the findings and the total. With `why`, each copy also lists its alternatives."""
+    copies = [_copy_record(plan, choice, why) for choice in plan.copies] if plan else []
+    cost = plan_total(plan) if plan else Total(None, None, None)
+    total = {
+        "calls": _number(cost.calls),
+        "bus_bytes": _number(cost.bus_bytes),
+        "predicted_us": cost.predicted_us,
+    }
+    return json.dumps({"copies": copies, "diagnostics": records(findings), "total": total}, indent=2)
 
-    def record(choice: CopyChoice) -> dict[str, Any]:
-        fields = {name: getattr(choice, name) for name in _FIELDS}
-        if why:
-            fields["alternatives"] = [
-                {name: getattr(other, name) for name in _ALTERNATIVE_FIELDS} for other in choice.alternatives
-            ]
-        return fields
 
-    return json.dumps({"copies": [record(c) for c in copies], "diagnostics": records(findings)}, indent=2)
+def _copy_record(plan: Plan, choice: CopyChoice, why: bool) -> dict[str, Any]:
+    batch = plan.batch_of(choice)
+    fields = {name: getattr(choice, name) for name in _FIELDS}
+    fields |= {"executions": _number(executions_of(plan, choice)), "batch": batch and batch.number}
+    if why:
+        fields["unbatched"] = _unbatched(plan, choice)
+        fields["alternatives"] = [
+            {name: getattr(other, name) for name in _ALTERNATIVE_FIELDS} for other in _alternatives(choice)
+        ]
+    return fields
+
+
+def _number(value: Expr | None) -> int | str | None:
+    return None if value is None else str(value) if value.value is None else value.value
+
+
+def _alternatives(choice: CopyChoice) -> tuple[Alternative, ...]:
+    return choice.runs_as.alternatives if choice.runs_as else ()
+
+
+def _unbatched(plan: Plan, choice: CopyChoice) -> str | None:
+    """What kept a copy that runs at host level out of a batch, where batches were looked for."""
+    runs_as = choice.runs_as
+    return plan.unbatched.get(runs_as.site.node) if runs_as else None
 
 
 def verdicts(plan: Plan) -> list[str]:
@@ -51,37 +86,128 @@ def verdicts(plan: Plan) -> list[str]:
     ]
 
 
-def plan_text(plan: Plan, why: bool = False, width: int = 80, colour: bool = False) -> str:
-    """A row for each copy, with its ends and its reason below it. Nothing is cut short."""
+class _Entry(NamedTuple):
+    """A row of the table, and the lines below it."""
+
+    cells: tuple[str, str, str, str]
+    details: list[str]
+    others: list[str]
+
+
+def plan_text(
+    plan: Plan, why: bool = False, width: int = 80, colour: bool = False, every: bool = False
+) -> str:
+    """A row for each copy, with its ends and its reason below it, and then the total.
+
+    Many copies that go as one share a row, unless `every` one is asked for. No text is cut short.
+    """
     title = f"{printable(plan.graph.name)}: {counted(len(plan.copies), 'copy', 'copies')}"
     lines = _wrap(f"{title}, {format_options(plan)}", width, "")
     if not plan.copies:
         return "\n".join(lines)
-    rows = [
-        (printable(choice.name), verdict, format_calls(choice), _duration(choice.predicted_us))
-        for choice, verdict in zip(plan.copies, verdicts(plan), strict=True)
-    ]
+    entries = list(_entries(plan, why, width, every))
+    columns = zip(_HEADINGS, *(entry.cells for entry in entries), strict=True)
     widths = [
         max(cells(cell) for cell in column if cells(cell) <= widest)
-        for column, widest in zip(zip(_HEADINGS, *rows, strict=True), _WIDEST_COLUMNS, strict=True)
+        for column, widest in zip(columns, _WIDEST_COLUMNS, strict=True)
     ]
     lines += ["", _row(_HEADINGS, widths, ("faint",) * 4, colour)]
-    for choice, row in zip(plan.copies, rows, strict=True):
+    for row, details, others in entries:
         verdict_style = {REFUSED: "error", LEFT_ALONE: "warning"}.get(row[1], "good")
         lines.append(_row(row, widths, ("strong", verdict_style, "strong", "strong"), colour))
-        lines += _details(choice, width)
-        lines += (paint(line, "faint", colour) for line in _others(choice, why, width))
-        lines.append("")
+        lines += [*details, *(paint(line, "faint", colour) for line in others), ""]
+    if not has_error(plan.diagnostics):
+        lines += _wrap(f"Total: {_total_text(plan_total(plan))}", width, "")
     if unbound := _needed_for_times(plan):
         lines += _wrap(f"For predicted times, bind {', '.join(map(quoted, unbound))} with -D.", width, "")
     return "\n".join(lines).rstrip("\n")
 
 
+def _entries(plan: Plan, why: bool, width: int, every: bool) -> Iterator[_Entry]:
+    """In program order, but copies that go as one stand together, at the first of them."""
+    together: dict[Batch | int, list[tuple[CopyChoice, str]]] = {}
+    for choice, verdict in zip(plan.copies, verdicts(plan), strict=True):
+        shared = plan.batch_of(choice) or id(choice.runs_as or choice)
+        together.setdefault(shared, []).append((choice, verdict))
+    for shared, members in together.items():
+        listed = every or len(members) <= _MOST_LISTED
+        brief = [] if listed else _brief([choice for choice, _ in members], width)
+        if isinstance(shared, Batch):
+            yield _batch_entry(plan, shared, len(members), brief, width)
+        elif not listed:
+            first = _copy_entry(plan, *members[0], why, width)
+            name = counted(len(members), "copy", "copies")
+            yield _Entry(
+                (name, *first.cells[1:]), [*_wrap(members[0][0].reason, width, _INDENT), *brief], first.others
+            )
+        if listed:
+            yield from (_copy_entry(plan, choice, verdict, why, width) for choice, verdict in members)
+
+
+def _copy_entry(plan: Plan, choice: CopyChoice, verdict: str, why: bool, width: int) -> _Entry:
+    details, others, batch = (
+        list(_details(choice, width)),
+        list(_others(choice, why, width)),
+        plan.batch_of(choice),
+    )
+    runs = None if choice.kernel or not choice.runs_as else executions_of(plan, choice)
+    notes = [f"runs {_count(runs)} times"] if runs is not None and runs != 1 else []
+    if batch:
+        notes.append(f"goes in batch {batch.number}; its row is for the copy by itself")
+    elif why and (reason := _unbatched(plan, choice)):
+        notes.append(f"not batched: {reason}")
+    details += _wrap("; ".join(notes), width, _INDENT)
+    row = printable(choice.name), verdict, format_calls(choice), _duration(choice.predicted_us)
+    return _Entry(row, details, others)
+
+
+def _batch_entry(plan: Plan, batch: Batch, count: int, members: list[str], width: int) -> _Entry:
+    """Like a copy's, its row is for one execution."""
+    total, runs = planned_batch(plan, batch)
+    times = (runs.value if runs is not None else None) or 0
+    calls = (
+        "1"
+        if total.busy_us is None or total.calls is None or not times
+        else f"{total.calls.constant // times:,}"
+    )
+    time = total.busy_us / times + total.latency_us if total.busy_us is not None and times else None
+    looped = any(isinstance(member, Map) and member not in plan.running.collapsed for member in batch.members)
+    notes = [_ROUTES[batch.route] + (", with all trips of the loops" if looped else "")]
+    notes.append("each call finds out which are independent" if batch.tested else "independent")
+    notes += [f"runs {_count(runs)} times"] if runs is not None and runs != 1 else []
+    row = f"batch {batch.number}", counted(count, "copy", "copies"), calls, _duration(time)
+    return _Entry(row, [*_wrap("; ".join(notes), width, _INDENT), *members], [])
+
+
+def _brief(members: list[CopyChoice], width: int) -> list[str]:
+    """The first few and the last."""
+    *first, last = (
+        _wrap(f"{choice.name}: {choice.src} -> {choice.dst}", width, _INDENT)
+        for choice in (*members[:_FIRST_NAMED], members[-1])
+    )
+    more = f"{_INDENT}... {len(members) - _FIRST_NAMED - 1:,} more, which --all lists ..."
+    return [*chain.from_iterable(first), more, *last]
+
+
+def _total_text(total: Total) -> str:
+    calls, size = total.calls, total.bus_bytes
+    parts = ["an unknown number of calls" if calls is None else f"{_count(calls)} call{'s' * (calls != 1)}"]
+    parts += [] if size is None else [f"{_count(size)} bytes across the bus"]
+    parts += [f"about {duration(total.predicted_us)}"] if total.predicted_us else []
+    return ", ".join(parts)
+
+
+def _count(value: Expr) -> str:
+    return str(value) if value.value is None else f"{value.value:,}"
+
+
 def _needed_for_times(plan: Plan) -> list[str]:
-    """The symbols in the extents and strides of the copies that lack a predicted time."""
-    untimed = (choice.site for choice in plan.copies if choice.calls and choice.predicted_us is None)
+    """The symbols in the loops of the copies that make calls, and in the sizes of those that lack a time."""
+    calling = [choice for choice in plan.running.copies if choice.calls]
+    untimed = (choice.site for choice in calling if choice.predicted_us is None)
     dims = (dim for site in untimed for dim in site.src.view.dims + site.dst.view.dims)
     needed = {name for dim in dims for name in dim.extent.symbols | dim.stride.symbols}
+    needed.update(*(values.symbols for choice in calling for _, values in choice.site.place.loops))
     return [name for name in plan.graph.symbols if name in needed]
 
 
@@ -107,7 +233,7 @@ def _details(choice: CopyChoice, width: int) -> Iterator[str]:
 
 def _others(choice: CopyChoice, why: bool, width: int) -> Iterator[str]:
     """The implementations that lost: with `why` all and their reasons, else the times of the possible."""
-    others = sorted((other for other in choice.alternatives if not other.chosen), key=_rank)
+    others = sorted((other for other in _alternatives(choice) if not other.chosen), key=_rank)
     if why:
         by_reason: dict[str, list[str]] = {}
         for other in others:

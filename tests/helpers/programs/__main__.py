@@ -8,6 +8,7 @@ from concurrent.futures import ProcessPoolExecutor
 
 import copyplan
 from tests.helpers.paths import POLICIES
+from tests.helpers.programs.census import census
 from tests.helpers.programs.generate import program
 from tests.helpers.programs.runner import faults, joined, packs, parse_seeds
 
@@ -20,9 +21,13 @@ def main():
     parser.add_argument("--options", type=json.loads, default={}, help="more options of compile, as JSON")
     parser.add_argument("--jobs", type=int, help="by default one for each core")
     parser.add_argument("--save", metavar="FILE", help="write the graph of these seeds, and run nothing")
+    parser.add_argument("--census", action="store_true", help="count the optimisations, and run nothing")
     given = parser.parse_args()
     if given.save:
         copyplan.save(joined([program(seed) for seed in given.seeds]), given.save)
+        return 0
+    if given.census:
+        print(*(f"{kind}: {count}" for kind, count in sorted(census(given.seeds).items())), sep="\n")
         return 0
     policies, start, found = [given.policy] if given.policy else POLICIES, time.monotonic(), 0
     with ProcessPoolExecutor(given.jobs, multiprocessing.get_context("spawn")) as pool:

@@ -42,7 +42,7 @@ def table(choices: Sequence[CopyChoice], scope: Scope, order: TableOrder, site: 
         assert isinstance(way, TableWay)
         loops = at.place.loops[len(scope.loops) :]
         ends = at.src.array.name, at.dst.array.name
-        moves = nonempty(at.src.view.extents, at.place.facts)
+        moves = nonempty(at.views[0].extents, at.place.facts)
         rows.append(TableRow(choice.name, way.route, way.way, *ends, at.layout, moves, loops, way.kernels))
         for end, written in ((at.src, False), (at.dst, True)):
             touched.append(Operand.of(over_trips(end, loops, at.place.facts), written))

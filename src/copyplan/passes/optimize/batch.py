@@ -19,9 +19,6 @@ from copyplan.passes.optimize.versions import with_graph
 from copyplan.plan import Batch, CopyChoice, Plan
 from copyplan.totals import batch_pays
 
-_TESTED = False
-"""Whether the runtime can test the independence of rows."""
-
 
 @dataclass(frozen=True)
 class BatchCopies:
@@ -54,7 +51,7 @@ class _Batcher:
         siblings = [self._sibling(node, scope) for node in body]
         ordered, chosen = body, []
         if any(sibling.kind for sibling in siblings):
-            groups, obstacles = grouped(self.bound, scope, siblings, doubts=_TESTED)
+            groups, obstacles = grouped(self.bound, scope, siblings, doubts=True)
             chosen = [
                 batch for group in groups if group.kind and (batch := self._batch(group, scope, obstacles))
             ]
@@ -81,7 +78,7 @@ class _Batcher:
             self.unbatched[nest.copy] = way.reason
             return Sibling(node)
         if node not in self.plan.collapsed and (ordered := ordered_loops(self.bound, nest, scope)):
-            if not (_TESTED and may_have_independent_trips(nest, choice.site)):
+            if not may_have_independent_trips(nest, choice.site):
                 name = quoted(nest.loops[ordered - 1][0])
                 self.unbatched.setdefault(nest.copy, f"its trips over {name} may depend on each other")
                 return Sibling(node)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import ClassVar
 
@@ -10,8 +9,7 @@ from copyplan.analysis.dependences import assumed_apart
 from copyplan.analysis.distribution import distributed
 from copyplan.analysis.loop_nests import Nest, affine_loops, host_loop, nest_of, ordered_loops
 from copyplan.diagnostics import quoted
-from copyplan.implementations.together import worth_lifting
-from copyplan.model.nodes import Copy, Map, Node, Transfer
+from copyplan.model.nodes import Map, Node, Transfer
 from copyplan.model.scopes import Scope
 from copyplan.passes.optimize.versions import Replacement, with_graph
 from copyplan.plan import Plan
@@ -31,7 +29,7 @@ class CollapseLoops:
         running, top = plan.running, Scope()
         collapser, body, apart = _Collapser(running), list[Node](), []
         for node in running.graph.body:
-            parts = distributed(running.bound, node, top, collapser.wanted)
+            parts = distributed(running.bound, node, top, running.worth_lifting)
             new = [collapser.node(part, top) for part in parts]
             if new[0] is not node:
                 apart.append(assumed_apart(running.graph, [node]))
@@ -48,17 +46,12 @@ class _Collapser:
         self.collapsed: list[Map] = []
         self.replaced: dict[Transfer, Replacement] = {}
 
-    def wanted(self, loop: Map, copies: Sequence[Copy | None]) -> list[bool]:
-        choices = (self.plan.choice_of[copy] if copy else None for copy in copies)
-        body = [(choice.site, choice.lowering) if choice and choice.lowering else None for choice in choices]
-        return worth_lifting(loop, body, self.plan.options)
-
     def node(self, node: Node, scope: Scope) -> Node:
         """It stays the same object unless something in it changes."""
         if (loop := host_loop(self.bound, node, scope)) is None:
             return node
         nest = nest_of(self.bound, loop, scope)
-        if nest and all(self.wanted(each, [nest.copy])[0] for each in nest.maps):
+        if nest and all(self.plan.worth_lifting(each, [nest.copy])[0] for each in nest.maps):
             return self._nest(nest, scope)
         body = tuple(self.node(child, scope.enter(loop)) for child in loop.body)
         return loop if all(a is b for a, b in zip(body, loop.body, strict=True)) else replace(loop, body=body)
