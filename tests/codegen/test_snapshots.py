@@ -26,8 +26,8 @@ for path in sys.argv[1:]:
 """
 
 
-def texts(document, policy):
-    code = copyplan.emit(copyplan.SelectCopies(policy).apply(copyplan.loads(json.dumps(document))))
+def texts(document, policy, **options):
+    code = copyplan.emit(copyplan.SelectCopies(policy, **options).apply(copyplan.loads(json.dumps(document))))
     return code.device, code.host, code.header
 
 
@@ -90,7 +90,7 @@ def test_changing_one_copy_changes_only_its_own_lines(policy):
             middle = {"copy": "middle", "src": "h" + subset, "dst": "d" + subset}
             body = [others[0], middle, others[1]] if surrounded else [middle]
             document = {"copyplan": 1, "name": "g", "symbols": ["N"], "arrays": arrays, "body": body}
-            versions.append("".join(texts(document, policy)).splitlines())
+            versions.append("".join(texts(document, policy, optimize=False)).splitlines())
         return [
             line for line in difflib.unified_diff(*versions, n=0) if not line.startswith(("@@", "---", "+++"))
         ]
@@ -101,6 +101,8 @@ def test_changing_one_copy_changes_only_its_own_lines(policy):
 def test_adding_a_copy_leaves_the_lines_of_the_others(policy):
     document = json.loads((EXAMPLES / "halo_exchange.json").read_text())
     longer = document | {"body": [*document["body"], document["body"][0] | {"copy": "again"}]}
-    for before, after in zip(texts(document, policy), texts(longer, policy), strict=True):
+    for before, after in zip(
+        *(texts(each, policy, optimize=False) for each in (document, longer)), strict=True
+    ):
         lines = iter(after.splitlines())
         assert [line for line in before.splitlines() if line not in lines] == []
