@@ -33,6 +33,13 @@ def command(
         list[str] | None,
         typer.Option("--bindings", metavar="python,rust", help="Also write NAME_bindings.py or .rs."),
     ] = None,
+    shared_support: Annotated[
+        bool,
+        typer.Option(
+            "--shared-support",
+            help="Write the support code as copyplan-support.*, once for all programs in DIR.",
+        ),
+    ] = False,
     define: common.DefineOption = None,
     policy: common.PolicyOption = common.Policy.rules,
     profile: common.ProfileOption = None,
@@ -52,6 +59,7 @@ def command(
     from copyplan.passes.lowering import ORDERING
     from copyplan.passes.optimize.versions import can_optimize
     from copyplan.runtime.build import nvrtc
+    from copyplan.runtime.build.tasklet_errors import TaskletError
     from copyplan.runtime.cuda import check_host
 
     languages = [name.strip().lower() for item in bindings or () for name in item.split(",")]
@@ -77,8 +85,14 @@ def command(
         Pipeline(passes, sys.stderr).apply(plan.graph)
     code = emit(plan)
     # Both units are built before the first write, so a failure leaves an earlier output as it was.
-    build = nvrtc.build_device(code, arch)
-    check_host(code)
+    try:
+        build = nvrtc.build_device(code, arch)
+        check_host(code)
+    except TaskletError as error:
+        common.report(error.diagnostics)
+        raise typer.Exit(common.COULD_NOT_RUN) from None
+    if shared_support:
+        code = emit(plan, shared_support=True)
     products = {
         ".cu": code.device,
         ".cpp": code.host,
@@ -92,10 +106,22 @@ def command(
     }
     output.mkdir(parents=True, exist_ok=True)
     written = {output / f"{code.name}{ending}": data for ending, data in products.items() if data is not None}
+    shared = {output / name: text for name, text in code.shared_files.items()}
+    # Files that are already right keep their dates, so that `make` does not build the support again.
+    changed = {path: text for path, text in shared.items() if not _holds(path, text)}
+    replaced = any(path.exists() for path in changed)
     with uninterrupted():
-        write_together(written)
-    common.echo("\n".join(printable(str(path)) for path in written))
+        write_together(written | changed)
+    if replaced:
+        common.complain(
+            f"{output} had other support code: compile the programs that share it again", "warning"
+        )
+    common.echo("\n".join(printable(str(path)) for path in (*written, *shared)))
     optional = (".cubin", ".fatbin", *(f"_bindings{suffix}" for suffix, _ in LANGUAGES.values()))
     for stale in (output / f"{code.name}{ending}" for ending in optional):
         if stale not in written and stale.exists():
             common.complain(f"{stale} is from an earlier run, and may not fit the new host code", "warning")
+
+
+def _holds(path: Path, text: str) -> bool:
+    return path.is_file() and path.read_bytes() == text.encode()

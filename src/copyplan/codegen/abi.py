@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Literal, NamedTuple, TypeAlias
 
 from copyplan.analysis.placement import Memory
 from copyplan.codegen import names
+from copyplan.codegen.nesting import described
 
 if TYPE_CHECKING:
     from copyplan.ir.signature import ArrayParameter, EntryPoint, Interface
@@ -219,6 +220,9 @@ def functions(interface: Interface) -> tuple[Function, ...]:
         name, packed, what = "run", "run_packed", "the graph"
         if entry.runs == "copy":
             name, what = f"copy_{names.stem(entry.name)}", f"the copy `{entry.name}`"
+        elif entry.runs != "graph":
+            name, what = f"run_{names.stem(entry.name)}", f"the graph `{entry.name}`"
+        if entry.runs != "graph":
             packed += f"_{names.stem(entry.name)}"
         doc = (
             f"Queues {what}. The results are complete once the stream is synchronised.",
@@ -266,7 +270,7 @@ _PLACES = {Memory.PAGEABLE: "host memory", Memory.PINNED: "pinned host memory"}
 
 def _array_parameter(parameter: ArrayParameter) -> Parameter:
     array = parameter.array
-    shape, strides = (", ".join(map(str, sizes)) for sizes in (array.shape, array.strides))
+    shape, strides = (", ".join(map(described, sizes)) for sizes in (array.shape, array.strides))
     place = _PLACES.get(parameter.memory, "device memory")
     use = "written" if parameter.written else "not written"
     doc = f"`{array.name}`, {array.dtype.name}[{shape}], strides [{strides}], {place}, {use}"

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections import Counter
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 from copyplan.codegen import abi, names
@@ -11,9 +13,11 @@ from copyplan.codegen.device import write_device
 from copyplan.codegen.header import header_text
 from copyplan.codegen.host import chooses_at_call_time, only_calls, write_host
 from copyplan.codegen.kernel_table import KernelSignature, KernelTable
+from copyplan.codegen.shared_support import DEVICE_HEADER, HOST_HEADER, including, shared_files
 from copyplan.codegen.support_files import marked, pasted, stamp
 from copyplan.codegen.tasklet_text import TaskletSpan
 from copyplan.ir.copy_kernels import CopyKernel
+from copyplan.ir.merging import merged
 from copyplan.ir.module import Module
 from copyplan.passes.lowering import lowered
 from copyplan.plan import Plan
@@ -30,6 +34,7 @@ class Code:
         device: CUDA C++ without includes, for NVRTC or nvcc.
         host: C++ against the CUDA runtime API.
         header: The C interface.
+        shared_files: With `shared_support`, the text by name of the files to write beside these.
         support: The support files that the host code asks for.
         only_calls: Whether the host code leaves all work to CUDA and the support.
     """
@@ -40,6 +45,7 @@ class Code:
     header: str = field(repr=False)
     kernels: tuple[KernelSignature, ...] = field(repr=False)
     tasklets: tuple[TaskletSpan, ...] = field(default=(), repr=False, compare=False)
+    shared_files: Mapping[str, str] = field(default_factory=dict, repr=False, compare=False)
     support: tuple[str, ...] = field(default=(), repr=False, compare=False)
     only_calls: bool = field(default=False, repr=False, compare=False)
 
@@ -71,17 +77,44 @@ def _spans(module: Module, file: str, unit: str, lines: Lines) -> list[TaskletSp
     return [TaskletSpan(graphs[id(node)], node, file, first + start) for node, start in starts]
 
 
-def emit(plan: Plan | Module) -> Code:
+def emit(
+    plan: Plan | Module | Sequence[Plan | Module], *, name: str | None = None, shared_support: bool = False
+) -> Code:
     """Generate the device code, the host code and the header of a plan. Needs no GPU and no compiler.
 
-    It also takes the module that a pipeline with `Lower` has made of a plan.
+    Args:
+        plan: A plan, or the module that a pipeline with `Lower` has made of one. The plans of a list
+            become the entry points of one handle.
+        name: For a list, what its files and functions are named after.
+        shared_support: Include the support code from `Code.shared_files`, and do not paste it in.
+
+    Raises:
+        ValueError: The plans of a list have a name in common, or different device profiles.
     """
-    if not isinstance(plan, Plan | Module):
-        raise TypeError(f"expected a Plan, not {type(plan).__name__}: SelectCopies().apply(graph) makes one")
-    return code_of(lowered(plan))
+    plans = list(plan) if isinstance(plan, list | tuple) else [plan]
+    if wrong := [each for each in plans if not isinstance(each, Plan | Module)]:
+        help = "pass its `plan`" if hasattr(wrong[0], "plan") else "SelectCopies().apply(graph) makes one"
+        raise TypeError(f"expected a Plan, not {type(wrong[0]).__name__}: {help}")
+    if isinstance(plan, Plan | Module):
+        if name is not None:
+            raise TypeError("`name` is for a list of plans; one plan is named after its graph")
+        return code_of(lowered(plan), shared=shared_support)
+    if not isinstance(name, str) or not name:
+        raise TypeError("a list of plans needs a `name` for its files and functions")
+    module = merged([lowered(each) for each in plan], name)
+    exported = Counter(function.name for function in abi.functions(module.interface))
+    if repeated := [function for function, count in exported.items() if count > 1]:
+        raise ValueError(f"two C functions would be named {repeated[0]}: rename a graph")
+    return code_of(module, shared=shared_support)
 
 
-def code_of(module: Module, kernels: frozenset[CopyKernel] = frozenset(), stamped: bool = True) -> Code:
+def code_of(
+    module: Module,
+    kernels: frozenset[CopyKernel] = frozenset(),
+    *,
+    stamped: bool = True,
+    shared: bool = False,
+) -> Code:
     """The text of a module, with `kernels` beside those that it wants."""
     interface, prefix = module.interface, names.prefix(module.interface.name)
     table = KernelTable(module, prefix, kernels)
@@ -92,14 +125,23 @@ def code_of(module: Module, kernels: frozenset[CopyKernel] = frozenset(), stampe
     write_host(host, module, table, prefix)
     name = names.stem(interface.name)
     version = stamp() if stamped else ""
-    device_text = _unit(module, "Device", device, version + pasted(sorted(device.support)))
-    support = (
-        version + pasted(sorted(host.support)) + (_profile(module) if chooses_at_call_time(host) else "")
-    )
+    on_device = including(DEVICE_HEADER) if shared else pasted(sorted(device.support))
+    on_host = including(HOST_HEADER) if shared else pasted(sorted(host.support))
+    device_text = _unit(module, "Device", device, version + on_device)
+    support = version + on_host + (_profile(module) if chooses_at_call_time(host) else "")
     host_text = _unit(module, "Host", host, f"{support}\nstruct {abi.handle_type(interface)};\n")
     spans = (
         *_spans(module, f"{name}.cu", device_text, device),
         *_spans(module, f"{name}.cpp", host_text, host),
     )
-    header, needed = header_text(interface), tuple(sorted(host.support))
-    return Code(name, device_text, host_text, header, table.signatures, spans, needed, only_calls(module))
+    return Code(
+        name,
+        device_text,
+        host_text,
+        header_text(interface),
+        table.signatures,
+        spans,
+        shared_files=dict(shared_files()) if shared else {},
+        support=tuple(sorted(host.support)),
+        only_calls=only_calls(module),
+    )

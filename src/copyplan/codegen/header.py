@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING
 
 from copyplan.codegen import abi, names
+from copyplan.codegen.support_files import stamp
 
 if TYPE_CHECKING:
     from copyplan.ir.signature import Interface
@@ -15,6 +16,7 @@ def header_text(interface: Interface) -> str:
     guard, handle = f"{names.prefix(interface.name)}_h", abi.handle_type(interface)
     lines = [
         f"/* {abi.title(interface)} */",
+        stamp().rstrip(),
         f"#ifndef {guard}",
         f"#define {guard}",
         "",

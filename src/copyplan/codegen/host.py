@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from itertools import accumulate
 
 from copyplan.analysis.placement import Memory
 from copyplan.checks.kernels import whole_view
@@ -15,7 +16,7 @@ from copyplan.codegen.common_steps import (
     describe_copy,
 )
 from copyplan.codegen.cpp import Lines
-from copyplan.codegen.host_checks import write_arguments, write_checks, write_memory_checks
+from copyplan.codegen.host_checks import write_arguments, write_checks
 from copyplan.codegen.host_steps import HostWriter
 from copyplan.codegen.index_arrays import declare_alarms
 from copyplan.codegen.kernel_table import KernelTable, launch_name
@@ -51,8 +52,9 @@ def write_host(lines: Lines, program: Module, table: KernelTable, prefix: str) -
             HostWriter(lines).steps(function.steps)
             lines.add("return kOk;")
         lines.add()
-    for number, entry in enumerate(program.entries):
-        _write_entry(lines, entry, number)
+    first_slots = accumulate((len(entry.transients) for entry in program.entries), initial=0)
+    for number, (entry, first_slot) in enumerate(zip(program.entries, first_slots, strict=False)):
+        _write_entry(lines, entry, number, first_slot)
     _write_exports(lines, program, prefix)
 
 
@@ -97,7 +99,7 @@ def _write_kernel_names(lines: Lines, table: KernelTable, prefix: str) -> None:
     lines.add()
 
 
-def _write_entry(lines: Lines, entry: EntryFunction, number: int) -> None:
+def _write_entry(lines: Lines, entry: EntryFunction, number: int, first_slot: int) -> None:
     """The tables and functions of an entry point, and the `Entry` that lists them."""
     signature, name = entry.signature, names.stem(entry.signature.name)
     write_arguments(lines, entry, f"arguments_of_{name}")
@@ -108,18 +110,13 @@ def _write_entry(lines: Lines, entry: EntryFunction, number: int) -> None:
     )
     lines.add(f"static const DeviceArray on_device_in_{name}[] = {{{', '.join([*on_device, '{}'])}}};")
     lines.add()
-    write_checks(lines, entry, f"check_for_{name}")
-    lines.add()
-    memory_check = "nullptr"
-    if not all(check.repeats for check in entry.checks):
-        write_memory_checks(lines, entry, memory_check := f"check_memory_for_{name}")
-        lines.add()
+    checks = write_checks(lines, entry, name)
     apart = "bool arguments_apart" if entry.apart else "bool"
     with (
         lines.block(f"static int32_t steps_of_{name}(Context& cx, const int64_t* words, {apart})"),
         lines.declaring(cpp.unpacked(signature)),
     ):
-        for slot, (array, memory) in enumerate(entry.transients):
+        for slot, (array, memory) in enumerate(entry.transients, first_slot):
             pointer = cpp.variable(array.name)
             lines.add(f"char* {pointer} = nullptr;")
             span = cpp.span("nullptr", whole_view(array))
@@ -132,13 +129,13 @@ def _write_entry(lines: Lines, entry: EntryFunction, number: int) -> None:
         len(signature.arrays) + len(signature.symbols),
         f"arguments_of_{name}, on_device_in_{name}",
     )
-    functions = f"check_for_{name}, {memory_check}, steps_of_{name}"
+    functions = ", ".join([*checks, f"steps_of_{name}"])
     lines.add(f"static const Entry entry_{name} = {{{number}, {words}, {tables}, {functions}}};")
     lines.add()
 
 
 def _write_exports(lines: Lines, program: Module, prefix: str) -> None:
-    transients = max((len(entry.transients) for entry in program.entries), default=0)
+    transients = sum(len(entry.transients) for entry in program.entries)
     profile = "kProfile" if chooses_at_call_time(lines) else "nullptr"
     kernels = f"{{kKernelNames, {prefix}_linked_kernel}}"
     fixed = {

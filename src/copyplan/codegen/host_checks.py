@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
+from itertools import groupby
 
 from copyplan.analysis.dependences import ArgumentsApart
 from copyplan.checks.kernels import whole_view
@@ -47,27 +48,50 @@ def write_arguments(lines: Lines, entry: EntryFunction, table: str) -> None:
         lines.add("{},")
 
 
-def write_checks(lines: Lines, entry: EntryFunction, function: str) -> None:
-    """The function that checks what depends on a call's words alone. Its `Int`s notice overflow."""
-    writer = _CheckWriter(lines, entry)
-    checks = [check for check in entry.checks if check.repeats]
-    if pairs := [check for check in checks if _is_pair(check, writer.arguments)]:
-        _write_pairs(lines, entry, pairs, writer.arguments, f"overlap_{function}")
+def write_checks(lines: Lines, entry: EntryFunction, name: str) -> list[str]:
+    """The functions that check a call. Returns their names, or null, as `Entry` lists them."""
+    arguments = _positions(entry)
+    pairs = [check for check in entry.checks if _is_pair(check, arguments)]
+    changing = [check for check in entry.checks if not check.repeats]
+    functions = [f"check_for_{name}", "nullptr", "nullptr"]
+    _write_word_checks(lines, entry, functions[0])
+    if pairs:
+        functions[1] = f"check_pairs_for_{name}"
+        _write_pairs(lines, entry, pairs, functions[1])
+    if changing:
+        functions[2] = f"check_memory_for_{name}"
+        _write_memory_checks(lines, entry, changing, functions[2])
+    return functions
+
+
+def _positions(entry: EntryFunction) -> dict[str, int]:
+    return {parameter.array.name: at for at, parameter in enumerate(entry.signature.arrays)}
+
+
+def _write_word_checks(lines: Lines, entry: EntryFunction, function: str) -> None:
+    """What depends on a call's words alone. The symbols are `Int`s, which notice overflow."""
+    writer, pairs = _CheckWriter(lines, entry), 0
     spans = {
         _span_variable(name): f"Span& {_span_variable(name)} = spans[{at}];"
         for name, at in writer.arguments.items()
     }
     with (
-        lines.block(f"static int32_t {function}(const int64_t* words, Span* spans)"),
+        lines.block(f"static int32_t {function}(const int64_t* words, Span* spans, int& pairs_reached)"),
         lines.declaring(cpp.unpacked(entry.signature, "Int") | spans),
     ):
         for check in entry.symbol_checks:
             writer.check(check)
         writer.arrays()
-        for check in checks:
-            if not _is_pair(check, writer.arguments):
-                writer.check(check)
-        lines.add(f"return overlap_{function}(words, spans);" if pairs else "return kOk;")
+        lasting = (check for check in entry.checks if check.repeats)
+        for in_table, checks in groupby(lasting, lambda check: _is_pair(check, writer.arguments)):
+            if in_table:
+                pairs += sum(len(check.requirements) for check in checks)
+                lines.add(f"if (!overflowed()) pairs_reached = {pairs};")
+            else:
+                for check in checks:
+                    writer.check(check)
+        lines.add("return kOk;")
+    lines.add()
 
 
 def _is_pair(check: Check, arguments: Mapping[str, int]) -> bool:
@@ -82,15 +106,14 @@ def _is_pair(check: Check, arguments: Mapping[str, int]) -> bool:
     )
 
 
-def _write_pairs(
-    lines: Lines, entry: EntryFunction, checks: Sequence[Check], arguments: Mapping[str, int], function: str
-) -> None:
-    """Such checks as a table. It follows the bounds, so plain integers are exact, as in the steps."""
+def _write_pairs(lines: Lines, entry: EntryFunction, checks: Sequence[Check], function: str) -> None:
+    """Such checks as a table. A row counts once its bounds have passed, so plain integers are exact."""
+    arguments = _positions(entry)
     lines.support.add("handle/overlap.h")
     rows = [(check, each, each.test) for check in checks for each in check.requirements]
     fixed = not entry.signature.symbols
     with (
-        lines.block(f"static int32_t {function}(const int64_t* words, const Span* spans)"),
+        lines.block(f"static int32_t {function}(const int64_t* words, const Span* spans, int count)"),
         lines.declaring(cpp.unpacked(entry.signature)),
     ):
         with lines.block(f"{'static ' * fixed}const ViewPair pairs[] =", ";"):
@@ -102,12 +125,12 @@ def _write_pairs(
                 texts = map(names.c_string, (check.pointer, requirement.text))
                 lines.add(f"{{{', '.join(texts)},")
                 lines.add(f"  {cpp.condition(check.when)}, {', '.join(views)}}},")
-        lines.add(f"return check_disjoint(pairs, {len(rows)}, words, spans);")
+        lines.add("return check_disjoint(pairs, count, words, spans);")
     lines.add()
 
 
-def write_memory_checks(lines: Lines, entry: EntryFunction, function: str) -> None:
-    """The function with the other checks, which every call runs once those of its words have passed."""
+def _write_memory_checks(lines: Lines, entry: EntryFunction, checks: Sequence[Check], function: str) -> None:
+    """What every call runs, once the checks of its words have passed."""
     spans = {
         _span_variable(array.name): f"const Span {_span_variable(array.name)} = {_span(array)};"
         for array in (parameter.array for parameter in entry.signature.arrays)
@@ -117,10 +140,10 @@ def write_memory_checks(lines: Lines, entry: EntryFunction, function: str) -> No
         lines.block(f"static int32_t {function}(const int64_t* words)"),
         lines.declaring(cpp.unpacked(entry.signature, "Int") | spans),
     ):
-        for check in entry.checks:
-            if not check.repeats:
-                writer.check(check)
+        for check in checks:
+            writer.check(check)
         lines.add("return kOk;")
+    lines.add()
 
 
 def _span(array: Array) -> str:
@@ -143,7 +166,7 @@ class _CheckWriter:
     def __init__(self, lines: Lines, entry: EntryFunction) -> None:
         self.lines, self.entry = lines, entry
         arrays = [parameter.array for parameter in entry.signature.arrays]
-        self.arguments = {array.name: at for at, array in enumerate(arrays)}
+        self.arguments = _positions(entry)
         self.symbolic = [array for array in arrays if _reach(whole_view(array)) is None]
 
     def arrays(self) -> None:

@@ -9,7 +9,7 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Callable
 
-from copyplan.symbolic import ZERO, Expr
+from copyplan.symbolic import ZERO, Call, Expr
 from copyplan.symbolic.expr import Monomial, atom, monomial_quotient
 
 _SHORT = 12
@@ -19,11 +19,20 @@ _LONGEST_SHIFT = 4
 
 def spelled(value: Expr, factor_text: Callable[[str], str]) -> str:
     """Text of the same value."""
-    return value.format(factor_text) if len(value.terms) <= _SHORT else _nested(value, factor_text)
+    return (
+        value.format(factor_text) if len(value.terms) <= _SHORT else " + ".join(_nested(value, factor_text))
+    )
 
 
-def _nested(value: Expr, factor_text: Callable[[str], str]) -> str:
-    """`value` as `(g*x + shift)*(slope) + rest`, for its most frequent factor `x`, and so on within."""
+def described(value: Expr) -> str:
+    """The same for a comment, in the graph's own notation."""
+    return spelled(
+        value, lambda f: f"({described(f.args[0])})" if isinstance(f, Call) and f.op == "()" else f
+    )
+
+
+def _nested(value: Expr, factor_text: Callable[[str], str]) -> list[str]:
+    """Summands `(g*x + shift)*slope`, each for the most frequent factor `x` that is left, then the rest."""
     products: list[str] = []
     while counts := Counter(factor for monomial, _ in value.terms for factor in dict.fromkeys(monomial)):
         ((factor, count),) = counts.most_common(1)
@@ -37,8 +46,10 @@ def _nested(value: Expr, factor_text: Callable[[str], str]) -> str:
         shift, value = _divided(rest, slope)
         multiplier = atom(factor) * content + shift
         first = multiplier.format(factor_text)
-        products.append(f"{f'({first})' if shift != 0 else first}*({_nested(slope, factor_text)})")
-    return " + ".join([*products, *([value.format(factor_text)] if value != 0 else [])])
+        inner = _nested(slope, factor_text)
+        second = inner[0] if len(inner) == 1 else f"({' + '.join(inner)})"
+        products.append(f"{f'({first})' if shift != 0 else first}*{second}")
+    return [*products, *(Expr(dict([term])).format(factor_text) for term in reversed(value.terms))]
 
 
 def _divided(rest: Expr, slope: Expr) -> tuple[Expr, Expr]:

@@ -37,7 +37,7 @@ class EntryPoint:
     arrays: tuple[ArrayParameter, ...]
     symbols: tuple[str, ...]
     body: tuple[Node, ...]
-    runs: Literal["graph", "copy"] = "graph"
+    runs: Literal["graph", "copy", "one of several graphs"] = "graph"
 
 
 @dataclass(frozen=True)

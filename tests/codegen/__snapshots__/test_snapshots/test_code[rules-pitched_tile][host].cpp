@@ -59,20 +59,7 @@ static const Argument arguments_of_run[] = {
 };
 static const DeviceArray on_device_in_run[] = {{2, "tile", "/arrays/tile"}, {}};
 
-static int32_t overlap_check_for_run(const int64_t* words, const Span* spans) {
-  const int64_t H_ = words[3];
-  const int64_t P_ = words[4];
-  const int64_t W_ = words[5];
-  const ViewPair pairs[] = {
-    {"/body/0", "copy `upload` reads `image` and writes `tile`, which share memory",
-      H_ >= 1 && W_ >= 1, {0, 32*W_ + 1088, 4, {{H_, 4*W_ + 128}, {W_, 4}}}, {2, 0, 4, {{H_, 4*P_}, {W_, 4}}}},
-    {"/body/1", "copy `download` reads `tile` and writes `result`, which share memory",
-      H_ >= 1 && W_ >= 1, {2, 0, 4, {{H_, 4*P_}, {W_, 4}}}, {1, 0, 4, {{H_, 4*W_}, {W_, 4}}}},
-  };
-  return check_disjoint(pairs, 2, words, spans);
-}
-
-static int32_t check_for_run(const int64_t* words, Span* spans) {
+static int32_t check_for_run(const int64_t* words, Span* spans, int& pairs_reached) {
   const Address& image_ = CP_ADDRESS(words[0]);
   const Address& result_ = CP_ADDRESS(words[1]);
   const Address& tile_ = CP_ADDRESS(words[2]);
@@ -92,7 +79,21 @@ static int32_t check_for_run(const int64_t* words, Span* spans) {
   CP_REQUIRE((result_ || result_span.empty()), kInvalidArgument, "/arrays/result", "array `result` is null");
   tile_span = span(tile_, 0, 4, {{H_, 4*P_}, {W_, 4}});
   CP_REQUIRE((tile_ || tile_span.empty()), kInvalidArgument, "/arrays/tile", "array `tile` is null");
-  return overlap_check_for_run(words, spans);
+  if (!overflowed()) pairs_reached = 2;
+  return kOk;
+}
+
+static int32_t check_pairs_for_run(const int64_t* words, const Span* spans, int count) {
+  const int64_t H_ = words[3];
+  const int64_t P_ = words[4];
+  const int64_t W_ = words[5];
+  const ViewPair pairs[] = {
+    {"/body/0", "copy `upload` reads `image` and writes `tile`, which share memory",
+      H_ >= 1 && W_ >= 1, {0, 32*W_ + 1088, 4, {{H_, 4*W_ + 128}, {W_, 4}}}, {2, 0, 4, {{H_, 4*P_}, {W_, 4}}}},
+    {"/body/1", "copy `download` reads `tile` and writes `result`, which share memory",
+      H_ >= 1 && W_ >= 1, {2, 0, 4, {{H_, 4*P_}, {W_, 4}}}, {1, 0, 4, {{H_, 4*W_}, {W_, 4}}}},
+  };
+  return check_disjoint(pairs, count, words, spans);
 }
 
 static int32_t steps_of_run(Context& cx, const int64_t* words, bool) {
@@ -109,7 +110,8 @@ static int32_t steps_of_run(Context& cx, const int64_t* words, bool) {
   return kOk;
 }
 
-static const Entry entry_run = {0, 6, arguments_of_run, on_device_in_run, check_for_run, nullptr, steps_of_run};
+static const Entry entry_run = {0, 6, arguments_of_run, on_device_in_run, check_for_run, check_pairs_for_run,
+    nullptr, steps_of_run};
 
 extern "C" int32_t cp_pitched_tile_create(cp_pitched_tile_handle** handle, const void* image) {
   return create((void**)handle, image, {kKernelNames, cp_pitched_tile_linked_kernel}, kKernelSlots, 0, nullptr);

@@ -52,16 +52,7 @@ static const Argument arguments_of_run[] = {
 };
 static const DeviceArray on_device_in_run[] = {{2, "values", "/arrays/values"}, {}};
 
-static int32_t overlap_check_for_run(const int64_t* words, const Span* spans) {
-  const int64_t N_ = words[3];
-  const ViewPair pairs[] = {
-    {"/body/4", "copy `download` reads `values` and writes `result`, which share memory",
-      true, {2, 0, 8, {{N_ + 1, 8}}}, {0, 0, 8, {{N_ + 1, 8}}}},
-  };
-  return check_disjoint(pairs, 1, words, spans);
-}
-
-static int32_t check_for_run(const int64_t* words, Span* spans) {
+static int32_t check_for_run(const int64_t* words, Span* spans, int& pairs_reached) {
   const Address& result_ = CP_ADDRESS(words[0]);
   const Address& span_ = CP_ADDRESS(words[1]);
   const Address& values_ = CP_ADDRESS(words[2]);
@@ -82,7 +73,17 @@ static int32_t check_for_run(const int64_t* words, Span* spans) {
       "`span` is not aligned to 8 bytes, as kernel `shift` needs");
   CP_REQUIRE((values_span.empty() || int64_t(values_) % 8 == 0), kInvalidArgument, "/body/3",
       "`values` is not aligned to 8 bytes, as kernel `shift` needs");
-  return overlap_check_for_run(words, spans);
+  if (!overflowed()) pairs_reached = 1;
+  return kOk;
+}
+
+static int32_t check_pairs_for_run(const int64_t* words, const Span* spans, int count) {
+  const int64_t N_ = words[3];
+  const ViewPair pairs[] = {
+    {"/body/4", "copy `download` reads `values` and writes `result`, which share memory",
+      true, {2, 0, 8, {{N_ + 1, 8}}}, {0, 0, 8, {{N_ + 1, 8}}}},
+  };
+  return check_disjoint(pairs, count, words, spans);
 }
 
 static int32_t check_memory_for_run(const int64_t* words) {
@@ -125,8 +126,8 @@ static int32_t steps_of_run(Context& cx, const int64_t* words, bool) {
   return kOk;
 }
 
-static const Entry entry_run = {0, 4, arguments_of_run, on_device_in_run, check_for_run, check_memory_for_run,
-    steps_of_run};
+static const Entry entry_run = {0, 4, arguments_of_run, on_device_in_run, check_for_run, check_pairs_for_run,
+    check_memory_for_run, steps_of_run};
 
 extern "C" int32_t cp_register_and_pinned_create(cp_register_and_pinned_handle** handle, const void* image) {
   return create((void**)handle, image, {kKernelNames, cp_register_and_pinned_linked_kernel}, kKernelSlots, 1,

@@ -19,15 +19,33 @@ static const KernelName kKernelNames[] = {
   {},
 };
 
-static int32_t check_for_run(char* a_, char* b_, char* c_, Int K_, Int M_, Int N_) {
+static const Argument arguments_of_run[] = {
+  {"a", "/arrays/a", {0, 0}},
+  {"b", "/arrays/b", {0, 0}},
+  {"c", "/arrays/c", {0, 0}},
+  {},
+};
+static const DeviceArray on_device_in_run[] = {{0, "a", "/arrays/a"}, {1, "b", "/arrays/b"}, {2, "c", "/arrays/c"},
+    {}};
+
+static int32_t check_for_run(const int64_t* words, Span* spans, int& pairs_reached) {
+  const Address& a_ = CP_ADDRESS(words[0]);
+  const Address& b_ = CP_ADDRESS(words[1]);
+  const Address& c_ = CP_ADDRESS(words[2]);
+  const Int K_ = words[3];
+  const Int M_ = words[4];
+  const Int N_ = words[5];
+  Span& a_span = spans[0];
+  Span& b_span = spans[1];
+  Span& c_span = spans[2];
   CP_REQUIRE((K_ >= 0), kInvalidGraph, "", "symbol `K` is negative: %lld", shown(K_));
   CP_REQUIRE((M_ >= 0), kInvalidGraph, "", "symbol `M` is negative: %lld", shown(M_));
   CP_REQUIRE((N_ >= 0), kInvalidGraph, "", "symbol `N` is negative: %lld", shown(N_));
-  const Span a_span = span(a_, 0, 4, {{64*M_, 64*K_}, {16*K_, 4}});
+  a_span = span(a_, 0, 4, {{64*M_, 64*K_}, {16*K_, 4}});
   CP_REQUIRE((a_ || a_span.empty()), kInvalidArgument, "/arrays/a", "array `a` is null");
-  const Span b_span = span(b_, 0, 4, {{16*K_, 256*N_}, {64*N_, 4}});
+  b_span = span(b_, 0, 4, {{16*K_, 256*N_}, {64*N_, 4}});
   CP_REQUIRE((b_ || b_span.empty()), kInvalidArgument, "/arrays/b", "array `b` is null");
-  const Span c_span = span(c_, 0, 4, {{64*M_, 256*N_}, {64*N_, 4}});
+  c_span = span(c_, 0, 4, {{64*M_, 256*N_}, {64*N_, 4}});
   CP_REQUIRE((c_ || c_span.empty()), kInvalidArgument, "/arrays/c", "array `c` is null");
   CP_REQUIRE((representable({max(0, M_)})), kInvalidGraph, "/body/0",
       "map `product` needs a size or offset that overflows 64 bits");
@@ -50,7 +68,13 @@ static int32_t check_for_run(char* a_, char* b_, char* c_, Int K_, Int M_, Int N
   return kOk;
 }
 
-static int32_t steps_of_run(Context& cx, char* a_, char* b_, char* c_, int64_t K_, int64_t M_, int64_t N_) {
+static int32_t steps_of_run(Context& cx, const int64_t* words, bool) {
+  const Address& a_ = CP_ADDRESS(words[0]);
+  const Address& b_ = CP_ADDRESS(words[1]);
+  const Address& c_ = CP_ADDRESS(words[2]);
+  const int64_t K_ = words[3];
+  const int64_t M_ = words[4];
+  const int64_t N_ = words[5];
   // map product (GPU_Device)
   {
     void* arguments[] = {(void*)&a_, (void*)&b_, (void*)&c_, (void*)&K_, (void*)&M_, (void*)&N_};
@@ -58,6 +82,9 @@ static int32_t steps_of_run(Context& cx, char* a_, char* b_, char* c_, int64_t K
   }
   return kOk;
 }
+
+static const Entry entry_run = {0, 6, arguments_of_run, on_device_in_run, check_for_run, nullptr, nullptr,
+    steps_of_run};
 
 extern "C" int32_t cp_tiled_matmul_create(cp_tiled_matmul_handle** handle, const void* image) {
   return create((void**)handle, image, {kKernelNames, cp_tiled_matmul_linked_kernel}, kKernelSlots, 0, nullptr);
@@ -87,24 +114,14 @@ extern "C" const char* cp_tiled_matmul_error_pointer(void) {
   return last_failure().pointer;
 }
 
-static int32_t call_of_run(void* handle, const int64_t* words, void* stream) {
-  if (!words) return fail(kInvalidArgument, "", "the array of arguments is null");
-  static const DeviceArray on_device[] = {{0, "a", "/arrays/a"}, {1, "b", "/arrays/b"}, {2, "c", "/arrays/c"}, {}};
-  const auto check = [&] { return check_for_run((char*)words[0], (char*)words[1], (char*)words[2], words[3],
-      words[4], words[5]); };
-  const auto steps = [&](Context& cx) { return steps_of_run(cx, (char*)words[0], (char*)words[1], (char*)words[2],
-      words[3], words[4], words[5]); };
-  return call(handle, stream, words, on_device, check, steps);
-}
-
 extern "C" int32_t cp_tiled_matmul_run(cp_tiled_matmul_handle* handle, const void* a_, const void* b_, void* c_,
     int64_t K_, int64_t M_, int64_t N_, void* stream) {
   const int64_t words[] = {int64_t(a_), int64_t(b_), int64_t(c_), int64_t(K_), int64_t(M_), int64_t(N_)};
-  return call_of_run(handle, words, stream);
+  return call_entry(handle, entry_run, words, stream);
 }
 
 extern "C" int32_t cp_tiled_matmul_run_packed(cp_tiled_matmul_handle* handle, const int64_t* words, void* stream) {
-  return call_of_run(handle, words, stream);
+  return call_entry(handle, entry_run, words, stream);
 }
 
 extern "C" int32_t cp_tiled_matmul_reserve_packed(cp_tiled_matmul_handle* handle, const int64_t* words) {

@@ -19,12 +19,25 @@ static const KernelName kKernelNames[] = {
   {},
 };
 
-static int32_t check_for_run(char* u_, char* v_, Int H_, Int W_) {
+static const Argument arguments_of_run[] = {
+  {"u", "/arrays/u", {0, 0}},
+  {"v", "/arrays/v", {0, 0}},
+  {},
+};
+static const DeviceArray on_device_in_run[] = {{0, "u", "/arrays/u"}, {1, "v", "/arrays/v"}, {}};
+
+static int32_t check_for_run(const int64_t* words, Span* spans, int& pairs_reached) {
+  const Address& u_ = CP_ADDRESS(words[0]);
+  const Address& v_ = CP_ADDRESS(words[1]);
+  const Int H_ = words[2];
+  const Int W_ = words[3];
+  Span& u_span = spans[0];
+  Span& v_span = spans[1];
   CP_REQUIRE((H_ >= 0), kInvalidGraph, "", "symbol `H` is negative: %lld", shown(H_));
   CP_REQUIRE((W_ >= 0), kInvalidGraph, "", "symbol `W` is negative: %lld", shown(W_));
-  const Span u_span = span(u_, 0, 4, {{H_ + 2, 4*W_ + 8}, {W_ + 2, 4}});
+  u_span = span(u_, 0, 4, {{H_ + 2, 4*W_ + 8}, {W_ + 2, 4}});
   CP_REQUIRE((u_ || u_span.empty()), kInvalidArgument, "/arrays/u", "array `u` is null");
-  const Span v_span = span(v_, 0, 4, {{H_, 4*W_}, {W_, 4}});
+  v_span = span(v_, 0, 4, {{H_, 4*W_}, {W_, 4}});
   CP_REQUIRE((v_ || v_span.empty()), kInvalidArgument, "/arrays/v", "array `v` is null");
   CP_REQUIRE((representable({H_ + 63})), kInvalidGraph, "/body/0",
       "map `strips` needs a size or offset that overflows 64 bits");
@@ -78,7 +91,11 @@ static int32_t check_for_run(char* u_, char* v_, Int H_, Int W_) {
   return kOk;
 }
 
-static int32_t steps_of_run(Context& cx, char* u_, char* v_, int64_t H_, int64_t W_) {
+static int32_t steps_of_run(Context& cx, const int64_t* words, bool) {
+  const Address& u_ = CP_ADDRESS(words[0]);
+  const Address& v_ = CP_ADDRESS(words[1]);
+  const int64_t H_ = words[2];
+  const int64_t W_ = words[3];
   // map strips (GPU_Device)
   {
     void* arguments[] = {(void*)&u_, (void*)&v_, (void*)&H_, (void*)&W_};
@@ -87,6 +104,9 @@ static int32_t steps_of_run(Context& cx, char* u_, char* v_, int64_t H_, int64_t
   }
   return kOk;
 }
+
+static const Entry entry_run = {0, 4, arguments_of_run, on_device_in_run, check_for_run, nullptr, nullptr,
+    steps_of_run};
 
 extern "C" int32_t cp_tiled_stencil_create(cp_tiled_stencil_handle** handle, const void* image) {
   return create((void**)handle, image, {kKernelNames, cp_tiled_stencil_linked_kernel}, kKernelSlots, 0, nullptr);
@@ -116,24 +136,15 @@ extern "C" const char* cp_tiled_stencil_error_pointer(void) {
   return last_failure().pointer;
 }
 
-static int32_t call_of_run(void* handle, const int64_t* words, void* stream) {
-  if (!words) return fail(kInvalidArgument, "", "the array of arguments is null");
-  static const DeviceArray on_device[] = {{0, "u", "/arrays/u"}, {1, "v", "/arrays/v"}, {}};
-  const auto check = [&] { return check_for_run((char*)words[0], (char*)words[1], words[2], words[3]); };
-  const auto steps = [&](Context& cx) { return steps_of_run(cx, (char*)words[0], (char*)words[1], words[2],
-      words[3]); };
-  return call(handle, stream, words, on_device, check, steps);
-}
-
 extern "C" int32_t cp_tiled_stencil_run(cp_tiled_stencil_handle* handle, const void* u_, void* v_, int64_t H_,
     int64_t W_, void* stream) {
   const int64_t words[] = {int64_t(u_), int64_t(v_), int64_t(H_), int64_t(W_)};
-  return call_of_run(handle, words, stream);
+  return call_entry(handle, entry_run, words, stream);
 }
 
 extern "C" int32_t cp_tiled_stencil_run_packed(cp_tiled_stencil_handle* handle, const int64_t* words,
     void* stream) {
-  return call_of_run(handle, words, stream);
+  return call_entry(handle, entry_run, words, stream);
 }
 
 extern "C" int32_t cp_tiled_stencil_reserve_packed(cp_tiled_stencil_handle* handle, const int64_t* words) {

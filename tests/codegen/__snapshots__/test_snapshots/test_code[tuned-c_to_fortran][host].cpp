@@ -44,19 +44,7 @@ static const Argument arguments_of_run[] = {
 static const DeviceArray on_device_in_run[] = {{0, "device_c", "/arrays/device_c"},
     {1, "device_f", "/arrays/device_f"}, {}};
 
-static int32_t overlap_check_for_run(const int64_t* words, const Span* spans) {
-  const int64_t M_ = words[3];
-  const int64_t N_ = words[4];
-  const ViewPair pairs[] = {
-    {"/body/0", "copy `upload` reads `host_c` and writes `device_f`, which share memory",
-      M_ >= 1 && N_ >= 1, {2, 0, 8, {{M_, 8*N_}, {N_, 8}}}, {1, 0, 8, {{M_, 8}, {N_, 8*M_}}}},
-    {"/body/1", "copy `reorder` reads `device_f` and writes `device_c`, which share memory",
-      M_ >= 1 && N_ >= 1, {1, 0, 8, {{M_, 8}, {N_, 8*M_}}}, {0, 0, 8, {{M_, 8*N_}, {N_, 8}}}},
-  };
-  return check_disjoint(pairs, 2, words, spans);
-}
-
-static int32_t check_for_run(const int64_t* words, Span* spans) {
+static int32_t check_for_run(const int64_t* words, Span* spans, int& pairs_reached) {
   const Address& device_c_ = CP_ADDRESS(words[0]);
   const Address& device_f_ = CP_ADDRESS(words[1]);
   const Address& host_c_ = CP_ADDRESS(words[2]);
@@ -75,7 +63,20 @@ static int32_t check_for_run(const int64_t* words, Span* spans) {
       "array `device_f` is null");
   host_c_span = span(host_c_, 0, 8, {{M_, 8*N_}, {N_, 8}});
   CP_REQUIRE((host_c_ || host_c_span.empty()), kInvalidArgument, "/arrays/host_c", "array `host_c` is null");
-  return overlap_check_for_run(words, spans);
+  if (!overflowed()) pairs_reached = 2;
+  return kOk;
+}
+
+static int32_t check_pairs_for_run(const int64_t* words, const Span* spans, int count) {
+  const int64_t M_ = words[3];
+  const int64_t N_ = words[4];
+  const ViewPair pairs[] = {
+    {"/body/0", "copy `upload` reads `host_c` and writes `device_f`, which share memory",
+      M_ >= 1 && N_ >= 1, {2, 0, 8, {{M_, 8*N_}, {N_, 8}}}, {1, 0, 8, {{M_, 8}, {N_, 8*M_}}}},
+    {"/body/1", "copy `reorder` reads `device_f` and writes `device_c`, which share memory",
+      M_ >= 1 && N_ >= 1, {1, 0, 8, {{M_, 8}, {N_, 8*M_}}}, {0, 0, 8, {{M_, 8*N_}, {N_, 8}}}},
+  };
+  return check_disjoint(pairs, count, words, spans);
 }
 
 static int32_t steps_of_run(Context& cx, const int64_t* words, bool) {
@@ -89,7 +90,8 @@ static int32_t steps_of_run(Context& cx, const int64_t* words, bool) {
   return kOk;
 }
 
-static const Entry entry_run = {0, 5, arguments_of_run, on_device_in_run, check_for_run, nullptr, steps_of_run};
+static const Entry entry_run = {0, 5, arguments_of_run, on_device_in_run, check_for_run, check_pairs_for_run,
+    nullptr, steps_of_run};
 
 extern "C" int32_t cp_c_to_fortran_create(cp_c_to_fortran_handle** handle, const void* image) {
   return create((void**)handle, image, {kKernelNames, cp_c_to_fortran_linked_kernel}, kKernelSlots, 0, kProfile);

@@ -35,17 +35,7 @@ static const Argument arguments_of_run[] = {
 };
 static const DeviceArray on_device_in_run[] = {{0, "block", "/arrays/block"}, {}};
 
-static int32_t overlap_check_for_run(const int64_t* words, const Span* spans) {
-  const int64_t N_ = words[2];
-  const ViewPair pairs[] = {
-    {"/body/0", "copy `upload` reads `volume` and writes `block`, which share memory",
-      N_ >= 1, {1, 8*N_*N_ + 72*N_ + 168, 4, {{N_, 4*N_*N_ + 32*N_ + 64}, {N_, 4*N_ + 16}, {N_, 4}}},
-        {0, 0, 4, {{N_, 4*N_*N_}, {N_, 4*N_}, {N_, 4}}}},
-  };
-  return check_disjoint(pairs, 1, words, spans);
-}
-
-static int32_t check_for_run(const int64_t* words, Span* spans) {
+static int32_t check_for_run(const int64_t* words, Span* spans, int& pairs_reached) {
   const Address& block_ = CP_ADDRESS(words[0]);
   const Address& volume_ = CP_ADDRESS(words[1]);
   const Int N_ = words[2];
@@ -56,7 +46,18 @@ static int32_t check_for_run(const int64_t* words, Span* spans) {
   CP_REQUIRE((block_ || block_span.empty()), kInvalidArgument, "/arrays/block", "array `block` is null");
   volume_span = span(volume_, 0, 4, {{N_ + 4, 4*N_*N_ + 32*N_ + 64}, {N_ + 4, 4*N_ + 16}, {N_ + 4, 4}});
   CP_REQUIRE((volume_ || volume_span.empty()), kInvalidArgument, "/arrays/volume", "array `volume` is null");
-  return overlap_check_for_run(words, spans);
+  if (!overflowed()) pairs_reached = 1;
+  return kOk;
+}
+
+static int32_t check_pairs_for_run(const int64_t* words, const Span* spans, int count) {
+  const int64_t N_ = words[2];
+  const ViewPair pairs[] = {
+    {"/body/0", "copy `upload` reads `volume` and writes `block`, which share memory",
+      N_ >= 1, {1, 8*N_*N_ + 72*N_ + 168, 4, {{N_, 4*N_*N_ + 32*N_ + 64}, {N_, 4*N_ + 16}, {N_, 4}}},
+        {0, 0, 4, {{N_, 4*N_*N_}, {N_, 4*N_}, {N_, 4}}}},
+  };
+  return check_disjoint(pairs, count, words, spans);
 }
 
 static int32_t steps_of_run(Context& cx, const int64_t* words, bool) {
@@ -67,7 +68,8 @@ static int32_t steps_of_run(Context& cx, const int64_t* words, bool) {
   return kOk;
 }
 
-static const Entry entry_run = {0, 3, arguments_of_run, on_device_in_run, check_for_run, nullptr, steps_of_run};
+static const Entry entry_run = {0, 3, arguments_of_run, on_device_in_run, check_for_run, check_pairs_for_run,
+    nullptr, steps_of_run};
 
 extern "C" int32_t cp_chunked_block_create(cp_chunked_block_handle** handle, const void* image) {
   return create((void**)handle, image, {kKernelNames, cp_chunked_block_linked_kernel}, kKernelSlots, 0, kProfile);

@@ -88,31 +88,7 @@ static const Argument arguments_of_run[] = {
 };
 static const DeviceArray on_device_in_run[] = {{0, "field", "/arrays/field"}, {}};
 
-static int32_t overlap_check_for_run(const int64_t* words, const Span* spans) {
-  const int64_t N_ = words[7];
-  const ViewPair pairs[] = {
-    {"/body/0", "copy `pack_z` reads `field` and writes `send_z`, which share memory",
-      N_ >= 1, {0, 8*N_*N_*N_ + 32*N_*N_ + 40*N_ + 24, 8, {{N_, 8*N_ + 16}, {N_, 8}}},
-        {6, 0, 8, {{N_, 8*N_}, {N_, 8}}}},
-    {"/body/1", "copy `pack_y` reads `field` and writes `send_y`, which share memory",
-      N_ >= 1, {0, 16*N_*N_ + 48*N_ + 40, 8, {{N_, 8*N_*N_ + 32*N_ + 32}, {N_, 8}}},
-        {5, 0, 8, {{N_, 8*N_}, {N_, 8}}}},
-    {"/body/2", "copy `pack_x` reads `field` and writes `send_x`, which share memory",
-      N_ >= 1, {0, 8*N_*N_ + 48*N_ + 48, 8, {{N_, 8*N_*N_ + 32*N_ + 32}, {N_, 8*N_ + 16}}},
-        {4, 0, 8, {{N_, 8*N_}, {N_, 8}}}},
-    {"/body/3", "copy `unpack_z` reads `recv_z` and writes `field`, which share memory",
-      N_ >= 1, {3, 0, 8, {{N_, 8*N_}, {N_, 8}}}, {0, 8*N_ + 24, 8, {{N_, 8*N_ + 16}, {N_, 8}}}},
-    {"/body/4", "copy `unpack_y` reads `recv_y` and writes `field`, which share memory",
-      N_ >= 1, {2, 0, 8, {{N_, 8*N_}, {N_, 8}}},
-        {0, 8*N_*N_ + 32*N_ + 40, 8, {{N_, 8*N_*N_ + 32*N_ + 32}, {N_, 8}}}},
-    {"/body/5", "copy `unpack_x` reads `recv_x` and writes `field`, which share memory",
-      N_ >= 1, {1, 0, 8, {{N_, 8*N_}, {N_, 8}}},
-        {0, 8*N_*N_ + 40*N_ + 48, 8, {{N_, 8*N_*N_ + 32*N_ + 32}, {N_, 8*N_ + 16}}}},
-  };
-  return check_disjoint(pairs, 6, words, spans);
-}
-
-static int32_t check_for_run(const int64_t* words, Span* spans) {
+static int32_t check_for_run(const int64_t* words, Span* spans, int& pairs_reached) {
   const Address& field_ = CP_ADDRESS(words[0]);
   const Address& recv_x_ = CP_ADDRESS(words[1]);
   const Address& recv_y_ = CP_ADDRESS(words[2]);
@@ -143,7 +119,32 @@ static int32_t check_for_run(const int64_t* words, Span* spans) {
   CP_REQUIRE((send_y_ || send_y_span.empty()), kInvalidArgument, "/arrays/send_y", "array `send_y` is null");
   send_z_span = span(send_z_, 0, 8, {{N_, 8*N_}, {N_, 8}});
   CP_REQUIRE((send_z_ || send_z_span.empty()), kInvalidArgument, "/arrays/send_z", "array `send_z` is null");
-  return overlap_check_for_run(words, spans);
+  if (!overflowed()) pairs_reached = 6;
+  return kOk;
+}
+
+static int32_t check_pairs_for_run(const int64_t* words, const Span* spans, int count) {
+  const int64_t N_ = words[7];
+  const ViewPair pairs[] = {
+    {"/body/0", "copy `pack_z` reads `field` and writes `send_z`, which share memory",
+      N_ >= 1, {0, 8*N_*N_*N_ + 32*N_*N_ + 40*N_ + 24, 8, {{N_, 8*N_ + 16}, {N_, 8}}},
+        {6, 0, 8, {{N_, 8*N_}, {N_, 8}}}},
+    {"/body/1", "copy `pack_y` reads `field` and writes `send_y`, which share memory",
+      N_ >= 1, {0, 16*N_*N_ + 48*N_ + 40, 8, {{N_, 8*N_*N_ + 32*N_ + 32}, {N_, 8}}},
+        {5, 0, 8, {{N_, 8*N_}, {N_, 8}}}},
+    {"/body/2", "copy `pack_x` reads `field` and writes `send_x`, which share memory",
+      N_ >= 1, {0, 8*N_*N_ + 48*N_ + 48, 8, {{N_, 8*N_*N_ + 32*N_ + 32}, {N_, 8*N_ + 16}}},
+        {4, 0, 8, {{N_, 8*N_}, {N_, 8}}}},
+    {"/body/3", "copy `unpack_z` reads `recv_z` and writes `field`, which share memory",
+      N_ >= 1, {3, 0, 8, {{N_, 8*N_}, {N_, 8}}}, {0, 8*N_ + 24, 8, {{N_, 8*N_ + 16}, {N_, 8}}}},
+    {"/body/4", "copy `unpack_y` reads `recv_y` and writes `field`, which share memory",
+      N_ >= 1, {2, 0, 8, {{N_, 8*N_}, {N_, 8}}},
+        {0, 8*N_*N_ + 32*N_ + 40, 8, {{N_, 8*N_*N_ + 32*N_ + 32}, {N_, 8}}}},
+    {"/body/5", "copy `unpack_x` reads `recv_x` and writes `field`, which share memory",
+      N_ >= 1, {1, 0, 8, {{N_, 8*N_}, {N_, 8}}},
+        {0, 8*N_*N_ + 40*N_ + 48, 8, {{N_, 8*N_*N_ + 32*N_ + 32}, {N_, 8*N_ + 16}}}},
+  };
+  return check_disjoint(pairs, count, words, spans);
 }
 
 static int32_t steps_of_run(Context& cx, const int64_t* words, bool arguments_apart) {
@@ -193,7 +194,8 @@ static int32_t steps_of_run(Context& cx, const int64_t* words, bool arguments_ap
   return kOk;
 }
 
-static const Entry entry_run = {0, 8, arguments_of_run, on_device_in_run, check_for_run, nullptr, steps_of_run};
+static const Entry entry_run = {0, 8, arguments_of_run, on_device_in_run, check_for_run, check_pairs_for_run,
+    nullptr, steps_of_run};
 
 extern "C" int32_t cp_halo_exchange_create(cp_halo_exchange_handle** handle, const void* image) {
   return create((void**)handle, image, {kKernelNames, cp_halo_exchange_linked_kernel}, kKernelSlots, 0, kProfile);

@@ -26,7 +26,7 @@ static const Argument arguments_of_run[] = {
 };
 static const DeviceArray on_device_in_run[] = {{0, "a", "/arrays/a"}, {1, "b", "/arrays/b"}, {}};
 
-static int32_t check_for_run(const int64_t* words, Span* spans) {
+static int32_t check_for_run(const int64_t* words, Span* spans, int& pairs_reached) {
   const Address& a_ = CP_ADDRESS(words[0]);
   const Address& b_ = CP_ADDRESS(words[1]);
   const Int M_ = words[2];
@@ -65,7 +65,8 @@ static int32_t steps_of_run(Context& cx, const int64_t* words, bool) {
   return kOk;
 }
 
-static const Entry entry_run = {0, 4, arguments_of_run, on_device_in_run, check_for_run, nullptr, steps_of_run};
+static const Entry entry_run = {0, 4, arguments_of_run, on_device_in_run, check_for_run, nullptr, nullptr,
+    steps_of_run};
 
 extern "C" int32_t cp_shared_tile_create(cp_shared_tile_handle** handle, const void* image) {
   return create((void**)handle, image, {kKernelNames, cp_shared_tile_linked_kernel}, kKernelSlots, 0, nullptr);

@@ -36,17 +36,7 @@ static const Argument arguments_of_run[] = {
 };
 static const DeviceArray on_device_in_run[] = {{0, "d", "/arrays/d"}, {}};
 
-static int32_t overlap_check_for_run(const int64_t* words, const Span* spans) {
-  const int64_t N_ = words[2];
-  const ViewPair pairs[] = {
-    {"/body/0", "copy `upload` reads `h` and writes `d`, which share memory",
-      N_ >= 1, {1, 48*N_ + 152, 8, {{N_, 48*N_ + 96}, {N_, 48}, {4, 8}}},
-        {0, 0, 8, {{N_, 32*N_}, {N_, 32}, {4, 8}}}},
-  };
-  return check_disjoint(pairs, 1, words, spans);
-}
-
-static int32_t check_for_run(const int64_t* words, Span* spans) {
+static int32_t check_for_run(const int64_t* words, Span* spans, int& pairs_reached) {
   const Address& d_ = CP_ADDRESS(words[0]);
   const Address& h_ = CP_ADDRESS(words[1]);
   const Int N_ = words[2];
@@ -57,6 +47,7 @@ static int32_t check_for_run(const int64_t* words, Span* spans) {
   CP_REQUIRE((d_ || d_span.empty()), kInvalidArgument, "/arrays/d", "array `d` is null");
   h_span = span(h_, 0, 8, {{N_ + 2, 48*N_ + 96}, {N_ + 2, 48}, {6, 8}});
   CP_REQUIRE((h_ || h_span.empty()), kInvalidArgument, "/arrays/h", "array `h` is null");
+  if (!overflowed()) pairs_reached = 1;
   CP_REQUIRE((representable({max(0, N_)})), kInvalidGraph, "/body/1",
       "map `ends` needs a size or offset that overflows 64 bits");
   if (N_ >= 1) {
@@ -65,7 +56,17 @@ static int32_t check_for_run(const int64_t* words, Span* spans) {
   }
   CP_REQUIRE((d_span.empty() || int64_t(d_) % 8 == 0), kInvalidArgument, "/body/1",
       "`d` is not aligned to 8 bytes, as kernel `ends` needs");
-  return overlap_check_for_run(words, spans);
+  return kOk;
+}
+
+static int32_t check_pairs_for_run(const int64_t* words, const Span* spans, int count) {
+  const int64_t N_ = words[2];
+  const ViewPair pairs[] = {
+    {"/body/0", "copy `upload` reads `h` and writes `d`, which share memory",
+      N_ >= 1, {1, 48*N_ + 152, 8, {{N_, 48*N_ + 96}, {N_, 48}, {4, 8}}},
+        {0, 0, 8, {{N_, 32*N_}, {N_, 32}, {4, 8}}}},
+  };
+  return check_disjoint(pairs, count, words, spans);
 }
 
 static int32_t steps_of_run(Context& cx, const int64_t* words, bool) {
@@ -81,7 +82,8 @@ static int32_t steps_of_run(Context& cx, const int64_t* words, bool) {
   return kOk;
 }
 
-static const Entry entry_run = {0, 3, arguments_of_run, on_device_in_run, check_for_run, nullptr, steps_of_run};
+static const Entry entry_run = {0, 3, arguments_of_run, on_device_in_run, check_for_run, check_pairs_for_run,
+    nullptr, steps_of_run};
 
 extern "C" int32_t cp_smooth_create(cp_smooth_handle** handle, const void* image) {
   return create((void**)handle, image, {kKernelNames, cp_smooth_linked_kernel}, kKernelSlots, 0, kProfile);

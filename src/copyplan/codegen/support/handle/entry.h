@@ -27,7 +27,9 @@ struct Entry {
   const Argument* arguments;
   const DeviceArray* on_device;
   // Checks what depends on the words alone. It completes `spans`, which has one for each argument.
-  int32_t (*check)(const int64_t* words, Span* spans);
+  int32_t (*check)(const int64_t* words, Span* spans, int& pairs_reached);
+  // Checks the first `count` rows of a table of views that must be apart. `check` counts those that it has come past.
+  int32_t (*check_pairs)(const int64_t* words, const Span* spans, int count);
   // Checks what can change behind the same addresses. May be null.
   int32_t (*check_memory)(const int64_t* words);
   int32_t (*steps)(Context& cx, const int64_t* words, bool arguments_apart);
@@ -88,8 +90,13 @@ class CheckedCalls {
         return fail_overflow(argument.pointer);
       }
     }
-    CP_TRY(entry.check(words, spans_.items));
-    if (overflowed()) return fail_overflow("");
+    int pairs = 0;
+    int32_t status = entry.check(words, spans_.items, pairs);
+    if (status == kOk && overflowed()) status = fail_overflow("");
+    overflowed() = false;
+    // These come before the check that failed, if one did, and the first fault is the one to report.
+    if (pairs) CP_TRY(entry.check_pairs(words, spans_.items, pairs));
+    CP_TRY(status);
     int count = 0;
     apart = true;
     for (int at = 0; entry.arguments[at].name; ++at) {
