@@ -4,6 +4,8 @@ import os
 import shutil
 import signal
 import subprocess
+import time
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
@@ -119,6 +121,18 @@ def test_only_a_whole_file_is_a_hit(folder, damage):
     assert cache.cached(["key"], ".bin", lambda: b"second").data == b"first"
     path.write_bytes(damage(path.read_bytes()))
     assert cache.cached(["key"], ".bin", lambda: b"third").data == b"third"
+
+
+def test_racing_builds_wait_for_the_first(folder):
+    built = []
+
+    def build():
+        built.append(time.sleep(0.1))
+        return b"product"
+
+    with ThreadPoolExecutor(4) as pool:
+        found = list(pool.map(lambda _: cache.cached(["key"], ".bin", build), range(4)))
+    assert len(built) == 1 and {each.path for each in found} == set(folder.iterdir())
 
 
 def test_keys_do_not_run_together_and_files_do_not_swap(folder):

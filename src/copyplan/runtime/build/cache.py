@@ -2,19 +2,21 @@
 
 An entry is one file: the product, then a seal that hashes its key and its bytes. It appears by a
 rename and counts only if the seal fits, so a killed build, a truncated file and builds that race
-need no lock and no repair. Loaders ignore bytes after the end of a library.
+need no repair; a lock only saves them the work. Loaders ignore bytes after the end of a library.
 """
 
 from __future__ import annotations
 
 import atexit
+import fcntl
 import hashlib
 import json
 import os
 import re
 import shutil
 import tempfile
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
 from functools import cache
 from pathlib import Path
 from typing import NamedTuple
@@ -22,7 +24,7 @@ from typing import NamedTuple
 from copyplan.files import write_atomic
 
 _SEAL_BYTES = hashlib.sha256().digest_size
-# An entry, or the temporary file of a write that was killed.
+# An entry, or the lock or the temporary file of a build that was killed.
 _OURS = re.compile(r"copyplan-[0-9a-f]{64}\.\w+|\.copyplan-[0-9a-f]{16}\.tmp")
 
 
@@ -52,11 +54,33 @@ def cached(key: Sequence[str], suffix: str, build: Callable[[], bytes]) -> Cache
         return hit
     if _spare_directory.cache_info().currsize and (hit := _read(_spare_directory() / name)):
         return hit
-    data = build()
-    try:
-        return _write(path, data)
-    except OSError:
-        return _write(_spare_directory() / name, data)
+    with _in_turn(path.with_suffix(".lock")):
+        if hit := _read(path):
+            return hit
+        data = build()
+        try:
+            return _write(path, data)
+        except OSError:
+            return _write(_spare_directory() / name, data)
+
+
+@contextmanager
+def _in_turn(lock: Path) -> Iterator[None]:
+    """Wait for any thread or process that is building the same. Where locks do not work, each builds it."""
+    with ExitStack() as held:
+        with suppress(OSError):
+            lock.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+            file = held.enter_context(lock.open("ab"))
+            held.callback(_remove, lock)
+            fcntl.flock(file, fcntl.LOCK_EX)
+            # Closing would not do, if a child that was forked meanwhile has the file too.
+            held.callback(fcntl.flock, file, fcntl.LOCK_UN)
+        yield
+
+
+def _remove(path: Path) -> None:
+    with suppress(OSError):
+        path.unlink()
 
 
 def clear() -> tuple[int, int]:

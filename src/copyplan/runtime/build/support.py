@@ -37,7 +37,12 @@ def library_flags(target: str) -> list[str]:
 def build_together(parts: Sequence[Callable[[], object]], progress: Progress | None) -> None:
     """Run the builds side by side, and raise the failure of the first that has one."""
     with futures.ThreadPoolExecutor(len(parts)) as pool:
-        running = [pool.submit(part) for part in parts]
+        try:
+            running = [pool.submit(part) for part in parts]
+        except RuntimeError:  # No pool takes work once the main thread has ended.
+            for part in parts:
+                part()
+            return
         if progress and (slow := futures.wait(running, _QUIET_SECONDS).not_done):
             progress(done := len(parts) - len(slow), len(parts))
             for more, _ in enumerate(futures.as_completed(slow), 1):
