@@ -18,7 +18,7 @@ BatchWay: TypeAlias = Literal["in_turn", "kernel", "boxed", "staged"]
 """One at a time; one launch; the copy engine and a launch over device scratch; a stream that threads pack."""
 
 _NOTHING = Shape(*[0] * len(Shape._fields))
-_PIECE_COST = 300 << 10
+TRANSFER_COST = 300 << 10
 """`kTransferCost` of support/staging/stream.h."""
 _LARGEST_MEMBER = 1 << 30
 """`kLargestMember` of support/common/batch_walk.h."""
@@ -137,7 +137,7 @@ def _can_join(way: BatchWay, route: Route, shape: Shape) -> bool:
 
 
 def _pieces(size: int) -> int:
-    return max(round(float((size / _PIECE_COST) ** 0.5)), 1)
+    return max(round(float((size / TRANSFER_COST) ** 0.5)), 1)
 
 
 def _calls_alone(method: Method, shape: Shape) -> int:

@@ -6,6 +6,7 @@ from math import sqrt
 
 from copyplan.analysis.placement import Memory
 from copyplan.analysis.site import CopySite
+from copyplan.cost.batch import TRANSFER_COST
 from copyplan.cost.estimate import route_of
 from copyplan.cost.shape import measure
 from copyplan.implementations.kernels import all_kernels
@@ -20,9 +21,6 @@ from copyplan.implementations.record import (
 )
 from copyplan.ir.operands import DST, SRC
 from copyplan.ir.steps import RunCopy, Steps
-
-TRANSFER_COST = 300 << 10
-"""`kTransferCost` of support/staging/stage.h."""
 
 
 def _match_zero_copy(site: CopySite, options: Options) -> Match | Declined:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import operator
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from typing import assert_never
 
 from copyplan.analysis.site import BoundGraph, CopySite
 from copyplan.checks import nodes
@@ -20,7 +21,7 @@ from copyplan.lints import dace_miscompile
 from copyplan.lints.slow_copy import slow_copy
 from copyplan.lints.uninitialized_read import uninitialized_reads
 from copyplan.lints.write_race import write_races
-from copyplan.model.nodes import Map, Node, Origin, Tasklet, Transfer
+from copyplan.model.nodes import Map, Node, Origin, Region, Tasklet, Transfer
 from copyplan.model.scopes import Scope, starts_kernel, walk
 from copyplan.model.targets import Target
 from copyplan.passes.optimize import OPTIMIZATIONS
@@ -171,6 +172,8 @@ class _Selection:
             self._report(node.origin, nodes.tasklet_requirements(bound, node, bound.place(scope)))
             if self.options.capturable and not self.graph.separate_copies:
                 self._report(node.origin, capture_requirements(bound, node, scope))
+        elif not isinstance(node, Map | Region):
+            assert_never(node)
         elif isinstance(node, Map) and not self.graph.separate_copies:
             self._report(
                 node.origin, (found for _, found in nodes.map_requirements(bound, node, bound.place(scope)))
