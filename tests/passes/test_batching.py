@@ -41,9 +41,11 @@ ARRAYS = {
 }
 
 
-@pytest.fixture(autouse=True)
-def nothing_is_removed(monkeypatch):
-    monkeypatch.setattr(select, "OPTIMIZATIONS", (MergeCopies(), CollapseLoops(), BatchCopies()))
+@pytest.fixture(autouse=True, scope="module")
+def nothing_is_removed():
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(select, "OPTIMIZATIONS", (MergeCopies(), CollapseLoops(), BatchCopies()))
+        yield
 
 
 def planned(*body, arrays=ARRAYS, bind=None, **options):
@@ -102,6 +104,11 @@ def test_forced_copies_and_a_compilers_own_stay_alone():
     assert numbers(plan) == [0, None, 0, 0, None]
     own = Implementation("Own", lambda site, options: Match("always"), lambda site, options: ())
     assert planned(*halo(2), loop(copy("h[i]", "a[i]"), i="0:9"), implementations=[own]).optimized is None
+
+
+def test_a_preferred_implementation_keeps_its_own_code():
+    plan = planned(*(copy(f"h[{i}]", f"a[{i}]") for i in range(9)), force="MemcpyCUDANDStrided")
+    assert copyplan.emit(plan).host.count("int32_t copy_h_") == 9
 
 
 def test_two_large_dense_transfers_gain_nothing():
@@ -257,6 +264,6 @@ def test_random_programs_catch_a_planted_fault(fault, part, monkeypatch):
     if fault == "missed dependence":
         monkeypatch.setattr(footprints.Footprint, "conflicts", lambda *_: False)
     else:
-        monkeypatch.setattr(versions, "_union", lambda conditions: None)
+        monkeypatch.setattr(versions, "all_apart", lambda conditions: None)
     (found, *_) = faults_together(range(4), policy="tuned")
     assert "elements differ" in found or "in a race" in found

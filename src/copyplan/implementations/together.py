@@ -30,7 +30,7 @@ class TableWay(NamedTuple):
 
 
 def _kept_as_written(site: CopySite, lowering: Lowering, options: Options) -> Declined | None:
-    if site.node.implementation is not None:
+    if site.node.implementation is not None or options.prefer == lowering.implementation:
         return Declined("its implementation is forced")
     if lowering.record in options.own:
         return Declined(f"{lowering.implementation} is the compiler's own")
