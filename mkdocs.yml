@@ -33,6 +33,7 @@ nav:
       - graphs.md
       - cli.md
       - python.md
+      - cuda-graphs.md
       - c-api.md
       - linter.md
       - dace.md
