@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 from copyplan.codegen import abi, names
+from copyplan.plan import Plan
 
 if TYPE_CHECKING:
     from copyplan.ir.signature import Interface
@@ -62,8 +63,9 @@ def load(path):
 '''
 
 
-def python_text(interface: Interface) -> str:
+def python_text(plan: Plan | Interface) -> str:
     """A ctypes module that needs only the standard library."""
+    interface = plan.interface if isinstance(plan, Plan) else plan
     # Users' text stays out of the first two lines, where a comment can declare an encoding.
     lines = [
         '"""ctypes bindings. `load(path)` gives the C functions."""',
@@ -87,8 +89,9 @@ def python_text(interface: Interface) -> str:
     return "\n".join([*lines, "}", _PYTHON_LOADER.format(prefix=names.prefix(interface.name))])
 
 
-def rust_text(interface: Interface) -> str:
+def rust_text(plan: Plan | Interface) -> str:
     """A module of `extern "C"` declarations, for Rust 1.82 and later in any edition."""
+    interface = plan.interface if isinstance(plan, Plan) else plan
     unused = "#[allow(dead_code)]"
     lines = [f"// {abi.title(interface)}", "", "use std::ffi::{c_char, c_void};", ""]
     for name, value, doc in _constants():

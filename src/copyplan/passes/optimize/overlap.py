@@ -17,7 +17,7 @@ from copyplan.analysis.liveness import Liveness
 from copyplan.analysis.placement import Memory
 from copyplan.analysis.tasks import Engine, Item, Repeated, Task, Touch, saved_share, tasks_of
 from copyplan.cost.model import Route
-from copyplan.model.nodes import Access, Copy, Map, Node, Tasklet
+from copyplan.model.nodes import Access, Map, Node, Tasklet, Transfer
 from copyplan.model.scopes import Scope, accesses, body_accesses, starts_kernel
 from copyplan.passes.optimize.versions import with_running
 from copyplan.plan import Overlap, Plan
@@ -104,7 +104,7 @@ class _Search:
 
     def _is_left_alone(self, leaf: Node) -> bool:
         """A forced implementation, and a compiler's own, stay on the caller's stream."""
-        if not isinstance(leaf, Copy):
+        if not isinstance(leaf, Transfer):
             return False
         lowering = self.plan.choice_of[leaf].lowering
         return leaf.implementation is not None or (
@@ -156,7 +156,10 @@ class _Search:
         total = ZERO
         for leaf, inner in self._leaves([node], scope):
             place = self.bound.place(inner)
-            views = [self.bound.end(access).view for access, written in accesses(leaf) if written]
+            if isinstance(leaf, Transfer):
+                views = [self.bound.site(leaf, inner).views[1]]
+            else:
+                views = [self.bound.end(access).view for access, written in accesses(leaf) if written]
             each = (_count(view.extents, place.facts) * view.itemsize for view in views)
             total += _over(sum(each, ZERO), place.loops[len(scope.loops) :], self.bound.place(scope).facts)
         return total * max(round(1000 * per_byte), 1)

@@ -131,7 +131,8 @@ CP_API int32_t wait_for(void* handle, void* stream) {
   OnDevice device(*static_cast<Context*>(handle));
   CP_TRY(device.enter());
   bool capturing = false;
-  CP_TRY(is_capturing(static_cast<cudaStream_t>(stream), capturing));
+  // Only a stream that records is refused: on any other, work may be left unfinished.
+  if (is_capturing(static_cast<cudaStream_t>(stream), capturing)) return kCudaError;
   if (capturing) return refuse_capture("so it cannot be waited for");
   const RelaxedCapture relaxed;
   CP_CUDA(cudaStreamSynchronize(static_cast<cudaStream_t>(stream)));
