@@ -19,7 +19,7 @@ from copyplan.implementations.record import Lowering, Options
 from copyplan.implementations.together import worth_lifting
 from copyplan.ir.signature import EntryPoint, Interface, entry_points
 from copyplan.model.nodes import Copy, Map, Node, Transfer, source_text
-from copyplan.model.scopes import Scope
+from copyplan.model.scopes import Scope, walk
 from copyplan.symbolic import Expr
 from copyplan.symbolic.conditions import Condition
 
@@ -201,6 +201,15 @@ class Plan:
         choices = (self.choice_of[copy] if copy else None for copy in copies)
         body = [(choice.site, choice.lowering) if choice and choice.lowering else None for choice in choices]
         return worth_lifting(loop, body, self.options)
+
+    def lane_of(self, choice: CopyChoice) -> int | None:
+        """The stream on which one of `copies` overlaps with other work, if it does. 0 is the caller's."""
+        return self.running._lanes.get(choice.runs_as.site.node) if choice.runs_as else None
+
+    @cached_property
+    def _lanes(self) -> Mapping[Node, int]:
+        tasks = (task for overlap in self.overlaps for task, _ in tasks_of(overlap.items))
+        return {node: task.lane for task in tasks for node, _ in walk(task.nodes)}
 
     @property
     def running(self) -> Plan:

@@ -18,7 +18,7 @@ from copyplan.diagnostics import has_error
 from copyplan.implementations.policies import choose, predicted_us
 from copyplan.implementations.record import Lowering, Options
 from copyplan.model.scopes import Scope
-from copyplan.plan import Batch, CopyChoice, Plan
+from copyplan.plan import Batch, CopyChoice, Overlap, Plan
 from copyplan.symbolic import ZERO, Expr, ExprError, Facts, as_expr, product
 from copyplan.symbolic.ranges import Loops
 
@@ -41,7 +41,7 @@ class Total(NamedTuple):
 
     @property
     def predicted_us(self) -> float | None:
-        """The time until the stream is synchronised, without overlap."""
+        """The time until the stream is synchronised."""
         return None if self.busy_us is None else self.busy_us + self.latency_us
 
 
@@ -74,7 +74,22 @@ def plan_total(plan: Plan) -> Total:
         return _UNKNOWN
     batched = {copy for batch in running.batches for copy in batch.copies}
     alone = (copy_total(running.bound, c) for c in running.copies if c.site.node not in batched)
-    return added([*alone, *(planned_batch(plan, batch)[0] for batch in running.batches)])
+    total = added([*alone, *(planned_batch(plan, batch)[0] for batch in running.batches)])
+    saved = sum(saved_us(plan, overlap) or 0.0 for overlap in running.overlaps)
+    return total if total.busy_us is None else total._replace(busy_us=max(total.busy_us - saved, 0.0))
+
+
+def saved_us(plan: Plan, overlap: Overlap) -> float | None:
+    """What an overlap is predicted to gain over all its executions."""
+    try:
+        runs = executions(plan.running.bound, overlap.scope)
+    except ExprError:
+        return None
+    return (
+        None
+        if overlap.saved_us is None or runs is None or runs.value is None
+        else overlap.saved_us * runs.value
+    )
 
 
 def planned_batch(plan: Plan, batch: Batch) -> tuple[Total, Expr | None]:

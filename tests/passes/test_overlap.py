@@ -1,6 +1,7 @@
 """Overlap on streams: where it is chosen, and that the simulator's hostile order finds no fault in it."""
 
 import io
+import json
 from contextlib import nullcontext, suppress
 from functools import cache
 
@@ -11,6 +12,7 @@ import copyplan
 from copyplan.analysis.tasks import repeats_of, tasks_of
 from copyplan.passes import Lower, Pipeline, SelectCopies
 from copyplan.passes.lower import lanes
+from copyplan.reports.plans import plan_json, plan_text
 from copyplan.runtime.sim import SimulatorError, control
 from tests.helpers.captures import capturing
 from tests.helpers.graph_kit import (
@@ -148,6 +150,16 @@ def test_only_a_transient_that_no_value_outlives_is_rotated():
     assert rotated(added("d[0, i]", "chunk[i]"), *BODIES["reused"]) == []
     carried = chunks(added("e[c, i]", "chunk[i]"), copy("x[c]", "chunk"), copy("e[c]", "y[c]"))
     assert overlaps(carried) and rotated(carried) == []
+
+
+def test_a_plan_shows_the_lanes_and_counts_the_gain():
+    written = graph(ARRAYS, *BODIES["reused"], symbols="C M")
+    lanes, one = (SelectCopies("tuned", {"C": 16, "M": 1 << 20}, streams=n).apply(written) for n in (None, 1))
+    overlapped, in_turn = (json.loads(plan_json(plan, (), why=True)) for plan in (lanes, one))
+    assert [each["lane"] for each in overlapped["copies"] + in_turn["copies"]] == [1, 2, None, None]
+    assert 0.5 < overlapped["total"]["predicted_us"] / in_turn["total"]["predicted_us"] < 0.65
+    for line in ("Overlap on 3 streams, which saves", "lane 0: over i", "spare buffers for `chunk`"):
+        assert line in plan_text(lanes)
 
 
 def test_the_steps_are_printed():

@@ -19,8 +19,8 @@ from tests.helpers.runtime import new_stream, on_device, on_host, pinned, refusa
 HOST_WORK = {
     "tasklet": compute("y[0, 0]", "a", a="x[0, 0]"),
     "host_copy": copy("x[0]", "y[0]"),
-    "pageable": copy("heap", "t[0, 0:4]"),
-    "by_value": kernel(compute("t[0, 0]", "a", a="heap[0]"), j="0:1"),
+    "pageable": copy("heap", "d[0:4, 3]"),
+    "by_value": kernel(compute("d[0, 2]", "a", a="heap[0]"), j="0:1"),
     "no_ends": {"tasklet": "nothing", "inputs": {}, "outputs": {}, "code": ";"},
 }
 OFF = dict.fromkeys(HOST_WORK, 0)

@@ -9,15 +9,17 @@ from collections.abc import Iterable, Iterator
 from itertools import chain
 from typing import Any, NamedTuple
 
+from copyplan.analysis.tasks import repeats_of, tasks_of
 from copyplan.diagnostics import Diagnostic, duration, has_error, quoted
 from copyplan.implementations.policies import Alternative
-from copyplan.model.nodes import Map
-from copyplan.plan import Batch, CopyChoice, Plan
+from copyplan.model.nodes import Map, Node
+from copyplan.model.scopes import starts_kernel, walk
+from copyplan.plan import Batch, CopyChoice, Overlap, Plan
 from copyplan.reports.formats import records
 from copyplan.reports.terminal import cells, paint
 from copyplan.reports.words import counted, printable
 from copyplan.symbolic import Expr
-from copyplan.totals import Total, executions_of, plan_total, planned_batch
+from copyplan.totals import Total, executions_of, plan_total, planned_batch, saved_us
 
 _FIELDS = ("name", "pointer", "src", "dst", "kernel", "implementation", "calls", "reason", "predicted_us")
 _ALTERNATIVE_FIELDS = ("implementation", "chosen", "possible", "reason", "predicted_us")
@@ -56,6 +58,7 @@ def _copy_record(plan: Plan, choice: CopyChoice, why: bool) -> dict[str, Any]:
     fields = {name: getattr(choice, name) for name in _FIELDS}
     fields |= {"executions": _number(executions_of(plan, choice)), "batch": batch and batch.number}
     if why:
+        fields["lane"] = plan.lane_of(choice)
         fields["unbatched"] = _unbatched(plan, choice)
         fields["alternatives"] = [
             {name: getattr(other, name) for name in _ALTERNATIVE_FIELDS} for other in _alternatives(choice)
@@ -116,6 +119,8 @@ def plan_text(
         verdict_style = {REFUSED: "error", LEFT_ALONE: "warning"}.get(row[1], "good")
         lines.append(_row(row, widths, ("strong", verdict_style, "strong", "strong"), colour))
         lines += [*details, *(paint(line, "faint", colour) for line in others), ""]
+    for overlap in plan.running.overlaps:
+        lines += [*_overlap_lines(plan, overlap, width), ""]
     if not has_error(plan.diagnostics):
         lines += _wrap(f"Total: {_total_text(plan_total(plan))}", width, "")
     if unbound := _needed_for_times(plan):
@@ -187,6 +192,30 @@ def _brief(members: list[CopyChoice], width: int) -> list[str]:
     )
     more = f"{_INDENT}... {len(members) - _FIRST_NAMED - 1:,} more, which --all lists ..."
     return [*chain.from_iterable(first), more, *last]
+
+
+def _overlap_lines(plan: Plan, overlap: Overlap, width: int) -> Iterator[str]:
+    saved = saved_us(plan, overlap)
+    gain = "" if saved is None else f", which saves about {duration(saved)}"
+    when = "" if overlap.when is True else ", in calls that are large enough"
+    yield from _wrap(f"Overlap on {overlap.lanes} streams{when}{gain}", width, "")
+    for lane in range(overlap.lanes):
+        nodes = (node for task, _ in tasks_of(overlap.items) if task.lane == lane for node in task.nodes)
+        names = list(dict.fromkeys(name for node in nodes for name in _work_names(node)))
+        more = [f"and {len(names) - _MOST_LISTED:,} more"] * (len(names) > _MOST_LISTED)
+        yield from _wrap(f"lane {lane}: {', '.join(names[:_MOST_LISTED] + more)}", width, _INDENT)
+    if rotated := sorted({name for each in repeats_of(overlap.items) for name in each.rotated}):
+        yield from _wrap(
+            f"trips take turns with spare buffers for {', '.join(map(quoted, rotated))}", width, _INDENT
+        )
+
+
+def _work_names(node: Node) -> Iterator[str]:
+    """Those of the kernels and the host-level copies."""
+    at_host_level = ((each, scope) for each, scope in walk([node]) if scope.kernel is None)
+    return (
+        each.name for each, scope in at_host_level if not isinstance(each, Map) or starts_kernel(each, scope)
+    )
 
 
 def _total_text(total: Total) -> str:
