@@ -37,6 +37,7 @@ nav:
       - c-api.md
       - linter.md
       - dace.md
+      - gt4py.md
       - pipeline.md
       - testing.md
   - Reference:

@@ -17,7 +17,7 @@ from tests.helpers.paths import EXAMPLES, ROOT
 
 BLOCK = re.compile(r"^( *<!-- no-run -->\s*\n)?( *)```(\w*)\n(.*?)^\2```", re.MULTILINE | re.DOTALL)
 EXAMPLE_COMMAND = re.compile(r"^(?:\$ )?(?:\.venv/bin/)?copyplan (.*examples/[^|<>&;\n]*)$", re.MULTILINE)
-OPTIONAL = ("cupy", "dace", "torch")
+OPTIONAL = ("cupy", "dace", "gt4py", "torch")
 
 
 def samples(page):

@@ -1,7 +1,6 @@
 """`PlanCopies` without a GPU: what it does to an SDFG, and the resulting programs in the simulator."""
 
 import importlib
-import json
 import runpy
 import subprocess
 import sys
@@ -14,81 +13,47 @@ from tests.helpers.paths import DATA, EXAMPLES, ROOT
 from tests.helpers.sdfg_files import PROGRAMS as CORPUS
 from tests.helpers.sdfg_files import analyze, corpus_file, is_illegal
 
-dace = pytest.importorskip("dace")
+dace = pytest.importorskip("dace", "2.0.0b2")
 
 from dace.libraries.standard.nodes.copy import CopyLibraryNode  # noqa: E402
 from dace.transformation.pass_pipeline import FixedPointPipeline  # noqa: E402
 
 from benchmarks.dace_programs import GPU, PINNED, PROGRAMS, random_arguments  # noqa: E402
-from copyplan.dace import PlanCopies  # noqa: E402
+from copyplan.dace import PlanCopies, expansions  # noqa: E402
+from tests.helpers.dace_sdfgs import (  # noqa: E402
+    HEAP,
+    add_copies,
+    counting,
+    host_assignment,
+    nodes_of,
+    planned,
+    program,
+    saved,
+)
 from tests.helpers.dace_simulator import simulate  # noqa: E402
 
 pytestmark = pytest.mark.filterwarnings("ignore:No `gpu_block_size`")
-HEAP = dace.StorageType.CPU_Heap
 
 
-@pytest.mark.parametrize("absent", ["dace", "dace.libraries.standard.nodes.copy"], ids=["none", "1.0"])
-def test_without_dace_2_the_import_says_what_to_install(absent, monkeypatch):
+def test_without_dace_the_import_says_what_to_install(monkeypatch):
     for name in [name for name in sys.modules if name.startswith("copyplan.dace")]:
         monkeypatch.delitem(sys.modules, name)
-    monkeypatch.setitem(sys.modules, absent, None)
-    with pytest.raises(ModuleNotFoundError, match=r"needs DaCe 2\.0 .* its `dace` extra"):
+    monkeypatch.setitem(sys.modules, "dace", None)
+    with pytest.raises(ModuleNotFoundError, match=r"needs DaCe .* its `dace` extra"):
         importlib.import_module("copyplan.dace")
 
 
-@pytest.mark.parametrize("version", ["1.0.2", "2.0.0a4", "2.0.0b1"])
+@pytest.mark.parametrize("version", ["1.0.1", "2.0.0a4", "2.0.0b1"])
 def test_an_old_dace_is_told_the_least_version(version, monkeypatch):
     monkeypatch.delitem(sys.modules, "copyplan.dace")
     monkeypatch.setattr(dace, "__version__", version)
-    with pytest.raises(ImportError, match=f"at least 2.0.0b2; {version} is installed"):
+    with pytest.raises(ImportError, match=f"from 1.0.2, .* from 2.0.0b2 .{version} is installed"):
         importlib.import_module("copyplan.dace")
-    assert '"dace>=2.0.0b2' in (ROOT / "pyproject.toml").read_text()
-
-
-@pytest.fixture(autouse=True)
-def cuda_backend():
-    with dace.config.temporary_config():
-        dace.Config.set("compiler", "cuda", "backend", value="cuda")
-        yield
+    assert '"dace>=1.0.2' in (ROOT / "pyproject.toml").read_text()
 
 
 def load(name):
     return dace.SDFG.from_file(str(corpus_file(name)))
-
-
-def saved(sdfg):
-    return json.loads(dace.serialize.dumps(sdfg.to_json()))
-
-
-def planned(sdfg, policy="tuned"):
-    PlanCopies(policy).apply_pass(sdfg, {})
-    sdfg.validate()
-    return sdfg
-
-
-def nodes_of(sdfg, kind):
-    return [node for node, _ in sdfg.all_nodes_recursive() if isinstance(node, kind)]
-
-
-def program(*memlets, **arrays):
-    """One state of copies, written `a[...] -> b[...]`, over arrays given as (shape, storage[, strides])."""
-    sdfg = dace.SDFG("copies")
-    for name, (shape, storage, *strides) in arrays.items():
-        sdfg.add_array(name, shape, dace.int32, storage, strides=strides[0] if strides else None)
-    add_copies(sdfg.add_state(), *memlets)
-    return sdfg
-
-
-def add_copies(state, *memlets):
-    for text in memlets:
-        read, written = text.split(" -> ")
-        memlet, (name, _, subset) = dace.Memlet(read), written.rstrip("]").partition("[")
-        memlet.other_subset = dace.subsets.Range.from_string(subset) if subset else None
-        state.add_nedge(state.add_read(memlet.data), state.add_write(name), memlet)
-
-
-def counting(*shape):
-    return np.arange(np.prod(shape), dtype=np.int32).reshape(shape)
 
 
 @pytest.mark.parametrize(
@@ -99,24 +64,24 @@ def counting(*shape):
 def test_every_legal_program_generates_code_and_lints_clean(path):
     sdfg = dace.SDFG.from_file(str(path))
     arguments = set(sdfg.arglist())
-    remaining = analyze(saved(planned(sdfg)))
+    remaining = analyze(saved(planned(sdfg, replace_all=True)))
     assert remaining.diagnostics == ()
     assert not [c for c in remaining.copies if c.site.crossing and not c.kernel and c.calls]
     assert set(sdfg.arglist()) <= arguments
     if path.stem != "histogram_wcr":
         units = {code.language: code.clean_code for code in sdfg.generate_code() if code.linkable}
-        assert ("_session.finish(" in units["cpp"]) == ("check_for_" in units.get("cu", ""))
+        assert ("_session.run(" in units["cpp"]) == ("check_for_" in units.get("cu", ""))
 
 
 @pytest.mark.parametrize(
     "name", [name for name in PROGRAMS if name not in ("halo", "halo-thin-with-corners")]
 )
 def test_whole_programs_match_numpy(name):
-    sdfg, symbols = planned(PROGRAMS[name].build()), {"N": 6, "T": 2}
+    sdfg, symbols = PROGRAMS[name].build(), {"N": 6, "T": 2}
     actual, expected = random_arguments(sdfg, symbols), random_arguments(sdfg, symbols)
     PROGRAMS[name].reference(**expected, **symbols)
     dace.Config.set("compiler", "cuda", "max_concurrent_streams", value=PROGRAMS[name].streams)
-    assert simulate(sdfg, **actual, **symbols) == 0
+    assert simulate(planned(sdfg), **actual, **symbols) == 0
     for key, array in actual.items():
         np.testing.assert_array_equal(array.base, expected[key].base, key)
 
@@ -160,14 +125,6 @@ def test_a_host_write_in_the_next_state_is_safe(device_work_follows):
     assert (d.tolist(), waits) == ([0, 1, 2, 3], device_work_follows)
 
 
-def host_assignment(state, source, read, written):
-    """A tasklet that stores the element `read` of an access node, or 9 after it."""
-    tasklet = state.add_tasklet("assign", ["x"] if read else [], ["y"], "y = x" if read else "y = 9")
-    state.add_edge(source, None, tasklet, "x" if read else None, dace.Memlet(read))
-    target = state.add_write(written.partition("[")[0])
-    state.add_edge(tasklet, "y", target, None, dace.Memlet(written))
-
-
 @pytest.mark.parametrize(("in_map", "streams"), [(True, 0), (False, 0), (False, -1)])
 def test_the_host_reads_a_heap_array_only_after_its_download(in_map, streams):
     sdfg = program(d=([4, 4], GPU), h=([4, 4], HEAP), r=([1], HEAP))
@@ -198,11 +155,11 @@ def test_the_host_overwrites_a_heap_array_only_after_its_upload():
 @pytest.mark.parametrize("setting", ["hip", "auto"])
 def test_hip_is_refused_unless_no_cuda_is_needed(setting, monkeypatch):
     dace.Config.set("compiler", "cuda", "backend", value=setting)
-    monkeypatch.setitem(PlanCopies.apply_pass.__globals__, "get_gpu_backend", lambda: "hip")
+    monkeypatch.setattr(expansions, "get_gpu_backend", lambda: "hip")
     sdfg = program("h[0:4] -> d[0:4]", h=([4], HEAP), d=([4], GPU))
     before = saved(sdfg)
     with pytest.raises(copyplan.CopyPlanError, match="back end is `hip`"):
-        PlanCopies().apply_pass(sdfg, {})
+        PlanCopies(replace_all=True).apply_pass(sdfg, {})
     assert saved(sdfg) == before
     assert PlanCopies().apply_pass(program("a[3:-1:-1] -> b[0:4]", a=([4], HEAP), b=([4], HEAP)), {})
 
@@ -213,7 +170,7 @@ def test_the_pass_warns_of_a_conversion_that_it_cannot_repair():
 
 
 def test_the_example_is_planned_whole():
-    sdfg = planned(runpy.run_path(str(EXAMPLES / "dace_halo.py"))["exchange"]("example"))
+    sdfg = planned(runpy.run_path(str(EXAMPLES / "dace_halo.py"))["exchange"]("example"), replace_all=True)
     assert (len(nodes_of(sdfg, dace.nodes.Tasklet)), nodes_of(sdfg, CopyLibraryNode)) == (12, [])
 
 
@@ -233,14 +190,15 @@ def test_a_refusal_leaves_the_sdfg_as_it_was(name, wrap):
 @pytest.mark.parametrize("name", ["explicit_nodes", "tiled_matmul_shared", "references_oob_tiles"])
 def test_a_second_run_changes_nothing(name):
     sdfg = load(name)
-    assert FixedPointPipeline([PlanCopies()]).apply_pass(sdfg, {})
+    assert FixedPointPipeline([PlanCopies(replace_all=True)]).apply_pass(sdfg, {})
     before = saved(sdfg)
-    assert PlanCopies().apply_pass(sdfg, {}) is None
+    assert PlanCopies(replace_all=True).apply_pass(sdfg, {}) is None
     assert saved(sdfg) == before
 
 
 def test_a_later_run_adds_the_new_copies():
-    sdfg = planned(program("a[0:4, 1:3] -> d[0:4, 0:2]", a=([4, 4], HEAP), d=([4, 4], GPU), b=([8], PINNED)))
+    sdfg = program("a[0:4, 1:3] -> d[0:4, 0:2]", a=([4, 4], HEAP), d=([4, 4], GPU), b=([8], PINNED))
+    planned(sdfg, replace_all=True)
     add_copies(sdfg.add_state_after(sdfg.start_state), "d[0:4, 0:2] -> b[0:8]")
     a, b = counting(4, 4), np.zeros(8, np.int32)
     assert simulate(planned(sdfg, "rules"), a=a, b=b, d=np.zeros_like(a)) == 0
@@ -256,7 +214,7 @@ def test_parallel_edges_self_copies_offsets_and_omitted_subsets():
     first = state.edges()[0]
     state.add_nedge(first.src, first.dst, dace.Memlet("a[3] -> [4]"))
     a, d, e = counting(4) + 10, counting(8), np.zeros(8, np.int32)
-    assert simulate(planned(sdfg, "rules"), a=a, d=d, e=e, N=3) == 0
+    assert simulate(planned(sdfg, "rules", replace_all=True), a=a, d=d, e=e, N=3) == 0
     assert (d.tolist(), e.tolist()) == ([0, 1, 2, 1, 2, 13, 10, 11], [11, 12, 13, 0, 0, 0, 0, 0])
 
 
@@ -284,7 +242,9 @@ def test_host_copies_are_replaced_only_where_dace_fails_and_need_no_cuda():
     copies = ["a[0:6] -> f[0:2, 0:3]", "a[5:-1:-1] -> r[0:6]", "a[0:2:2] -> s[1]", "a[3] -> s[4]"]
     flat = ([6], HEAP)
     sdfg = planned(program(*copies, a=flat, f=([2, 3], HEAP, [1, 2]), r=flat, s=flat))
-    assert [node.label for node in nodes_of(sdfg, CopyLibraryNode)] == ["copy_a_to_s"]
+    assert [node.label for node in nodes_of(sdfg, dace.nodes.Tasklet)] == [
+        f"copy_a_to_{name}" for name in "frs"
+    ]
     (frame,) = (code.clean_code for code in sdfg.generate_code() if code.linkable)
     assert "cuda" not in frame
     a, f, r, s = (
@@ -321,7 +281,7 @@ def tile_sdfg(*, with_threads):
 
 
 def test_a_block_loads_its_tile_in_wide_words():
-    assert len(nodes_of(planned(tile_sdfg(with_threads=False)), CopyLibraryNode)) == 1
+    assert PlanCopies().apply_pass(tile_sdfg(with_threads=False), {}) is None
     sdfg = planned(tile_sdfg(with_threads=True))
     assert "DeferredWord<16>" in sdfg.global_code["cuda"].as_string
     for pitch in (24, 25):
@@ -331,16 +291,16 @@ def test_a_block_loads_its_tile_in_wide_words():
 
 
 def test_right_copies_in_kernels_and_those_of_plug_ins_stay_with_dace():
-    sdfg = load("tiled_matmul_shared")
-    PlanCopies("rules").apply_pass(sdfg, {})
-    assert len(nodes_of(sdfg, CopyLibraryNode)) == 4
+    assert PlanCopies("rules").apply_pass(load("tiled_matmul_shared"), {}) is None
     sdfg = load("explicit_nodes")
     nodes_of(sdfg, CopyLibraryNode)[0].implementation = "SomePlugIn"
-    assert [node.implementation for node in nodes_of(planned(sdfg), CopyLibraryNode)] == ["SomePlugIn"]
+    assert [node.implementation for node in nodes_of(planned(sdfg, replace_all=True), CopyLibraryNode)] == [
+        "SomePlugIn"
+    ]
 
 
 def test_the_result_generates_code_without_copyplan(tmp_path, monkeypatch):
-    planned(load("fortran_fields")).save(str(tmp_path / "planned.sdfg"))
+    planned(load("fortran_fields"), replace_all=True).save(str(tmp_path / "planned.sdfg"))
     monkeypatch.setenv("DACE_compiler_cuda_backend", "cuda")
     script = (
         "import sys; sys.modules['copyplan'] = None; import dace;"

@@ -9,7 +9,7 @@ import pytest
 
 from tests.helpers.paths import EXAMPLES
 
-dace = pytest.importorskip("dace")
+dace = pytest.importorskip("dace", "2.0.0b2")
 
 from benchmarks.dace_programs import GPU, PROGRAMS  # noqa: E402
 from benchmarks.halo_dace import build, check, placed  # noqa: E402

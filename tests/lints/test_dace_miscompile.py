@@ -55,6 +55,16 @@ def test_a_pitch_that_cuda_rejects():
     )
 
 
+def test_rows_overlap_only_if_a_symbol_cannot_be_negative():
+    def upload(**more):
+        rows = "0:4;0:S + 9"
+        arrays = {"A": array([4, 64], strides=[8, 1]), "B": array([4, 64], GPU), **more}
+        return sdfg(arrays, State().copy("A", rows, "B", rows))
+
+    assert codes(analyze(upload())) == []
+    assert "pitch of 8" in warning(upload(C=array(["S"])))
+
+
 def test_an_omitted_subset_that_version_2_reads_differently():
     assert "counts from 0" in warning(one_copy(array([8]), "2:5", array([8], GPU), None, "1.0.2"))
     assert codes(analyze(one_copy(array([8]), "0:3", array([8], GPU), None, "1.0.2"))) == []

@@ -199,6 +199,7 @@ def test_spellings_of_a_storage(storage):
         (array([8]), {"type": "SubsetUnion"}, {}, "subset is not understood"),
         (array([8]), "0:N", {"allow_oob": True}, "not provably equal"),
         (array([8]), "4:12", {"allow_oob": True}, "reaches outside"),
+        (array([8]), "S + 4:S + 12", {"allow_oob": True}, "may reach outside"),
     ],
 )
 def test_copies_that_are_left_alone_say_why(src, dst, attributes, reason):
@@ -572,3 +573,12 @@ def test_a_file_whose_connectors_are_lists_is_too_old(kind, version):
 def test_whatever_is_malformed_in_a_file_from_before_1_0_is_put_down_to_its_age():
     with pytest.raises(copyplan.CopyPlanError, match=r"too old: .* `0\.10\.0`, `_arrays` must be"):
         analyze(sdfg([], State(), version="0.10.0"))
+
+
+@pytest.mark.parametrize(
+    ("rows", "columns", "written"),
+    [("N", "M + S + 1", "B[0:N, 0:M + S + 1]"), ("M + S + 1", "N + S + 1", "B[0:N, 0:M]")],
+)
+def test_a_negative_symbol_may_make_an_omitted_destination_the_whole_array(rows, columns, written):
+    document = one_copy(array([99, 99]), f"0:{rows};0:{columns}", array(["N", "M"], GPU), None)
+    assert [choice.dst for choice in analyze(document).copies] == [written]

@@ -6,6 +6,7 @@ all spelled from it.
 
 from __future__ import annotations
 
+import operator
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Literal, NamedTuple, TypeAlias
 
@@ -136,6 +137,17 @@ OPTIONS = (
     Option(1, "pinned_scratch", "most bytes of pinned scratch memory"),
     Option(2, "device_scratch", "most bytes of device scratch memory"),
 )
+
+
+def option_values(**values: int | None) -> dict[Option, int]:
+    """The options that are not None. Raises `ValueError` for one out of range."""
+    options = {
+        option: operator.index(value) for option in OPTIONS if (value := values[option.name]) is not None
+    }
+    for option, value in options.items():
+        if not 0 <= value < 2**63:
+            raise ValueError(f"{option.name} is {value}, and must be from 0 to 2**63 - 1")
+    return options
 
 
 class Type(NamedTuple):

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import hashlib
+import re
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import dace
-from dace.libraries.standard.environments import CUDA
+from dace.codegen.common import get_gpu_backend
 
 from copyplan.analysis.placement import Memory
 from copyplan.analysis.site import CopySite
@@ -20,13 +21,72 @@ from copyplan.codegen.header import header_text
 from copyplan.codegen.host_steps import HostWriter
 from copyplan.codegen.support_files import pasted
 from copyplan.dace import waits
-from copyplan.dace.lifting import Lifted
+from copyplan.dace.decisions import Decisions
+from copyplan.dace.lifting import lift
+from copyplan.dace.reading import LiveCopy, Reading
+from copyplan.dace.subgraph import subgraph
 from copyplan.dace.tasklets import array_pointers, replace_node
+from copyplan.dace.versions import CUDA_ENVIRONMENT, DACE_1
+from copyplan.diagnostics import CopyPlanError, quoted
+from copyplan.graph.graph import Graph
 from copyplan.ir.module import CopyFunction
+from copyplan.model.nodes import Origin
 from copyplan.passes.lowering import lowered
+from copyplan.passes.select import SelectCopies
 from copyplan.plan import Plan
 
 _SESSION = Path(__file__).with_name("session.h")
+_SUPPORT = re.compile(r"^// begin copyplan support: .*?^// end copyplan support: [^\n]*\n", re.M | re.S)
+_NO_CODE = re.compile(r"^ *(//.*)?\n", re.M)
+_SESSION_ROLES = ("create", "configure", "destroy", "error_message")
+
+
+class Replacements:
+    """The code for the copies that the decisions replace. Only `apply` changes the SDFG."""
+
+    def __init__(
+        self,
+        reading: Reading,
+        decisions: Decisions,
+        selector: SelectCopies,
+        options: Mapping[abi.Option, int],
+    ) -> None:
+        self._sdfg, graph = reading.sdfg, reading.local_graph
+        changed = [choice for choice in decisions.plan.copies if decisions.outcomes[choice.pointer].changed]
+        self._copies = {c.pointer: copy for c in changed if (copy := reading.copy(c.pointer))}
+        on_host = {
+            c.pointer for c in changed if c.kernel is None and c.site.src.on_host and c.site.dst.on_host
+        }
+        on_device = self._copies.keys() - on_host
+        used = set(map(str, self._sdfg.used_symbols(all_symbols=False))) if changed else set()
+        arguments = frozenset(name for name in graph.symbols if name in used)
+        self._expansions: list[HostExpansion | DeviceExpansion] = []
+        if on_host:
+            plan = selector.apply(subgraph(graph, on_host, arguments))
+            self._expansions.append(HostExpansion(plan, reading.spellings))
+        if on_device:
+            _require_cuda(graph)
+            plan = selector.apply(subgraph(graph, on_device, arguments))
+            self._expansions.append(DeviceExpansion(plan, reading.spellings, options))
+
+    def apply(self) -> None:
+        """Add the code to the SDFG, and put a call in the place of each copy."""
+        nodes = lift(self._copies)
+        for expansion in self._expansions:
+            expansion.install(self._sdfg, nodes)
+
+
+def _require_cuda(graph: Graph) -> None:
+    backend = dace.Config.get("compiler", "cuda", "backend")
+    if backend in ("", "auto", None):
+        try:
+            backend = get_gpu_backend()
+        except RuntimeError:  # This machine has neither kind, so the SDFG is for another one.
+            return
+    if backend != "cuda":
+        message = f"DaCe's GPU back end is {quoted(backend)}, but `PlanCopies` generates only CUDA"
+        help = "leave the pass out, or for an NVIDIA GPU set `DACE_compiler_cuda_backend=cuda`"
+        raise CopyPlanError([graph.diagnostic("wrong-architecture", Origin(), message, help)])
 
 
 def _named_by_content(plan: Plan, text: Callable[[Plan], str]) -> Plan:
@@ -49,7 +109,7 @@ class _Expansion:
         self.functions = lowered(plan).copies
         self.spellings = spellings
 
-    def call_function(self, function: CopyFunction, copy: Lifted) -> None:
+    def call_function(self, function: CopyFunction, copy: LiveCopy) -> None:
         """Replace a node with a call of its copy's plain function."""
         src, dst = array_pointers(copy)
         arguments = [
@@ -68,7 +128,7 @@ class HostExpansion(_Expansion):
         super().__init__(_named_by_content(plan, _host_loops), spellings)
         self.code = _host_loops(self.plan)
 
-    def install(self, sdfg: Any, nodes: Mapping[str, Lifted]) -> None:
+    def install(self, sdfg: Any, nodes: Mapping[str, LiveCopy]) -> None:
         """Add the code to `sdfg`, and replace the nodes of the plan's copies."""
         sdfg.append_global_code(_once(self.prefix, self.code), "frame")
         for function in self.functions:
@@ -85,24 +145,32 @@ def _host_loops(plan: Plan) -> str:
             parameters = ["const char* src", "char* dst", *cpp.symbol_parameters(function.symbols)]
             with lines.block(f"static inline void {copy_name(function)}({', '.join(parameters)})"):
                 HostWriter(lines).steps(function.steps)
-    return pasted(["common/prelude.h"]) + lines.text()
+    return _compact(pasted(["common/prelude.h"])) + lines.text()
 
 
 def _cuda_unit(plan: Plan) -> str:
     code = emit(plan)
-    return code.device + code.host
+    # A program uses only a part of the support, and nvcc would warn of each function of the rest.
+    quiet = "#pragma nv_diagnostic push\n#pragma nv_diag_suppress 177\n"
+    return f"{quiet}{_compact(code.device + code.host)}#pragma nv_diagnostic pop\n"
+
+
+def _compact(code: str) -> str:
+    """Without the support's comments and empty lines."""
+    return _SUPPORT.sub(lambda support: _NO_CODE.sub("", support[0]), code)
 
 
 class DeviceExpansion(_Expansion):
     """Entry points for host-level copies with a device end, and device functions for copies in kernels."""
 
-    def __init__(self, plan: Plan, spellings: Mapping[str, str]) -> None:
-        super().__init__(_named_by_content(plan, _cuda_unit), spellings)
+    def __init__(self, plan: Plan, spellings: Mapping[str, str], options: Mapping[abi.Option, int]) -> None:
+        self.options = ", ".join(f"{{{option.constant}, {value}}}" for option, value in options.items())
+        super().__init__(_named_by_content(plan, lambda named: _cuda_unit(named) + self.options), spellings)
         self.code = _cuda_unit(self.plan)
         self.session = f"{self.prefix}_session"
         self.host_writes = waits.HostWrites()
 
-    def install(self, sdfg: Any, nodes: Mapping[str, Lifted]) -> None:
+    def install(self, sdfg: Any, nodes: Mapping[str, LiveCopy]) -> None:
         """Add the code to `sdfg`, and replace the nodes of the plan's copies."""
         sdfg.append_global_code(_once(self.prefix, self.code), "cuda")
         exported = {f.entry.name: f for f in abi.functions(self.plan.interface) if f.entry}
@@ -117,41 +185,44 @@ class DeviceExpansion(_Expansion):
                 _state_true_storage(site, copy)
                 code = self._entry_call(exported[function.label], site, copy)
                 calls.append((copy, code, site.src.array.dtype))
-                if site.dst.on_host and (target := waits.target_beyond_map(copy)):
+                if site.dst.on_host and not DACE_1 and (target := waits.target_beyond_map(copy)):
                     unawaited[target] = copy.state
         for target, state in unawaited.items():
             waits.wait_after(state, target)
         for copy, code, dtype in calls:
-            replace_node(copy, code, dtype, [CUDA.full_class_path()])
+            replace_node(copy, code, dtype, [CUDA_ENVIRONMENT])
 
     def _add_session(self, sdfg: Any) -> None:
-        functions = ", ".join(f"{self.prefix}_{role}" for role in ("create", "destroy", "error_message"))
+        functions = ", ".join(f"{self.prefix}_{role}" for role in _SESSION_ROLES)
         handle = abi.handle_type(self.plan.interface)
-        session = f"static copyplan_dace::Session<{handle}> {self.session}({functions});\n"
+        session = (
+            f"static copyplan_dace::Session<{handle}> {self.session}({functions}, {{{self.options}}});\n"
+        )
         code = header_text(self.plan.interface) + _SESSION.read_text(encoding="utf-8") + session
         sdfg.append_global_code(_once(self.session, code), "frame")
         sdfg.append_init_code(f"{self.session}.open();\n")
         sdfg.append_exit_code(f"{self.session}.close();\n")
 
-    def _entry_call(self, function: abi.Function, site: CopySite, copy: Lifted) -> str:
+    def _entry_call(self, function: abi.Function, site: CopySite, copy: LiveCopy) -> str:
         assert function.entry is not None
         pointers = dict(zip((site.src.array.name, site.dst.array.name), array_pointers(copy), strict=True))
         arguments = [
-            f"{self.session}.handle()",
+            "copyplan_handle",
             *(pointers[parameter.array.name] for parameter in function.entry.arrays),
             *(self.spellings[name] for name in function.entry.symbols),
             "__dace_current_stream",
         ]
-        if site.src.on_host and self.host_writes.may_overtake(copy):
+        if self.host_writes.may_overtake(copy) if site.src.on_host else DACE_1 and site.crossing:
             wait = "kAlways"
         else:
             wait = "kOnDefaultStream" if site.crossing else "kNever"
-        status = f"{function.name}({', '.join(arguments)})"
-        finish = f"{self.session}.finish({status}, __dace_current_stream, copyplan_dace::Wait::{wait})"
-        return f"DACE_GPU_CHECK({finish});"
+        call = f"[&](auto* copyplan_handle) {{ return {function.name}({', '.join(arguments)}); }}"
+        run = f"{self.session}.run({call}, __dace_current_stream, copyplan_dace::Wait::{wait})"
+        # DaCe 1.0's macro evaluates a failing argument twice.
+        return f"const cudaError_t copyplan_error = {run};\nDACE_GPU_CHECK(copyplan_error);"
 
 
-def _state_true_storage(site: CopySite, copy: Lifted) -> None:
+def _state_true_storage(site: CopySite, copy: LiveCopy) -> None:
     """DaCe gives a tasklet a stream only if an end says that it is on the device, which a View may not."""
     for end, edge in ((site.src, copy.reading), (site.dst, copy.writing)):
         if end.memory is Memory.GLOBAL:

@@ -1,102 +1,97 @@
-"""From the copies that the reader found in an SDFG's JSON to copy nodes of the live SDFG."""
+"""Giving an implicit copy a node of its own."""
 
 from __future__ import annotations
 
-from collections import defaultdict, deque
-from collections.abc import Iterable
-from typing import Any, NamedTuple, TypeAlias
+from collections.abc import Mapping
+from copy import deepcopy
+from typing import Any
 
-from dace.libraries.standard.nodes.copy import CopyLibraryNode
-from dace.transformation.passes.insert_explicit_copies import InsertExplicitCopies
+import dace
+import networkx
+from dace import nodes
 
-Ends: TypeAlias = tuple[Any, str | None, Any, str | None]
-
-
-class Lifted(NamedTuple):
-    """A copy node and its state."""
-
-    state: Any
-    node: Any
-
-    @property
-    def reading(self) -> Any:
-        """The edge into the node."""
-        return next(self.state.in_edges_by_connector(self.node, CopyLibraryNode.INPUT_CONNECTOR_NAME))
-
-    @property
-    def writing(self) -> Any:
-        """The edge out of the node."""
-        return next(self.state.out_edges_by_connector(self.node, CopyLibraryNode.OUTPUT_CONNECTOR_NAME))
+from copyplan.dace.reading import DESTINATION, SOURCE, LiveCopy
 
 
-def lift(sdfg: Any, document: dict[str, Any], pointers: Iterable[str]) -> tuple[dict[str, Lifted], int]:
-    """Let DaCe give every implicit copy a node.
-
-    `document` is the SDFG's JSON from before. Returns the node for each pointer that now has one,
-    and the number of new nodes.
-    """
-    by_state: dict[str, list[str]] = defaultdict(list)
-    for pointer in pointers:
-        by_state[pointer.rsplit("/", 2)[0]].append(pointer)
-    states = {path: _StateBefore(*_follow(sdfg, document, path)) for path in by_state}
-    count = InsertExplicitCopies().apply_pass(sdfg, {}) or 0
-    found = {}
-    for path, before in states.items():
-        nodes = before.copy_nodes()
-        for pointer in by_state[path]:
-            if node := nodes.get(pointer.removeprefix(path)):
-                found[pointer] = Lifted(before.state, node)
-    return found, count
+def lift(copies: Mapping[str, LiveCopy]) -> dict[str, LiveCopy]:
+    """The same copies, each with a node. That of an edge is a tasklet without code."""
+    ahead = {key: _copies_ahead(copy) for key, copy in copies.items() if copy.edge}
+    lifted = {key: _with_node(copy) if copy.edge else copy for key, copy in copies.items()}
+    for key in sorted(ahead, key=lambda key: len(ahead[key])):
+        _keep_order(lifted[key], ahead[key])
+    return lifted
 
 
-def _follow(sdfg: Any, document: dict[str, Any], pointer: str) -> tuple[Any, dict[str, Any]]:
-    """The state at a pointer, and its JSON."""
-    live: Any = sdfg
-    json: Any = document
-    for step in pointer.split("/")[1:]:
-        key = int(step) if step.isdigit() else step
-        json = json[key]
-        if isinstance(key, int):
-            live = live[key]
-        elif key == "nodes":
-            live = live.nodes()
-        elif key != "attributes":
-            live = getattr(live, key)
-    return live, json
+def _copies_ahead(copy: LiveCopy) -> set[int]:
+    """The memlets, by identity, of the implicit copies that DaCe does first out of the same node."""
+    edges = copy.state.out_edges(copy.reading.src)
+    earlier = edges[: [id(edge) for edge in edges].index(id(copy.edge))]
+    return {id(edge.data) for edge in earlier if isinstance(edge.dst, nodes.AccessNode | nodes.ExitNode)}
 
 
-class _StateBefore:
-    """A state's nodes and edges in the order of its JSON, taken before lifting changes them."""
-
-    def __init__(self, state: Any, json: dict[str, Any]) -> None:
-        self.state = state
-        self.nodes = list(state.nodes())
-        parallel: dict[Ends, deque[Any]] = defaultdict(deque)
-        for edge in state.edges():
-            parallel[_ends(edge, edge)].append(edge)
-        self.edges = [
-            parallel[
-                self.nodes[int(edge["src"])],
-                edge["src_connector"],
-                self.nodes[int(edge["dst"])],
-                edge["dst_connector"],
-            ].popleft()
-            for edge in json["edges"]
-        ]
-
-    def copy_nodes(self) -> dict[str, Any]:
-        """By pointer within the state: the copy nodes that were there, and those that replaced edges."""
-        found = {f"/nodes/{at}": node for at, node in enumerate(self.nodes)}
-        new: dict[Ends, deque[Any]] = defaultdict(deque)
-        for node in self.state.nodes()[len(self.nodes) :]:
-            lifted = Lifted(self.state, node)
-            new[_ends(lifted.reading, lifted.writing)].append(node)
-        remaining = {id(edge) for edge in self.state.edges()}
-        for at, edge in enumerate(self.edges):
-            if id(edge) not in remaining:
-                found[f"/edges/{at}"] = new[_ends(edge, edge)].popleft()
-        return found
+def _with_node(copy: LiveCopy) -> LiveCopy:
+    state, edge, (src, dst) = copy.state, copy.reading, copy.names
+    path = state.memlet_path(edge)
+    at = [id(step) for step in path].index(id(edge))
+    read, written = _memlet(state, edge, src, True), _memlet(state, edge, dst, False)
+    # The rest of the path may name the far end, which it no longer reaches.
+    outer = [(step, _memlet(state, step, src, True)) for step in path[:at]]
+    outer += [(step, _memlet(state, step, dst, False)) for step in path[at + 1 :]]
+    for step, memlet in outer:
+        if step.data.data != memlet.data:
+            step.data = memlet
+    node = nodes.Tasklet(f"copy_{src}_to_{dst}".replace(".", "_"), {SOURCE}, {DESTINATION})
+    node.instrument = state.instrument
+    state.remove_edge(edge)
+    state.add_edge(edge.src, edge.src_conn, node, SOURCE, read)
+    state.add_edge(node, DESTINATION, edge.dst, edge.dst_conn, written)
+    if isinstance(edge.dst, nodes.AccessNode):  # What had to precede the write still must.
+        for other in state.in_edges(edge.dst):
+            if other.data.is_empty() and not state.edges_between(other.src, node):
+                state.add_nedge(other.src, node, dace.Memlet())
+    return LiveCopy(state, node)
 
 
-def _ends(reading: Any, writing: Any) -> Ends:
-    return reading.src, reading.src_conn, writing.dst, writing.dst_conn
+def _memlet(state: Any, edge: Any, name: str, is_source: bool) -> Any:
+    """One end of an edge. An omitted subset becomes some part of the whole array."""
+    subset = (edge.data.get_src_subset if is_source else edge.data.get_dst_subset)(edge, state)
+    whole = dace.subsets.Range.from_array(state.sdfg.arrays[name])
+    dynamic = edge.data.dynamic or subset is None
+    return dace.Memlet(
+        data=name, subset=deepcopy(subset or whole), dynamic=dynamic, allow_oob=edge.data.allow_oob
+    )
+
+
+def _keep_order(copy: LiveCopy, ahead: set[int]) -> None:
+    """DaCe does an implicit copy as soon as it has the source, so before rival writes that need it too."""
+    state, source, writing = copy.state, copy.reading.src, copy.writing
+    rivals = [
+        edge
+        for edge in state.in_edges(writing.dst)
+        if edge is not writing and id(edge.data) not in ahead and _may_overlap(state, edge, writing)
+    ]
+    if not rivals:
+        return
+    earlier = {copy.node, *networkx.ancestors(state.nx, copy.node)}
+    writers = {state.entry_node(e.src) if isinstance(e.src, nodes.ExitNode) else e.src for e in rivals}
+    writers = (writers & networkx.descendants(state.nx, source)) - earlier
+    if not isinstance(source, nodes.AccessNode) or isinstance(source.desc(state.sdfg), dace.data.View):
+        for writer in filter(writers.__contains__, state.nodes()):
+            state.add_nedge(copy.node, writer, dace.Memlet())
+        return
+    # They get the source from a second node: `canonicalize_memlet_trees` fails on an empty edge into a map.
+    leading = writers.union(*(networkx.ancestors(state.nx, writer) for writer in writers)) - earlier
+    moved = [edge for edge in state.out_edges(source) if edge.dst in leading or edge in rivals]
+    if moved:
+        again = state.add_access(source.data)
+        state.add_nedge(copy.node, again, dace.Memlet())
+        for edge in moved:
+            state.remove_edge(edge)
+            state.add_edge(again, edge.src_conn, edge.dst, edge.dst_conn, edge.data)
+
+
+def _may_overlap(state: Any, edge: Any, writing: Any) -> bool:
+    if edge.data.is_empty() or getattr(state.memlet_path(edge)[-1].dst, "data", None) != writing.data.data:
+        return False
+    subset = edge.data.get_dst_subset(edge, state)
+    return subset is None or dace.subsets.intersects(subset, writing.data.subset) is not False

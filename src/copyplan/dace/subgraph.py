@@ -53,7 +53,7 @@ def subgraph(graph: Graph, pointers: Collection[str], arguments: frozenset[str])
             elif not isinstance(node, Leaf) and (inside := tuple(kept(node.body))):
                 yield replace(node, body=inside)
 
-    return replace(graph, body=tuple(kept(graph.body)), arrays=arrays)
+    return replace(graph, body=tuple(kept(graph.body)), arrays=arrays, findings=())
 
 
 def _ending_at(array: Array, accesses: list[Access], unknown: set[str]) -> Array:

@@ -9,11 +9,12 @@ import dace
 from dace.codegen.targets.cpp import cpp_offset_expr
 from dace.sdfg import utils
 
-from copyplan.dace.lifting import Lifted
+from copyplan.dace.reading import DESTINATION, SOURCE, LiveCopy
+from copyplan.dace.versions import DACE_1
 from copyplan.model.dtypes import DTYPES, DType
 
 
-def array_pointers(copy: Lifted) -> tuple[str, str]:
+def array_pointers(copy: LiveCopy) -> tuple[str, str]:
     """C++ for the two arrays' addresses. DaCe points each connector at the subset's first element."""
 
     def base(connector: str, memlet: Any) -> str:
@@ -23,22 +24,56 @@ def array_pointers(copy: Lifted) -> tuple[str, str]:
     return base(copy.reading.dst_conn, copy.reading.data), base(copy.writing.src_conn, copy.writing.data)
 
 
-def replace_node(copy: Lifted, code: str, dtype: DType, environments: Collection[str] = ()) -> None:
+def replace_node(copy: LiveCopy, code: str, dtype: DType, environments: Collection[str] = ()) -> None:
     """Replace the node with a tasklet of `code`, whose two connectors are pointers."""
-    state, node, reading, writing = copy.state, copy.node, copy.reading, copy.writing
-    pointer = dace.pointer(state.sdfg.arrays[reading.data.data].dtype)
+    state, node = copy.state, copy.node
+    src, dst = (dace.pointer(descriptor.dtype) for descriptor in copy.descriptors)
     if dtype.name not in DTYPES:
-        code = f"static_assert(sizeof(*{reading.dst_conn}) == {dtype.itemsize});\n{code}"
+        code = f'static_assert(sizeof(*{SOURCE}) == {dtype.itemsize}, "the size of an element");\n{code}'
     tasklet = dace.nodes.Tasklet(
         node.label,
-        {**node.in_connectors, reading.dst_conn: pointer},
-        {writing.src_conn: pointer},
+        {**node.in_connectors, SOURCE: src},
+        {DESTINATION: dst},
         code,
         dace.Language.CPP,
         debuginfo=node.debuginfo,
     )
     tasklet.instrument, tasklet.environments = node.instrument, set(environments)
-    state.add_node(tasklet)
+    if DACE_1 and environments and not all(_is_array(state, edge) for edge in state.out_edges(node)):
+        tasklet = _nested(copy, tasklet)
+    else:
+        state.add_node(tasklet)
     utils.change_edge_dest(state, node, tasklet)
     utils.change_edge_src(state, node, tasklet)
     state.remove_node(node)
+
+
+def _is_array(state: Any, edge: Any) -> bool:
+    """Whether an edge ends at an access node that is no View, or leads there through Views."""
+    node = edge.dst
+    if not isinstance(node, dace.nodes.AccessNode):
+        return False
+    if not isinstance(node.desc(state.sdfg), dace.data.View):
+        return True
+    return any(_is_array(state, following) for following in state.out_edges(node)[:1])
+
+
+def _nested(copy: LiveCopy, tasklet: Any) -> Any:
+    """The tasklet in an SDFG of its own. DaCe 1.0 fails on one that has a stream and leads to no array."""
+    outer, inner = copy.state, dace.SDFG(tasklet.label)
+    state, connectors = inner.add_state(), ("copyplan_source", "copyplan_destination")
+    for name, descriptor in zip(connectors, copy.descriptors, strict=True):
+        inner.add_array(name, [1], descriptor.dtype, descriptor.storage)
+    state.add_edge(state.add_read(connectors[0]), None, tasklet, SOURCE, dace.Memlet(f"{connectors[0]}[0]"))
+    state.add_edge(
+        tasklet, DESTINATION, state.add_write(connectors[1]), None, dace.Memlet(f"{connectors[1]}[0]")
+    )
+    visible = outer.symbols_defined_at(copy.node)
+    used = sorted(dace.symbolic.symbols_in_code(tasklet.code.as_string, set(visible)))
+    for name in used:
+        inner.add_symbol(name, visible[name])
+    reading, writing = copy.reading, copy.writing
+    reading.dst_conn, writing.src_conn = connectors
+    inputs = {connectors[0]: tasklet.in_connectors[SOURCE]}
+    outputs = {connectors[1]: tasklet.out_connectors[DESTINATION]}
+    return outer.add_nested_sdfg(inner, outer.sdfg, inputs, outputs, {name: name for name in used})

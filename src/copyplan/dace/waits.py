@@ -10,10 +10,12 @@ from collections import defaultdict
 from typing import Any
 
 import dace
+import networkx
 from dace import nodes
 from dace.sdfg import utils
 
-from copyplan.dace.lifting import Lifted
+from copyplan.dace.reading import SOURCE, LiveCopy
+from copyplan.dace.versions import DACE_1
 
 
 class HostWrites:
@@ -22,18 +24,19 @@ class HostWrites:
     def __init__(self) -> None:
         self._found: dict[int, dict[str | None, list[tuple[Any, Any]]]] = {}
 
-    def may_overtake(self, upload: Lifted) -> bool:
+    def may_overtake(self, upload: LiveCopy) -> bool:
         """Whether host code may write the upload's source before DaCe next waits for its stream.
 
         DaCe does not wait within a state, nor before a state that starts with work on the same stream.
         """
-        state, start = upload.state, upload.node
-        writes = self._in(state.sdfg)[_owner(state, state.memlet_path(upload.reading)[0].src)]
+        state = upload.state
+        writes = self._in(state.sdfg)[_owner(state, upload.source)]
         if not writes:
             return False
+        start = upload.node or upload.reading.src
         while state.entry_node(start):
             start = state.entry_node(start)
-        earlier = utils.find_upstream_nodes(start, state)
+        earlier = {start, *networkx.ancestors(state.nx, start)}
         return any(
             (other is state and node not in earlier) or _starts_on_device(other) for other, node in writes
         )
@@ -48,7 +51,17 @@ class HostWrites:
         return self._found[id(sdfg)]
 
 
-def target_beyond_map(download: Lifted) -> Any | None:
+def omitted_by_dace(copy: LiveCopy, is_upload: bool, host_writes: HostWrites) -> str | None:
+    """The wait that DaCe's own code for a copy across the bus lacks, if the host end is pinned."""
+    if int(dace.Config.get("compiler", "cuda", "max_concurrent_streams")) < 0:
+        return "DaCe waits for no copy on the default stream"
+    if is_upload:
+        return "DaCe lets the host overwrite the source too soon" if host_writes.may_overtake(copy) else None
+    too_soon = copy.state.out_degree(copy.target) > 0 if DACE_1 else target_beyond_map(copy) is not None
+    return "DaCe lets the host read the destination too soon" if too_soon else None
+
+
+def target_beyond_map(download: LiveCopy) -> Any | None:
     """The access node that a download reaches through a map's exit. DaCe waits only where none is between."""
     state, edge = download.state, download.writing
     leaves_map = False
@@ -90,8 +103,12 @@ def _host_writes(state: Any, node: Any) -> bool:
         if edge.data.is_empty() or (_is_view(state, node) and utils.get_view_edge(state, node) is edge):
             continue
         writer = state.memlet_path(edge)[0].src
-        is_copy = "_cpy_in" in writer.in_connectors
-        if not (is_copy and any(_on_device(state, read) for read in state.in_edges(writer))):
+        if isinstance(writer, nodes.AccessNode):
+            is_download = writer.desc(state.sdfg).storage == dace.StorageType.GPU_Global
+        else:
+            reads = state.in_edges_by_connector(writer, SOURCE)
+            is_download = any(_on_device(state, read) for read in reads)
+        if not is_download:
             return True
     return False
 
@@ -101,4 +118,9 @@ def _starts_on_device(state: Any) -> bool:
     kernels = (
         isinstance(node, nodes.EntryNode) and node.schedule in dace.dtypes.GPU_SCHEDULES for node in first
     )
-    return any(kernels) or any(_on_device(state, edge) for node in first for edge in state.all_edges(node))
+    arrays = (node.desc(state.sdfg) for node in first if isinstance(node, nodes.AccessNode))
+    return (
+        any(kernels)
+        or any(array.storage == dace.StorageType.GPU_Global for array in arrays)
+        or any(_on_device(state, edge) for node in first for edge in state.all_edges(node))
+    )

@@ -79,7 +79,16 @@ def fault(graph: Graph, copy: Copy, scope: Scope) -> Fault | None:
         return found
     if chosen is Expansion.MappedTasklet:
         return _mapped_fault(copy, src, dst)
-    return (_pitch_fault(src, dst) if chosen is Expansion.MemcpyCUDA2D else None) or _extent_fault(src, dst)
+    if chosen is Expansion.MemcpyCUDA2D and (found := _pitch_fault(src, dst, _facts(graph, scope))):
+        return found
+    return _extent_fault(src, dst)
+
+
+def _facts(graph: Graph, scope: Scope) -> Facts:
+    facts = Facts(graph.signed)
+    for name, values in scope.loops:
+        facts = facts.inside(name, values)
+    return facts
 
 
 def refused_by_dace(graph: Graph, copy: Copy, scope: Scope) -> bool:
@@ -179,14 +188,14 @@ def _reversal_fault(src: Footprint, dst: Footprint) -> Fault | None:
     return Fault("it miscounts the elements of a descending range", _USE_THE_PASS + "reverse with a map")
 
 
-def _pitch_fault(src: Footprint, dst: Footprint) -> Fault | None:
+def _pitch_fault(src: Footprint, dst: Footprint, facts: Facts) -> Fault | None:
     axis = lowering.pitched_axis(src, dst)
     if axis is None:
         return None
     is_rows = src.rank == 2 and src.strides[1 - axis] == dst.strides[1 - axis] == ONE
     width = src.extents[1 - axis] if is_rows else ONE
     for pitch in (src.strides[axis], dst.strides[axis]):
-        if is_negative(pitch) or Facts().proves(width - pitch - 1):
+        if is_negative(pitch) or facts.proves(width - pitch - 1):
             return Fault(
                 f"CUDA rejects its pitch of {pitch} elements for rows of {width}, and nothing checks",
                 _USE_THE_PASS + "copy the elements densely, and rearrange them with a map on one side",

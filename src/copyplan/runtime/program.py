@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import operator
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
@@ -162,7 +161,7 @@ def compile(
         CopyPlanError: The graph has errors.
         ToolchainError: A package or compiler is missing, or a compiler failed.
     """
-    options = _options(threads=threads, pinned_scratch=pinned_scratch, device_scratch=device_scratch)
+    options = abi.option_values(threads=threads, pinned_scratch=pinned_scratch, device_scratch=device_scratch)
     select = SelectCopies(
         policy, symbols or {}, profile, zero_copy, optimize=optimize, streams=streams, capturable=capturable
     )
@@ -177,13 +176,3 @@ def compile(
     else:
         plan, arch = graph, arch or graph.options.target.names
     return Program(plan, target, arch, options)
-
-
-def _options(**values: int | None) -> dict[abi.Option, int]:
-    options = {
-        option: operator.index(value) for option in abi.OPTIONS if (value := values[option.name]) is not None
-    }
-    for option, value in options.items():
-        if not 0 <= value < 2**63:
-            raise ValueError(f"{option.name} is {value}, and must be from 0 to 2**63 - 1")
-    return options

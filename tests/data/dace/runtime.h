@@ -48,7 +48,7 @@ struct Context {
 }  // namespace cuda
 
 inline void record(cuda::Context* context, cudaError_t error) {
-  if (context && context->lasterror == cudaSuccess) context->lasterror = error;
+  if (error != cudaSuccess && context && context->lasterror == cudaSuccess) context->lasterror = error;
 }
 
 }  // namespace dace

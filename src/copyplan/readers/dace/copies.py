@@ -80,7 +80,7 @@ def _accesses(src: Stated, dst: Stated, symbols: Symbols, version: int) -> tuple
     if other.subset is not None:
         return access, other.data.access(symbols.subset(other.subset).ranges), hints
     footprint = Footprint.of(given.data.array, access)
-    derived = omitted.whole_or_same(other.data, footprint, subset, is_source=other is src)
+    derived = omitted.whole_or_same(other.data, footprint, subset, other is src, symbols.names)
     if derived is None:
         hints.add(Hint.FROM_ZERO)
     elif version == 1 and any(axis.start != 0 or axis.step != 1 for axis in derived.ranges):
@@ -107,14 +107,16 @@ def _paired(copy: Copy, src: Stated, dst: Stated, place: Place) -> Copy:
     if src.memlet.flag("allow_oob") or dst.memlet.flag("allow_oob"):
         if source.extents != target.extents:
             return replace(copy, left_alone="it has `allow_oob`, and its extents are not provably equal")
-        if _leaves_array(source) or _leaves_array(target):
-            return replace(copy, left_alone="it has `allow_oob`, and reaches outside an array")
+        # Leaving a copy alone is safe, so it is enough that it leaves for symbols that are not negative.
+        if _leaves_array(source, Facts()) or _leaves_array(target, Facts()):
+            certain = any(_leaves_array(end, place.symbols.names.facts()) for end in (source, target))
+            verb = "reaches" if certain else "may reach"
+            return replace(copy, left_alone=f"it has `allow_oob`, and {verb} outside an array")
     order = _reshape_order(source, target, copy.implementation, place)
     return replace(copy, reshape=order) if order else copy
 
 
-def _leaves_array(end: Footprint) -> bool:
-    facts = Facts()
+def _leaves_array(end: Footprint, facts: Facts) -> bool:
     return any(
         facts.proves(-1 - index) or facts.proves(index + axis.tile - 1 - extent)
         for axis, extent in zip(end.access.ranges, end.array.shape, strict=True)

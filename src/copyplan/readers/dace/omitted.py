@@ -5,7 +5,7 @@ from __future__ import annotations
 from copyplan.model.nodes import Access, Array
 from copyplan.readers.dace.arrays import Data
 from copyplan.readers.dace.geometry import Footprint
-from copyplan.readers.dace.symbols import Subset
+from copyplan.readers.dace.symbols import Namespace, Subset
 from copyplan.symbolic import ONE, Expr, Facts, Range, Truth, product
 
 
@@ -28,7 +28,9 @@ def _fitted(array: Array, other: Footprint) -> tuple[Expr, ...]:
     return array.shape
 
 
-def whole_or_same(data: Data, other: Footprint, stated: Subset, is_source: bool) -> Access | None:
+def whole_or_same(
+    data: Data, other: Footprint, stated: Subset, is_source: bool, names: Namespace
+) -> Access | None:
     """The rule of 2.0: the whole array, or the same indices where DaCe sees that the counts differ.
 
     DaCe sizes a transfer by its source. So where it takes a whole destination that is certain to
@@ -44,7 +46,10 @@ def whole_or_same(data: Data, other: Footprint, stated: Subset, is_source: bool)
     if evident and len(stated.ranges) == len(array.shape):
         return data.access(stated.ranges)
     if not evident and not is_source:
-        facts = Facts().assuming(extent - 1 for extent in (*other.extents, *array.shape))
+        # With one other extent, that is the whole array if the counts are equal, so signs need no proof.
+        differing = sum(ours != its for ours, its in zip(_fitted(array, other), array.shape, strict=True))
+        facts = Facts() if differing <= 1 else names.facts()
+        facts = facts.assuming(extent - 1 for extent in (*other.extents, *array.shape))
         if facts.equal(other.count, product(array.shape)) is Truth.NO:
             return None
     return Access.whole(array)

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
 from copyplan.readers.dace.fields import whole
-from copyplan.symbolic import Expr, ExprError, Range, as_expr, symbol
+from copyplan.symbolic import Expr, ExprError, Facts, Range, as_expr, symbol
 from copyplan.symbolic.parser import dace_nonnegative_symbols, parse_dace_expr
 
 
@@ -58,6 +58,10 @@ class Namespace(Names):
             known.append(name)
             self.spellings[name] = spelling
         return name
+
+    def facts(self) -> Facts:
+        """What is known of the symbols and map parameters so far."""
+        return Facts(frozenset(self.spellings) - (self.nonnegative - self.assigned))
 
     def signed(self) -> frozenset[str]:
         """The symbols that may be negative."""

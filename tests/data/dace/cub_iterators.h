@@ -1,0 +1,12 @@
+// DaCe 1.0's runtime names two iterators that CUDA 13 has only in Thrust.
+#if __CUDACC_VER_MAJOR__ >= 13
+#include <thrust/iterator/counting_iterator.h>
+#include <thrust/iterator/transform_iterator.h>
+
+namespace cub {
+template <class T>
+using CountingInputIterator = thrust::counting_iterator<T>;
+template <class T, class Function, class Iterator>
+using TransformInputIterator = thrust::transform_iterator<Function, Iterator>;
+}  // namespace cub
+#endif
