@@ -141,6 +141,10 @@ def test_an_affine_loop_is_one_copy(src, dst, ranges, layout):
     assert (str(choice.site.layout), choice.site.place.loops) == (layout, ())
 
 
+def test_a_step_too_large_for_a_stride_is_no_axis():
+    assert not planned(loop(copy("h[i]", "a[i]"), i=f"0:T:{2**62}")).running.collapsed
+
+
 @pytest.mark.parametrize(
     ("src", "dst", "tested"),
     [("h[i, 0:i+1]", "a[i, 0:i+1]", False), ("h[i//2]", "a[i]", False), ("h[i]", "a[(i+T)%40]", True)],

@@ -114,7 +114,10 @@ def _widened(view: View, loops: Loops, last: bool) -> View | None:
         if values.extent != 1:
             dims.append(Dim(values.extent, line[0] * values.step))
     whole = View(view.itemsize, offset, (*view.dims, *dims) if last else (*dims, *view.dims))
-    return whole if all(expr.symbols.isdisjoint(dict(loops)) for expr in whole.expressions()) else None
+    fixed = all(expr.symbols.isdisjoint(dict(loops)) for expr in whole.expressions())
+    # A step that no second trip takes may be too large to spell in bytes.
+    fits = all(abs(factor) < 1 << 63 for expr in whole.expressions() for _, factor in expr.terms)
+    return whole if fixed and fits else None
 
 
 def over_trips(end: End, loops: Loops, facts: Facts) -> End:

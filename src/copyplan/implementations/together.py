@@ -21,7 +21,7 @@ _LARGE = 256 << 10
 
 
 class TableWay(NamedTuple):
-    """How the runtime does a row by itself. With `one_call`, that is just the flat or pitched call."""
+    """How the runtime does a row by itself. With `one_call`, its layout is one flat or pitched call."""
 
     route: Route
     way: Way
@@ -63,8 +63,8 @@ def table_way(site: CopySite, lowering: Lowering, options: Options) -> TableWay 
     match lowering.record.lower(site, options):
         case (RunCopy() as run,):
             return TableWay(route, run.method, run.kernels)
-        case (Memcpy() | Memcpy2D(),):
-            return TableWay(route, "memcpy", one_call=True)
+        case (Memcpy() | Memcpy2D() as call,):
+            return TableWay(route, "memcpy", one_call=isinstance(call, Memcpy) == site.layout.dense)
     if lowering.method == "memcpy":
         return TableWay(route, "memcpy")
     return Declined(f"{lowering.implementation} has code of its own")
