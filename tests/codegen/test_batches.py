@@ -116,6 +116,19 @@ def test_memory_may_be_pinned_in_one_call_and_not_in_the_next(route):
             assert bool(batch.counted_call()["call cudaEventRecord"]) != whole
 
 
+def test_many_allocations_are_checked_while_the_first_members_cross():
+    sizes = [400_000] + [64] * 14
+    rows = [Row((at, 0), (15 + at, 0), size) for at, size in enumerate(sizes)]
+    arrays = Arrays("sim", "pinned_download", sizes * 2)
+    call = BareBatches("sim", PROFILES["kernel"]).bind("pinned_download", rows, arrays.bases)
+    for expected in 1, 2:
+        with control.counting() as counted:
+            arrays.assert_call_is_right(call, rows)
+        assert launches(counted) == expected
+    arrays.memories[-1] = Memory.PAGEABLE
+    arrays.assert_call_is_right(call, rows)
+
+
 @pytest.mark.parametrize("route", [route for route in MEMORIES if route != "device"])
 def test_without_zero_copy_the_copy_engine_crosses_the_bus(route):
     """Members that follow each other in host memory share a call."""

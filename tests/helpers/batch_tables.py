@@ -29,7 +29,7 @@ PROFILES = {
     "default": DeviceProfile.default(),
     "kernel": slowed({"memcpy": "call", "staged": "latency"}),
     "staged": slowed({"memcpy": "call", "zero_copy": "latency"}),
-    "boxed": slowed({"memcpy": "pitched_byte", "staged": "latency"}),
+    "boxed": slowed({"memcpy": "pitched_byte", "staged": "packed_byte"}),
 }
 WAYS = [
     *((route, "kernel", True) for route in ("device", "pinned_upload", "pinned_download")),

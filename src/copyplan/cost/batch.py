@@ -22,6 +22,10 @@ TRANSFER_COST = 300 << 10
 """`kTransferCost` of support/staging/stream.h."""
 _LARGEST_MEMBER = 1 << 30
 """`kLargestMember` of support/common/batch_walk.h."""
+_LEAST_ALONE = 64 << 10
+"""`kLeastAlone` of support/batch/choice.h."""
+_LARGEST_DIRECT = 1 << 20
+"""`kLargestDirect` of support/batch/streamed.h."""
 _PAGEABLE: dict[Route, Route] = {"pinned_upload": "pageable_upload", "pinned_download": "pageable_download"}
 
 
@@ -88,8 +92,10 @@ class _Model:
                 method: Method = "kernel" if route == "device" else "zero_copy"
                 return self.time(route, method, total) + self.time(route, "batch", total)
             case "boxed":
-                flat = _NOTHING._replace(bytes=total.bytes, calls=total.calls, rows=total.calls)
-                return self.time(route, "memcpy", flat) + self.queued("device", "kernel", total)
+                upload = route.endswith("upload")
+                gaps_on_device = total._replace(src_gaps=int(not upload), dst_gaps=int(upload))
+                more_calls = self.queued(route, "memcpy", _NOTHING._replace(calls=total.calls - 1))
+                return self.time(route, "staged", gaps_on_device) + more_calls
             case "staged":
                 route = _PAGEABLE.get(route, route)
                 broken = total._replace(src_gaps=1, dst_gaps=1)
@@ -144,7 +150,7 @@ def _calls_alone(method: Method, shape: Shape) -> int:
     return shape.calls if method == "memcpy" else _pieces(shape.bytes) if method == "staged" else 1
 
 
-def _calls_together(way: BatchWay, total: Shape, zero_copy: bool) -> int:
+def _calls_together(way: BatchWay, route: Route, total: Shape, zero_copy: bool) -> int:
     match way:
         case "in_turn":
             return 0
@@ -153,8 +159,9 @@ def _calls_together(way: BatchWay, total: Shape, zero_copy: bool) -> int:
         case "boxed":
             return total.calls + 1
         case "staged":
-            pieces = _pieces(total.bytes)
-            return 1 if pieces == 1 and zero_copy else pieces + 1
+            writes_wide = route.endswith("download") and total.bytes >= 4 * total.words
+            direct = zero_copy and (total.bytes <= _LARGEST_DIRECT or writes_wide)
+            return _pieces(total.bytes) + (not direct)
         case _:
             assert_never(way)
 
@@ -191,6 +198,7 @@ def batch_cost(
             if not _can_join(way, route, shape)
             or (
                 method != "staged"
+                and shape.src_touched + shape.dst_touched >= _LEAST_ALONE
                 and choosing.queued(route, method, shape)
                 < whole - choosing.together(way, _plus(total, _as_member(shape), -1))
             )
@@ -209,5 +217,5 @@ def batch_cost(
         key=lambda trial: time(choosing, *trial),
     )
     calls = sum(members[shape] * _calls_alone(methods[shape], shape) for shape in alone)
-    calls += _calls_together(way, joined(alone), zero_copy)
+    calls += _calls_together(way, route, joined(alone), zero_copy)
     return BatchCost(to_microseconds(time(timing, way, alone)), calls, way, alone)

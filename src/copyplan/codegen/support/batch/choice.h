@@ -5,6 +5,8 @@
 #include "copy/dispatch.h"
 #include "copy/table.h"
 
+#include <math.h>
+
 namespace cp {
 inline namespace CP_SUPPORT {
 
@@ -23,7 +25,11 @@ struct BatchChoice {
 
 class BatchChooser {
  public:
-  BatchChooser(const Context& cx, Route route, bool zero_copy) : cx_(cx), route_(route), zero_copy_(zero_copy) {}
+  BatchChooser(const Context& cx, Route route, bool zero_copy) : cx_(cx), route_(route), zero_copy_(zero_copy) {
+    Shape one_call = {};
+    one_call.calls = 1;
+    launch_ = single(kDevice, Method::kMemcpy, one_call) - single(kDevice, Method::kMemcpy, {});
+  }
   BatchChooser(const BatchChooser&) = delete;
   ~BatchChooser() { rows_.release(); }
 
@@ -44,11 +50,14 @@ class BatchChooser {
   }
 
  private:
+  // A member whose ends touch fewer bytes is never worth a call of its own.
+  static constexpr double kLeastAlone = 64 << 10;
+
   struct Measured {
     int64_t first_word;
     Shape shape;    // As a member.
     double queued;  // What it adds by itself.
-    bool fits, staged, host_gaps;
+    bool fits, may_leave, host_gaps;
     bool follows;   // In host memory it starts where the one before ends, so one call can serve both.
     bool alone[4];  // By way.
   };
@@ -66,10 +75,7 @@ class BatchChooser {
   // What a copy adds behind other work, which hides its latency unless the host has to pack.
   double queued(Route route, Method method, const Shape& shape) const {
     if (method == Method::kStaged) return single(route, method, shape);
-    Shape one_call = {};
-    one_call.calls = 1;
-    const double launch = method == Method::kMemcpy ? 0 : queued(kDevice, Method::kMemcpy, one_call);
-    return single(route, method, shape) - single(route, method, {}) + launch;
+    return single(route, method, shape) - single(route, method, {}) + (method == Method::kMemcpy ? 0 : launch_);
   }
 
   double together(BatchWay way, Shape total) const {
@@ -77,9 +83,10 @@ class BatchChooser {
       case BatchWay::kKernel:
         return single(route_, route_ == kDevice ? Method::kKernel : Method::kZeroCopy, total) + single(route_, Method::kBatch, total);
       case BatchWay::kBoxed: {
-        Shape flat = {};
-        flat.bytes = total.bytes, flat.calls = flat.rows = total.calls;
-        return single(route_, Method::kMemcpy, flat) + queued(kDevice, Method::kKernel, total);
+        Shape more_calls = {};
+        more_calls.calls = total.calls - 1;
+        (host_end(route_) == kSrc ? total.dst_gaps : total.src_gaps) = 1;
+        return single(route_, Method::kStaged, total) + queued(route_, Method::kMemcpy, more_calls);
       }
       case BatchWay::kStaged:
         total.src_gaps = total.dst_gaps = 1;
@@ -108,7 +115,7 @@ class BatchChooser {
       own->first_word = reinterpret_cast<const int64_t*>(row) - table.words;
       own->queued = queued(route_, method, shape);
       own->fits = fits_a_batch(copy);
-      own->staged = method == Method::kStaged;
+      own->may_leave = method != Method::kStaged && shape.src_touched + shape.dst_touched >= kLeastAlone;
       own->host_gaps = host == kSrc ? shape.src_gaps : shape.dst_gaps;
       own->follows = copy.base[host] == next;
       next = own->host_gaps ? nullptr : copy.base[host] + int64_t(shape.bytes);
@@ -134,7 +141,7 @@ class BatchChooser {
     int64_t members = 0;
     for (Measured& row : rows_) {
       bool& alone = row.alone[int(way)];
-      if (!alone && !row.staged) {
+      if (!alone && row.may_leave) {
         Shape others = all;
         join(others, row, -1);
         alone = row.queued < whole - together(way, others);
@@ -148,6 +155,7 @@ class BatchChooser {
   const Context& cx_;
   const Route route_;
   const bool zero_copy_;
+  double launch_;
   List<Measured> rows_ = {};
 };
 

@@ -9,7 +9,7 @@ namespace cp {
 inline namespace CP_SUPPORT {
 
 // Loads in flight that keep the bus busy. More blocks would only hold more multiprocessors.
-constexpr int64_t kBusBytes = 512 << 10;
+constexpr int64_t kBusBytes = 256 << 10;
 constexpr int64_t kBusLine = 128;
 constexpr int64_t kMostResidentBytes = 64 << 20;
 
@@ -32,7 +32,7 @@ class Descriptors {
 
   void clear() {
     members_.size = axes_.size = 0;
-    units_ = bytes_ = rounds_ = first_axis_ = 0;
+    units_ = items_ = bytes_ = rounds_ = first_axis_ = 0;
     resident_ = nullptr;
   }
 
@@ -65,11 +65,16 @@ class Descriptors {
     member.first_axis = uint32_t(first_axis_);
     const int64_t units = divide_up(member.items + member.lead, kUnitItems);
     units_ += units;
+    items_ += member.items;
     rounds_ += member.kind == kRowsMember ? divide_up(member.items, kBlockThreads) : units;
     bytes_ += copy.run * copy.rows();
     return units_ <= INT32_MAX && members_.add(member);
   }
 
+  int64_t members() const { return members_.size; }
+  int64_t bytes() const { return bytes_; }
+  // Whether a warp's words typically fill a line of the bus.
+  bool has_wide_words() const { return 32 * bytes_ >= kBusLine * items_; }
   bool resident() const { return resident_; }
 
   // `budget` counts the device memory that descriptors have taken. Without it or without memory, nothing changes.
@@ -90,8 +95,9 @@ class Descriptors {
     free(image);
   }
 
-  int32_t launch_all(Context& cx, bool over_bus) const {
-    return launch(cx, {0, uint32_t(units_), {0, 0}, 0, 0, -1}, 0, over_bus);
+  // Moves the members from `first` up to `end`.
+  int32_t launch_members(Context& cx, int64_t first, int64_t end, bool over_bus) const {
+    return first < end ? launch(cx, {members_[first].first_unit, end_unit(end - 1), {0, 0}, 0, 0, -1}, first, over_bus) : kOk;
   }
 
   // Moves the bytes of the end `stream` from `low` up to `high`, which lie from `buffer` on.
@@ -169,7 +175,7 @@ class Descriptors {
   List<Member> members_;
   List<MemberAxis> axes_;
   int64_t first_axis_;  // Of the last member that has any.
-  int64_t units_, bytes_;
+  int64_t units_, items_, bytes_;
   int64_t rounds_;  // The times that a block waits for its loads.
   char* resident_;
 };

@@ -10,9 +10,9 @@ inline namespace CP_SUPPORT {
 // Starts as all zeros.
 class PinnedRanges {
  public:
-  void clear() { ranges_.size = 0; }
+  void clear() { ranges_.size = early_ = 0; }
   void release() { ranges_.release(); }
-  bool add(Span span) { return ranges_.add({span, 0}); }
+  bool add(Span span) { return ranges_.add({span, 0, false}); }
 
   // Merges the spans that were added, and finds where kernels reach them. Returns one that is not pinned, or an empty one.
   Span map() {
@@ -30,22 +30,26 @@ class PinnedRanges {
       const Pinned first = pinned_from(span.low);
       if (first.size < span.high - span.low && !reached_at(span)) return span;
       pinned_up_to = max(span.low + first.size, span.high);
-      ranges_[kept++] = {span, int64_t(first.on_device)};
+      ranges_[kept++] = {span, int64_t(first.on_device), false};
     }
     ranges_.size = kept;
     return {0, 0};
   }
 
-  // For an array within one of the spans, the lowest byte of which is `low`.
-  char* on_device(const char* array, int64_t low) const {
-    const Range& range = ranges_[last_at_most(ranges_.size, low, [&](int64_t at) { return ranges_[at].span.low; })];
+  // For an array within one of the spans, the lowest byte of which is `low`. Its range is `early` if any of its arrays is.
+  char* on_device(const char* array, int64_t low, bool early) {
+    Range& range = ranges_[last_at_most(ranges_.size, low, [&](int64_t at) { return ranges_[at].span.low; })];
+    early_ += early && !range.early;
+    range.early |= early;
     return reinterpret_cast<char*>(range.on_device + (int64_t(array) - range.span.low));
   }
 
+  int64_t late() const { return ranges_.size - early_; }
+
   // Memory may have been freed or unregistered since `map`, and other memory put at its address.
-  bool unchanged() const {
+  bool unchanged(bool early) const {
     for (const Range& range : ranges_) {
-      if (reached_at(range.span) != range.on_device) return false;
+      if (range.early == early && reached_at(range.span) != range.on_device) return false;
     }
     return true;
   }
@@ -62,9 +66,11 @@ class PinnedRanges {
   struct Range {
     Span span;
     int64_t on_device;  // Of its first byte.
+    bool early;
   };
 
   List<Range> ranges_;
+  int64_t early_;
 };
 
 }  // namespace

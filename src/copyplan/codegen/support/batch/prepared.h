@@ -52,9 +52,11 @@ class PreparedBatch {
     }
     // These keep the bus busy while CUDA is asked about the others. To do them twice does no harm.
     CP_TRY(run_alone(cx, table));
-    if (route_ == kDevice) return descriptors_.launch_all(cx, false);
-    if ((stale = repeated && !pinned_.unchanged())) return kOk;
-    CP_TRY(descriptors_.launch_all(cx, true));
+    if (route_ == kDevice) return descriptors_.launch_members(cx, 0, descriptors_.members(), false);
+    const int64_t early = repeated ? early_members_ : descriptors_.members();
+    if ((stale = repeated && !pinned_.unchanged(true))) return kOk;
+    CP_TRY(descriptors_.launch_members(cx, 0, early, true));
+    if (!(stale = repeated && !pinned_.unchanged(false))) CP_TRY(descriptors_.launch_members(cx, early, descriptors_.members(), true));
     return pinned_.note_queued(cx, access_to(host_end(route_)));
   }
 
@@ -69,6 +71,8 @@ class PreparedBatch {
 
  private:
   static constexpr int64_t kEagerTables = 16;
+  // Asking CUDA about a range takes as long as these bytes do on the bus, and one more launch as long as these questions.
+  static constexpr int64_t kBytesPerCheck = 24 << 10, kChecksPerLaunch = 12;
 
   bool reaches_host() const { return choice_.way == BatchWay::kKernel && route_ != kDevice; }
 
@@ -103,11 +107,15 @@ class PreparedBatch {
       return streamed_.start(host, choice_.way == BatchWay::kStaged, table.size / 3) &&
              each_member(table, [&](const Copy& copy) { return streamed_.add(copy, descriptors_); });
     }
-    // The host end is walked in order, so that requests on the bus coalesce.
+    bool early = true;
     return each_member(table, [&](Copy& copy) {
-      copy.base[host] = pinned_.on_device(copy.base[host], copy.span(host).low);
+      copy.base[host] = pinned_.on_device(copy.base[host], copy.span(host).low, early);
+      // The host end is walked in order, so that requests on the bus coalesce.
       if (host != kDst) copy.order_by(host);
-      return descriptors_.add(copy, host, false);
+      if (!descriptors_.add(copy, host, false)) return false;
+      if (early) early_members_ = descriptors_.members();
+      early &= capturing_ || pinned_.late() < kChecksPerLaunch || descriptors_.bytes() < kBytesPerCheck * pinned_.late();
+      return true;
     });
   }
 
@@ -125,6 +133,7 @@ class PreparedBatch {
   Span unpinned_;  // A member's host end, if the route is pageable only because of it.
   BatchChoice choice_;
   PinnedRanges pinned_;
+  int64_t early_members_;  // They are launched first, and cross the bus while CUDA is asked about the ranges of the others.
   Descriptors descriptors_;
   StreamedBatch streamed_;
 };

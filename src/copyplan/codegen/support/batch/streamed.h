@@ -7,7 +7,8 @@
 namespace cp {
 inline namespace CP_SUPPORT {
 
-// Up to this size, a stream's kernels reach the ring themselves, if they may. That saves a call and its latency.
+// Kernels that reach the ring themselves save a call and its latency. They write to it as fast as the copy
+// engine does, unless their words are narrow, but read it more slowly. Up to this size they gain in any case.
 constexpr int64_t kLargestDirect = 1 << 20;
 
 // The device end of a batch, for `Transfers`.
@@ -92,7 +93,7 @@ class StreamedBatch {
     Stream stream(host_);
     stream.parts = parts_.items, stream.part_count = parts_.size;
     stream.total = total_, stream.work = work_, stream.plain_cost = plain_cost_;
-    const bool direct = packs_ && zero_copy && total_ <= kLargestDirect;
+    const bool direct = packs_ && zero_copy && (total_ <= kLargestDirect || (host_ == kDst && descriptors.has_wide_words()));
     if (!(ran = stream.reserve(cx, packs_, !direct))) return kOk;
     const auto run_packed = [&](auto transfers) {
       return host_ == kSrc ? upload(cx, stream, transfers, SharedUpload(cx)) : download(cx, stream, transfers);

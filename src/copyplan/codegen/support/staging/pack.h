@@ -75,7 +75,7 @@ inline int64_t prefetch_distance(const Part& part, End host) {
 }
 
 // Moves `size` of a part's bytes, from its byte `position` on, between its array, the end `host`, and `buffer`.
-inline void exchange(const Part& part, End host, int64_t position, int64_t size, char* buffer, bool streaming) {
+inline void exchange(const Part part, End host, int64_t position, int64_t size, char* buffer, bool streaming) {
   const Axis inner = part.rank ? part.axes[0] : Axis{1, {0, 0}};
   const int64_t pitch = inner.stride[host], lead = prefetch_distance(part, host);
   int64_t index[kMostAxes], skipped = position % part.run, rest = position / part.run;

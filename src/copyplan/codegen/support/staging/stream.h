@@ -9,6 +9,8 @@
 #include "handle/pool.h"
 #include "staging/pack.h"
 
+#include <math.h>
+
 namespace cp {
 inline namespace CP_SUPPORT {
 
@@ -66,7 +68,8 @@ inline double cost_of_calls(const Copy& copy, bool pinned) {
   return pinned ? bytes / 5 + 20 * rows + 25e3 * calls : bytes + 96 * rows + (call.depth < 0 ? 50e3 : 1e6) * calls;
 }
 
-struct Stream {
+// Every thread reads it for every block, so it shares no cache line with what the caller writes.
+struct alignas(kCacheLine) Stream {
   End host;
   const Part* parts = nullptr;  // In the order of their positions. The first starts the stream, and there may be gaps.
   int64_t part_count = 0;
