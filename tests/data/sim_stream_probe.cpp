@@ -138,7 +138,6 @@ STREAM_PROBE(query_stream) { return cudaStreamQuery(stream); }
 STREAM_PROBE(destroy_stream) { return cudaStreamDestroy(stream); }
 STREAM_PROBE(wait_for_device) { return cudaDeviceSynchronize(); }
 STREAM_PROBE(use_legacy_stream) { return cudaMemsetAsync(device, 1, 1, nullptr); }
-STREAM_PROBE(upload_pageable) { return cudaMemcpyAsync(device, pageable, 8, up, stream); }
 
 STREAM_PROBE(query_captured_event) {
     Event event;

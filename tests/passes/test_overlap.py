@@ -3,7 +3,7 @@
 import io
 import json
 from contextlib import nullcontext, suppress
-from functools import cache
+from functools import cache, partial
 
 import numpy as np
 import pytest
@@ -207,15 +207,22 @@ class Call:
 
 
 @pytest.mark.parametrize("name", BODIES)
-def test_every_byte_is_that_of_program_order(target, name):
-    with copyplan.compile(forced(), target=target) as program:
-        for seed, m in enumerate(
-            [6, 3, 9] if target == "sim" or name == "columns" else [6, 1 << 17, 1 << 18]
-        ):
-            call = Call(target, name, m=m)
+def test_every_byte_is_that_of_program_order(name):
+    with copyplan.compile(forced(), target="sim") as program:
+        for seed, m in enumerate([6, 3, 9]):
+            call = Call("sim", name, m=m)
             with control.stream_order(seed), control.counting() as change:
-                call.check(lambda call=call: call.on(program))
-            assert target != "sim" or change["call cudaStreamWaitEvent"] >= 2
+                call.check(partial(call.on, program))
+            assert change["call cudaStreamWaitEvent"] >= 2
+
+
+@pytest.mark.gpu
+def test_every_byte_is_that_of_program_order_on_a_gpu():
+    with copyplan.compile(forced()) as program:
+        for name in BODIES:
+            for m in (6, 99 if name == "columns" else 1 << 15):
+                call = Call("cuda", name, m=m)
+                call.check(partial(call.on, program))
 
 
 def test_arguments_that_share_memory_run_in_order():

@@ -19,7 +19,7 @@ from tests.helpers.runtime import new_stream, on_device, on_host, pinned, refusa
 HOST_WORK = {
     "tasklet": compute("y[0, 0]", "a", a="x[0, 0]"),
     "host_copy": copy("x[0]", "y[0]"),
-    "pageable": copy("heap", "d[0:4, 3]"),
+    "pageable": copy("heap", "d[0:4, 3]", implementation="StagedMemcpy"),
     "by_value": kernel(compute("d[0, 2]", "a", a="heap[0]"), j="0:1"),
     "no_ends": {"tasklet": "nothing", "inputs": {}, "outputs": {}, "code": ";"},
 }
@@ -117,16 +117,30 @@ def test_host_work_is_refused_and_breaks_nothing(library, target, mode):
         case.check(lambda: program(case.arguments | {"pageable": 1}, stream=stream), stream)
 
 
-def test_memory_is_judged_by_what_it_is(library, target):
+def test_memory_that_is_not_pinned_after_all_is_not_staged(library, target):
     stream, case = new_stream(target), Case(target, 16)
     with compiled(target) as program:
-        unpinned = case.arguments | {"y": np.zeros((16, 16), np.int32)}
+        unpinned = case.arguments | {"x": np.zeros((16, 16), np.int32)}
         with capturing(library, stream, "global") as recorded:
             program(case.arguments, stream=stream)
             if target == "sim":
-                program.backend.unpinned.add("y")
+                program.backend.unpinned.add("x")
             assert refusal(program, unpinned, stream=stream).code == "not-capturable"
         case.check(recorded.launch, stream)
+
+
+def test_plain_calls_on_pageable_memory_are_recorded(library, target):
+    arrays = {"x": array(HEAP, "N", "N"), "y": array(HEAP, "N", "N"), "t": transient(DEVICE, "N", "N")}
+    written = graph(arrays, copy("x", "t"), copy("t[:, 0:2]", "y[:, 1:3]"), symbols="N")
+    stream, x, y = new_stream(target), *np.zeros((2, 600, 600), np.int32)
+    with copyplan.compile(written, target=target) as program:
+        with capturing(library, stream, "global") as recorded:
+            program(x=x, y=y, stream=stream)
+        for seed in range(2):
+            x[...] = np.random.default_rng(seed).integers(0, 999, x.shape)
+            recorded.launch()
+            stream.synchronize()
+            np.testing.assert_array_equal(y[:, 1:3], x[:, 0:2])
 
 
 @pytest.mark.parametrize("mode", MODES)

@@ -207,7 +207,6 @@ INVALIDATING = {
     "query_stream": "the stream is capturing",
     "destroy_stream": "the stream is capturing",
     "wait_for_device": "a stream of the device is capturing",
-    "upload_pageable": "pageable end",
     "query_captured_event": "last recorded in a capture",
     "follow_outside_work": "recorded outside the capture",
     "fork_to_legacy_stream": "the legacy stream cannot capture",

@@ -28,6 +28,8 @@ def capture_requirements(bound: BoundGraph, node: Node, scope: Scope) -> Iterato
         )
         help = f"give {quoted(pageable.array.name)} the storage CPU_Pinned or GPU_Global"
     else:
-        message = f"{subject} has an end in pageable memory, {pageable.label}, which a CUDA graph cannot use"
+        message = (
+            f"{subject} has an end in pageable memory, {pageable.label}, which only some calls can record"
+        )
         help = f"give {quoted(pageable.array.name)} the storage CPU_Pinned"
     yield Requirement("not-capturable", False, (message,), help)

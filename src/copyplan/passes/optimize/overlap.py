@@ -173,7 +173,7 @@ class _Search:
             count += _over(ONE, loops, facts)
         total, overhead = sum(by_lane.values(), ZERO), _FORK + _TASK * count
         # At best, everything hides behind the busiest lane.
-        when = at_least(total - maximum(*by_lane.values()), 2 * overhead, facts)
+        when = at_least(total - maximum(*by_lane.values()), overhead, facts)
         if when is False:
             return None
         items = self._with_touches(items, scope)

@@ -80,6 +80,7 @@ struct Context {
 
   // Work is recorded, to run at any later time and any number of times. The steps of such a call run twice: see capture.h.
   bool capturing, rehearsing;
+  bool records_pageable;  // A program's plain memcpy calls go into a graph as CUDA takes them.
   cudaEvent_t last_use;  // Follows the last queued work on the handle's own memory.
   bool last_use_pending;
   bool uses_own_memory;      // This call may have queued such work.
@@ -95,9 +96,13 @@ struct Context {
   int use_count;
   bool callers_work;
 
-  // Call it before queueing the work. A graph can use only pinned memory.
+  // Call it before queueing the work.
   int32_t queued(Span span, Access access) {
     if (!capturing) return note(span, access), kOk;
+    return records_pageable ? kOk : require_pinned(span);
+  }
+
+  int32_t require_pinned(Span span) {
     if (span.empty() || device_address(reinterpret_cast<void*>(span.low), span)) return kOk;
     return late_failure = refuse_capture("a copy has an end in pageable host memory");
   }

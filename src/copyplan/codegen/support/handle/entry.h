@@ -122,7 +122,10 @@ CP_API int32_t call_entry(void* handle, const Entry& entry, const int64_t* words
     CP_TRY(checked->check(entry, words, apart));
     return entry.check_memory ? entry.check_memory(words) : kOk;
   };
-  const auto steps = [&](Context& cx) { return entry.steps(cx, words, apart); };
+  const auto steps = [&](Context& cx) {
+    cx.records_pageable = true;
+    return entry.steps(cx, words, apart);
+  };
   return call(handle, stream, words, entry.on_device, check, steps);
 }
 

@@ -126,11 +126,13 @@ inline int32_t run_stage(Context& cx, const Stage& stage) {
 
 CP_API int32_t run_staged(Context& cx, Route route, const Copy& copy) {
   Stage stage(copy, host_end(route), is_pinned(route));
+  if (cx.capturing) CP_TRY(cx.require_pinned(copy.span(stage.host)));
   return stage.reserve(cx) ? run_stage(cx, stage) : run_memcpy(cx, route, copy);
 }
 
 CP_API int32_t run_staged(Context& cx, Route route, const Reshape& reshape) {
   Stage stage(reshape, host_end(route), is_pinned(route));
+  if (cx.capturing) CP_TRY(cx.require_pinned(reshape.ends[stage.host].span(stage.host)));
   return stage.reserve(cx) ? run_stage(cx, stage) : transfer_segments(cx, route, reshape);
 }
 

@@ -14,7 +14,6 @@ struct End {
         if (!region) region = found.region;
     }
 
-    bool pageable() const { return !region || region->kind == Kind::pageable; }
     bool on_device() const { return region && region->kind == Kind::device; }
     bool freed() const { return region && !region->live; }
 };
@@ -35,7 +34,6 @@ struct Transfer : Work {
     std::string name() const override { return "a memcpy"; }
 
     std::string replay_problem() const override {
-        if (dst.pageable() || src.pageable()) return "a captured memcpy has a pageable end";
         return dst.freed() || src.freed() ? "a memcpy uses memory that was freed" : "";
     }
 
