@@ -89,7 +89,7 @@ def _tasklet_name(function: TaskletFunction) -> str:
 
 def define_tasklet(lines: Lines, function: TaskletFunction) -> None:
     """A tasklet's code in a function of its own, where it sees no other variable."""
-    lines.support.add("common/values.h")
+    lines.support.add("common/tasklets.h")
     parameters = [f"{_format(dtype)[1]} {name}" for name, dtype in function.inputs]
     parameters += [f"{_format(dtype)[1]}& {name}" for name, dtype in function.outputs]
     parameters += [f"const int64_t {name}" for name, _ in function.symbols]
@@ -211,6 +211,7 @@ class StepWriter:
         )
 
     def _statement(self, statement: Statement) -> None:
+        self.lines.support.add("common/tasklets.h")
         with self.lines.block():
             for name, value in statement.values:
                 self.lines.add(f"[[maybe_unused]] const int64_t {name} = {cpp.expr(value)};")

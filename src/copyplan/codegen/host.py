@@ -28,7 +28,7 @@ from copyplan.ir.traversal import flattened, rewritten
 from copyplan.model.nodes import Side
 
 _CONTROL = s.Loop | s.Branch | s.Scoped | s.Segments | s.CallCopy | s.Wait | s.Queued
-_CALLS = _CONTROL | s.Memcpy | s.Memcpy2D | s.RunCopy | s.RunTable
+_CALLS = _CONTROL | s.LaneStep | s.HostWork | s.IndexCheck | s.Memcpy | s.Memcpy2D | s.RunCopy | s.RunTable
 _MEMORY = {
     Memory.PAGEABLE: "Memory::kPageable",
     Memory.PINNED: "Memory::kPinned",

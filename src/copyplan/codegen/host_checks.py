@@ -25,6 +25,7 @@ from copyplan.layout import View
 from copyplan.model.nodes import Array
 from copyplan.symbolic import Expr
 
+_MANY_PAIRS = 16
 _SWEEPS = {"ends": "first_and_last", "all": "every_value"}
 
 
@@ -112,8 +113,11 @@ def _write_pairs(lines: Lines, entry: EntryFunction, checks: Sequence[Check], fu
     lines.support.add("handle/overlap.h")
     rows = [(check, each, each.test) for check in checks for each in check.requirements]
     fixed = not entry.signature.symbols
+    qualifier = "CP_UNOPTIMISED " if len(rows) > _MANY_PAIRS and not fixed else ""
     with (
-        lines.block(f"static int32_t {function}(const int64_t* words, const Span* spans, int count)"),
+        lines.block(
+            f"{qualifier}static int32_t {function}(const int64_t* words, const Span* spans, int count)"
+        ),
         lines.declaring(cpp.unpacked(entry.signature)),
     ):
         with lines.block(f"{'static ' * fixed}const ViewPair pairs[] =", ";"):

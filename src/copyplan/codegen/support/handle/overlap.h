@@ -3,6 +3,13 @@
 #define COPYPLAN_OVERLAP_H
 #include "handle/checked.h"
 
+// For a function that only fills a long table. The time to optimise it grows with the square of its length.
+#ifdef __clang__
+#define CP_UNOPTIMISED __attribute__((optnone, noinline))
+#else
+#define CP_UNOPTIMISED __attribute__((optimize("O0")))
+#endif
+
 namespace cp {
 inline namespace CP_SUPPORT {
 
