@@ -147,7 +147,7 @@ def arenas(target, size=1 << 14):
 def random_shape(rng, elements):
     shape = []
     for _ in range(rng.choice([0, 1, 1, 2, 2, 2, 3, 3, 4, 7])):
-        room = max(1, elements // max(prod(shape), 1))
+        room = max(1, elements // prod(filter(None, shape)))
         shape.append(0 if rng.random() < 0.02 else rng.choice([1, min(room, 3), round(room ** rng.random())]))
     rng.shuffle(shape)
     return tuple(shape)
