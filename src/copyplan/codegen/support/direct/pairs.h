@@ -101,21 +101,15 @@ class PairTable {
     return words_.add(reinterpret_cast<const int64_t*>(items), count * sizeof(Words) / sizeof(int64_t));
   }
 
-  Route route(const Copy& copy, const ArrayLayout& src, const ArrayLayout& dst) {
+  static Route route(const Copy& copy, const ArrayLayout& src, const ArrayLayout& dst) {
     if (src.on_device == dst.on_device) return dst.on_device ? kDevice : kWithinHost;
-    if (dst.on_device) return is_all_pinned(copy.span(kSrc)) ? kPinnedUpload : kPageableUpload;
-    return is_all_pinned(copy.span(kDst)) ? kPinnedDownload : kPageableDownload;
-  }
-
-  // The ends of a list are often parts of one allocation, in rising order.
-  bool is_all_pinned(Span span) {
-    if (span.low < pinned_.low || span.low >= pinned_.high) pinned_ = {span.low, span.low + pinned_from(span.low).size};
-    return span.high <= pinned_.high || (!pinned_.empty() && device_address(reinterpret_cast<void*>(span.low), span));
+    const End host = dst.on_device ? kSrc : kDst;
+    const bool pinned = device_address(copy.base[host], copy.span(host));
+    return host == kSrc ? (pinned ? kPinnedUpload : kPageableUpload) : (pinned ? kPinnedDownload : kPageableDownload);
   }
 
   LocalList<int64_t> words_;
   LocalList<char*> bases_;
-  Span pinned_ = {0, 0};
 };
 
 }  // namespace
