@@ -12,16 +12,14 @@ import struct
 import sys
 from collections.abc import Callable, Iterable, Sequence
 from functools import cache
-from pathlib import Path
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
 from copyplan.model.dtypes import DTYPES
 from copyplan.model.nodes import Side
-from copyplan.runtime import dlpack, streams
+from copyplan.runtime import dlpack, native, streams
 from copyplan.runtime.arrays import ArrayView, dtype_name, has_gaps, is_instance
-from copyplan.runtime.build.cxx import build_library, load_library
 
 Reading: TypeAlias = tuple[bytes, bytes, int]
 """A word for each address, an `ArrayLayout` of support/direct/pairs.h for each array, and their homes.
@@ -45,12 +43,8 @@ class Reader(NamedTuple):
 @cache
 def reader() -> Reader:
     """The compiled functions, built on first use."""
-    source = Path(__file__).with_suffix(".cpp")
-    path = build_library({source.name: source.read_text(encoding="utf-8")})
-    functions = ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.py_object)(
-        ("copyplan_reader_functions", load_library(path))
-    )
-    return Reader(*functions((_Table(_kind), _Table(_dtype))))
+    tables = _Table(_kind), _Table(_dtype)
+    return Reader(native.function("read_arrays", tables), native.function("any_moved"))
 
 
 class _Table(dict[Any, bytes]):

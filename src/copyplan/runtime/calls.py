@@ -1,12 +1,20 @@
-"""What every call into host code has to do about streams."""
+"""What every call into host code needs: its stream, and the function that makes it."""
 
 from __future__ import annotations
 
+import struct
 from collections.abc import Callable, Iterable
-from typing import Any
+from ctypes import c_void_p, cast
+from typing import Any, TypeAlias
 
-from copyplan.runtime import streams
-from copyplan.runtime.handle import Session, unless_recorded
+from copyplan.codegen import abi
+from copyplan.runtime import native, streams
+from copyplan.runtime.handle import Session
+
+Caller: TypeAlias = Callable[[bytes, int, bool], int]
+"""Takes the words, the stream and whether to wait, which a recorded call never does. Returns the status."""
+
+_NOT_CAPTURABLE = next(status.value for status in abi.STATUSES if status.code == "not-capturable")
 
 
 def stream_address(session: Session, stream: Any) -> int:
@@ -17,13 +25,13 @@ def stream_address(session: Session, stream: Any) -> int:
         raise session.refusal(*streams.no_stream(stream)) from None
 
 
-def completed(run: Callable[[], int], finish: Callable[[], int]) -> int:
-    """Queue work and wait for it, unless a capture has recorded it. Returns the status."""
-    try:
-        return run() or unless_recorded(finish())
-    except KeyboardInterrupt:  # Unwinding may free arrays that the queued work still uses.
-        finish()
-        raise
+def caller(session: Session, function: abi.Function) -> Caller:
+    """What calls a function that takes its arguments as words. The session must stay open meanwhile."""
+    handle = session.open().address
+    entry, wait = (
+        cast(each.call, c_void_p).value for each in (session.export(function), session.role("wait"))
+    )
+    return native.function("call", struct.pack("3Pq", entry, wait, handle, _NOT_CAPTURABLE))
 
 
 def joined(producers: Iterable[streams.Producer | None], session: Session) -> streams.Producer:

@@ -5,7 +5,6 @@ from __future__ import annotations
 import operator
 from array import array
 from collections.abc import Callable, Iterable, Mapping
-from ctypes import c_void_p
 from functools import cached_property, lru_cache, partial
 from itertools import filterfalse
 from typing import Any, NamedTuple, Protocol
@@ -16,7 +15,7 @@ from copyplan.runtime import array_reader, streams
 from copyplan.runtime.arguments import Checked, Known, Signature
 from copyplan.runtime.arrays import view_of
 from copyplan.runtime.backend import Argument
-from copyplan.runtime.calls import completed, joined, stream_address
+from copyplan.runtime.calls import Caller, caller, joined, stream_address
 from copyplan.runtime.handle import Session
 
 _REMEMBERED_STREAMS = 8
@@ -72,20 +71,19 @@ def _moved_error(session: Session) -> CopyPlanError:
 def _bound_call(
     session: Session, function: abi.Function, signature: Signature, known: Known, bound_stream: Any
 ) -> BoundCall:
-    """Convert everything now, so that a call is little more than its one or two C functions."""
-    address, checked = session.open().address, signature.ordered(known)
-    entry, wait = session.export(function), session.role("wait")
-    words = _words(checked)
+    """Convert everything now, so that a call is little more than its C function."""
+    checked = signature.ordered(known)
+    call_entry, words = caller(session, function), _words(checked)
 
-    @lru_cache(_REMEMBERED_STREAMS)
-    def calls_on(stream: int | None) -> tuple[Callable[[], int], Callable[[], int]]:
-        run = partial(entry.call, *entry.converted(address, words, stream))
-        return session.backend.prepare(run, checked.arrays), partial(
-            wait.call, *wait.converted(address, stream)
-        )
+    def prepared(stream: int | None, waits: bool) -> Callable[[], int]:
+        run = partial(call_entry, words, stream or streams.DEFAULT, waits)
+        return session.backend.prepare(run, checked.arrays)
 
+    queue_on, run_on = (
+        lru_cache(_REMEMBERED_STREAMS)(partial(prepared, waits=each)) for each in (False, True)
+    )
     current_stream = joined((view.producer for _, view in checked.arrays), session)
-    queue, _ = calls_on(streams.DEFAULT if bound_stream is None else stream_address(session, bound_stream))
+    queue = queue_on(None if bound_stream is None else stream_address(session, bound_stream))
     watches = array_reader.watches(view for _, view in checked.arrays)
     any_moved = array_reader.reader().any_moved if watches else None
 
@@ -99,12 +97,11 @@ def _bound_call(
             del handle
             raise _moved_error(session)
         if stream is not None:
-            status = calls_on(stream_address(session, stream))[0]()
+            status = queue_on(stream_address(session, stream))()
         elif bound_stream is not None:
             status = queue()
         else:
-            run, finish = calls_on(current_stream())
-            status = completed(run, finish)
+            status = run_on(current_stream())()
         del handle  # A traceback would keep it.
         if status:
             raise session.error(status)
@@ -230,14 +227,14 @@ class _OpenCall:
     ) -> None:
         session = self._session
         handle = session.open()  # Until it is let go, `close` on another thread destroys nothing.
-        entry, wait = self._exports
-        address, stream = c_void_p(handle.address), c_void_p(current_stream() if chosen is None else chosen)
-        run = session.backend.prepare(partial(entry, address, words, stream), arguments)
-        status = completed(run, partial(wait, address, stream)) if chosen is None else run()
+        stream = (current_stream() or streams.DEFAULT) if chosen is None else chosen
+        status = session.backend.prepare(
+            partial(self._call_entry, words, stream, chosen is None), arguments
+        )()
         del handle  # A traceback would keep it.
         if status:
             raise session.error(status)
 
     @cached_property
-    def _exports(self) -> tuple[Callable[..., int], Callable[..., int]]:
-        return self._session.export(self._function).call, self._session.role("wait").call
+    def _call_entry(self) -> Caller:
+        return caller(self._session, self._function)

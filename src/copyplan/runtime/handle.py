@@ -42,14 +42,6 @@ def _ctype(kind: abi.Type) -> Any:
     return getattr(ctypes, kind.ctypes) if kind.ctypes else None
 
 
-_NOT_CAPTURABLE = next(status.value for status in abi.STATUSES if status.code == "not-capturable")
-
-
-def unless_recorded(waited: int) -> int:
-    """The status of the wait that ends a call without a stream. A call that was recorded has no end."""
-    return 0 if waited == _NOT_CAPTURABLE else waited
-
-
 class Handle:
     """A live handle, destroyed with its last reference.
 

@@ -39,17 +39,10 @@ class Engine:
             arch = f"sm_{import_cupy().cuda.Device(device).compute_capability}"
         plan = SelectCopies().apply(Graph(INTERFACE.name, (), {}, (), separate_copies=True))
         self._session = session = Session(plan, support_backend(target, arch, _show_progress), {})
-        self._address = c_void_p(session.open().address)
-        self._copy, self._device_of = self._function("copy"), self._function("device_of")
-        self._wait = session.role("wait").call
+        self._copy = calls.caller(session, _function("copy"))
+        self._device_of = session.export(_function("device_of")).call
         self.device = self.device_of(0) if device is None else device
-        self._function("place")(self._address, self.device)
-
-    def _function(self, name: str) -> Callable[..., int]:
-        """A function of support/direct/direct.h."""
-        function = abi.Function("entry", f"copyplan_direct_{name}", abi.INT32, (), ())
-        call: Callable[..., int] = self._session.export(function).call
-        return call
+        session.export(_function("place")).call(c_void_p(session.open().address), self.device)
 
     def device_of(self, address: int, stream: int | None = None) -> int:
         """The device of an address, else of a stream, else the current one."""
@@ -66,12 +59,9 @@ class Engine:
     def run(self, addresses: bytes, layouts: bytes, chosen: int | None, current: streams.Producer) -> int:
         """Do the copies, and return the status."""
         self._require_own()
-        address, pairs = self._address, len(addresses) // 16
-        if chosen is not None:
-            return self._copy(address, addresses, layouts, pairs, c_void_p(chosen))
-        stream = c_void_p(current())
-        run = partial(self._copy, address, addresses, layouts, pairs, stream)
-        return calls.completed(run, partial(self._wait, address, stream))
+        words = (len(addresses) // 16).to_bytes(8, sys.byteorder) + addresses + layouts
+        stream = (current() or streams.DEFAULT) if chosen is None else chosen
+        return self._session.backend.prepare(partial(self._copy, words, stream, chosen is None), ())()
 
     def error(self, status: int, views: Callable[[], Sequence[ArrayView]]) -> CopyPlanError:
         """The exception for a status that `run` has just returned."""
@@ -90,6 +80,11 @@ class Engine:
                 "this process was forked after a copy had used CUDA, which belongs to the parent process",
                 "start processes with multiprocessing's `spawn`, or fork before anything uses CUDA",
             )
+
+
+def _function(name: str) -> abi.Function:
+    """A function of support/direct/direct.h."""
+    return abi.Function("entry", f"copyplan_direct_{name}", abi.INT32, (), ())
 
 
 def _show_progress(done: int, parts: int) -> None:

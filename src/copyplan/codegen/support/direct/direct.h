@@ -8,10 +8,12 @@
 namespace cp {
 inline namespace CP_SUPPORT {
 
-extern "C" int32_t copyplan_direct_copy(void* handle, const int64_t* addresses, const void* layouts, int32_t pairs, void* stream) {
+// `words` are the number of pairs, then the addresses, then the layouts.
+extern "C" int32_t copyplan_direct_copy(void* handle, const int64_t* words, void* stream) {
+  const int64_t pairs = words[0], *const addresses = words + 1;
   static const DeviceArray none[] = {{}};
   PairTable copies;
-  const auto check = [&] { return copies.add_all(addresses, static_cast<const ArrayLayout*>(layouts), pairs); };
+  const auto check = [&] { return copies.add_all(addresses, reinterpret_cast<const ArrayLayout*>(addresses + 2 * pairs), pairs); };
   const auto steps = [&](Context& cx) { return copies.several() ? run_where_independent(cx, 0, copies.table(), true) : run_in_turn(cx, copies.table()); };
   return call(handle, stream, addresses, none, check, steps);
 }

@@ -1,4 +1,4 @@
-// From pairs of arrays, as runtime/array_reader.cpp describes them, to a table of copies.
+// From pairs of arrays, as runtime/array_reader.py describes them, to a table of copies.
 #ifndef COPYPLAN_PAIRS_H
 #define COPYPLAN_PAIRS_H
 #include "batch/conflicts.h"

@@ -1,59 +1,9 @@
 // Reads where arrays are and how they are laid out, faster than Python code can. See array_reader.py.
-//
-// It uses only Python's stable ABI, and declares that itself, so that it builds without Python's headers.
-#include <stdint.h>
+#include "python.h"
+
 #include <stdlib.h>
 
-struct PyObject;
-struct PyMethodDef {
-  const char* name;
-  PyObject* (*function)(PyObject* self, PyObject* argument);
-  int flags;
-  const char* doc;
-};
-
-extern "C" {
-extern PyObject* PyExc_Exception;
-void Py_DecRef(PyObject*);
-PyObject* Py_BuildValue(const char*, ...);
-PyObject* PyBool_FromLong(long);
-char* PyBytes_AsString(PyObject*);
-PyObject* PyBytes_FromStringAndSize(const char*, intptr_t);
-intptr_t PyBytes_Size(PyObject*);
-PyObject* PyCFunction_NewEx(PyMethodDef*, PyObject*, PyObject*);
-void PyErr_Clear();
-int PyErr_ExceptionMatches(PyObject*);
-PyObject* PyErr_Occurred();
-long long PyLong_AsLongLong(PyObject*);
-PyObject* PyObject_CallMethodObjArgs(PyObject*, PyObject*, ...);
-PyObject* PyObject_GetAttr(PyObject*, PyObject*);
-PyObject* PyObject_GetItem(PyObject*, PyObject*);
-PyObject* PyObject_Type(PyObject*);
-PyObject* PyTuple_GetItem(PyObject*, intptr_t);
-intptr_t PyTuple_Size(PyObject*);
-PyObject* PyUnicode_InternFromString(const char*);
-}
-
 namespace {
-
-// A string that is made once. The GIL guards it.
-#define NAME(text) [] { static PyObject* made; return made ? made : made = PyUnicode_InternFromString(text); }()
-
-// An owned reference. It is null after an error, and so is whatever is asked of it; an integer is then -1.
-class Object {
- public:
-  explicit Object(PyObject* owned) : object_(owned) {}
-  Object(const Object&) = delete;
-  ~Object() { Py_DecRef(object_); }
-  operator PyObject*() const { return object_; }
-  int64_t integer() const { return object_ ? PyLong_AsLongLong(object_) : -1; }
-
- private:
-  PyObject* object_;
-};
-
-Object attribute(PyObject* of, PyObject* name) { return Object(of ? PyObject_GetAttr(of, name) : nullptr); }
-Object result(PyObject* of, PyObject* method) { return Object(of ? PyObject_CallMethodObjArgs(of, method, nullptr) : nullptr); }
 
 // A dict of words, which it goes on holding. Its keys must outlive this.
 template <class Words>
@@ -245,9 +195,5 @@ PyObject* any_moved(PyObject*, PyObject* watches) {
 
 }  // namespace
 
-// Built-in functions, which cost a tenth of a call through ctypes.
-extern "C" PyObject* copyplan_reader_functions(PyObject* tables) {
-  constexpr int kOneArgument = 8;
-  static PyMethodDef functions[] = {{"read", read_arrays, kOneArgument, nullptr}, {"any_moved", any_moved, kOneArgument, nullptr}};
-  return Py_BuildValue("NN", PyCFunction_NewEx(functions, tables, nullptr), PyCFunction_NewEx(functions + 1, tables, nullptr));
-}
+EXPORT(read_arrays, kOneArgument)
+EXPORT(any_moved, kOneArgument)
