@@ -37,13 +37,14 @@ def in_turns(
     """Time each call for about `budget_s`. `before` runs ahead of each call, and is not timed.
 
     The contenders take turns, so that a change in the machine's load meets them all alike.
+    Every other round goes backwards, so that none always follows the same rival.
     With `rewarm` a turn starts with an untimed call: one so slow that it fills a turn would
     otherwise only ever be timed on the caches that its rival left.
     """
     failures: dict[str, Result] = {}
     times: dict[str, list[float]] = {name: [] for name in calls}
-    for _ in range(TURNS):
-        for name, call in calls.items():
+    for turn in range(TURNS):
+        for name, call in reversed(calls.items()) if turn % 2 else calls.items():
             if name not in failures and not _has_enough(times[name], budget_s):
                 with recording(failures, name):
                     if rewarm:
