@@ -150,6 +150,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
     if parser.parse_args(arguments).quick:
         parser.set_defaults(contenders="quick", budget=0.024)
     options = parser.parse_args(arguments)
+    if options.baseline and options.target == "sim":
+        parser.error("--baseline needs a GPU: one process cannot hold two simulators")
     if options.baseline and not (options.baseline / "src" / "copyplan").is_dir():
         parser.error(f"{options.baseline} is no checkout of copyplan")
     try:

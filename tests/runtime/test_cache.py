@@ -11,7 +11,7 @@ import pytest
 
 import copyplan
 from copyplan.codegen.support_units import kernel_units
-from copyplan.runtime import cuda
+from copyplan.runtime import cuda, native
 from copyplan.runtime.build import cache, nvrtc
 from copyplan.runtime.build.cxx import load_library
 from copyplan.runtime.sim import build as sim
@@ -53,8 +53,9 @@ def cold(target, request):
         for unit in kernel_units():
             nvrtc.build_device(unit)
         kept = list(cache.directory().iterdir())
+    runtime_functions = native.build()
     folder = request.getfixturevalue("folder")
-    for path in kept:
+    for path in (*kept, runtime_functions):
         shutil.copy(path, folder)
     before = set(folder.iterdir())
     return lambda: sorted(set(folder.iterdir()) - before)

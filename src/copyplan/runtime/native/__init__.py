@@ -11,14 +11,17 @@ from typing import Any
 from copyplan.runtime.build.cxx import build_library, load_library
 
 
-@cache
-def _library() -> ctypes.CDLL:
+def build() -> Path:
+    """The library, from the cache if that has it."""
     files = {
         path.name: path.read_text(encoding="utf-8") for path in sorted(Path(__file__).parent.glob("*.h"))
     }
-    return load_library(
-        build_library({**files, "native.cpp": "".join(f'#include "{name}"\n' for name in files)})
-    )
+    return build_library({**files, "native.cpp": "".join(f'#include "{name}"\n' for name in files)})
+
+
+@cache
+def _library() -> ctypes.CDLL:
+    return load_library(build())
 
 
 def function(name: str, state: object = None) -> Callable[..., Any]:
