@@ -32,11 +32,14 @@ def move_cells(step: MoveCells) -> str:
     ends = f"{cpp.address(*step.dst)}, {cpp.address(*step.src)}"
     box = f"CellBox<{kind}>{{{ends}, {{{', '.join(map(_axis, step.axes))}}}}}"
     team = f"{step.team.threads or 0}, {step.team.batch}{', true' if step.team.in_step else ''}"
+    if step.rows is not None:
+        return f"move_columns<Team<{team}>>({box}, {_cell(step.cell)}, {cpp.expr(step.rows)});"
     return f"move_cells<Team<{team}>>({box}, {_cell(step.cell)});"
 
 
 def _axis(axis: CellAxis) -> str:
-    extent, src, dst = map(cpp.expr, axis[1:])
+    extent = cpp.expr(axis.extent)
+    src, dst = (f"afresh({cpp.expr(stride)})" if stride.symbols else stride for stride in axis[2:])
     return f"{{{axis.bound or extent}, {extent}, {src}, {dst}}}"
 
 

@@ -188,6 +188,8 @@ class _CheckWriter:
     def check(self, check: Check) -> None:
         lines = self.lines
         with ExitStack() as blocks:
+            if check.only_if is not True:
+                blocks.enter_context(lines.block(f"if ({cpp.condition(check.only_if)})"))
             if check.if_sharing:
                 blocks.enter_context(
                     lines.block(f"if (meet({', '.join(map(_span_variable, check.if_sharing))}))")

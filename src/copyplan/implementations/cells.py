@@ -233,12 +233,29 @@ class Cutter:
         row, length = whole.axes[0], self.site.layout.run
         words = CellAxis(row.bound and row.bound * grain // word, length // word, ZERO, ZERO)
         left = (2 * word if length % word == 0 else 3 * word - grain) // grain
-        # Without a bound, positions in a row are counted in 64 bits.
-        ends = CellAxis(left if (row.bound or inf) <= _LARGEST_BOUND else None, as_expr(left), ZERO, ZERO)
+        # Without a bound, positions are counted in 64 bits.
+        bounded = all((axis.bound or inf) <= _LARGEST_BOUND for axis in whole.axes)
+        ends = CellAxis(left if bounded else None, as_expr(left), ZERO, ZERO)
+        if not bounded:
+            words = words._replace(bound=None)
         return (
-            *self._move(whole.with_axis(0, words), ShiftedWords(word, length)),
-            *self._move(whole.with_axis(0, ends), RowEnds(grain, word, length)),
+            *self._by_columns(whole.with_axis(0, words), ShiftedWords(word, length)),
+            *self._by_columns(whole.with_axis(0, ends), RowEnds(grain, word, length)),
         )
+
+    def _by_columns(self, box: _Box, cell: ShiftedWords | RowEnds) -> Steps:
+        """Rows that lie a whole number of words apart are shifted alike, so a thread takes such rows."""
+        if len(box.axes) < 2:
+            return self._move(box, cell)
+        (columns, rows), period = box.axes[:2], _SHIFTED_WORD // self._grain
+        team = self._team(cell, None)
+        threads = team.threads or _USUAL_THREADS
+        step = period * max(threads // (period * (columns.bound or threads)), 1)
+        if rows.bound:
+            step = min(step, rows.bound)
+            team = team._replace(batch=min(team.batch, -(-rows.bound // step)))
+        axes = box.with_axis(1, rows._replace(bound=step, extent=as_expr(step))).axes
+        return (MoveCells(box.src, box.dst, cell, axes, team, rows=rows.extent),)
 
     def _pieces(self, box: _Box) -> Steps:
         grain = self._grain
@@ -264,7 +281,7 @@ class Cutter:
 
     def _team(self, cell: Cell, count: int | None) -> Team:
         threads = 1 if not self.collective else self.kernel.threads if self.kernel else None
-        held = {DeferredWord: 1, ShiftedWords: 2 * cell.size}.get(type(cell), cell.size)
+        held = 1 if isinstance(cell, DeferredWord) else cell.size
         batch = min(max(_BYTES_IN_FLIGHT // held, 1), _MOST_IN_FLIGHT)
         if count is None:
             return Team(threads, batch)

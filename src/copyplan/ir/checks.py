@@ -22,7 +22,8 @@ class Visit(NamedTuple):
 class Check:
     """Requirements to test at call time, for the visited iterations in which `when` holds.
 
-    With `if_sharing`, they can fail only if those two arrays' addresses interleave.
+    With `if_sharing`, they can fail only if those two arrays' addresses interleave. Nor can they
+    unless `only_if` holds, which spares the visits.
     """
 
     pointer: str
@@ -30,6 +31,7 @@ class Check:
     when: Condition
     requirements: tuple[Requirement, ...]
     if_sharing: tuple[str, str] | None = None
+    only_if: Condition = True
 
     @property
     def repeats(self) -> bool:

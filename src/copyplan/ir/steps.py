@@ -429,7 +429,8 @@ class MoveElement:
 class MoveCells:
     """Move a cell at every index of `axes`, of which the first runs fastest.
 
-    With `lanes`, only that many cells of the first axis come before the second.
+    With `lanes`, only that many cells of the first axis come before the second. With `rows`, the second axis
+    repeats until it is that long, and no address changes its alignment from one repetition to the next.
     """
 
     src: Address
@@ -438,6 +439,7 @@ class MoveCells:
     axes: tuple[CellAxis, ...]
     team: Team
     lanes: int = 0
+    rows: Expr | None = None
 
 
 @dataclass(frozen=True)
@@ -448,6 +450,7 @@ class Spread:
         workers: The number of threads or blocks, if the code relies on it. A block then has one iteration.
         bounds: With `workers`, a number that each loop's extent does not exceed. Iterations are dealt out as
             if the loops were that long.
+        band: If above 1, that many values of the next to last loop go before the next value of the last.
     """
 
     over: Literal["grid_threads", "grid_blocks", "block_threads"]
@@ -455,6 +458,7 @@ class Spread:
     body: Steps
     workers: int | None = None
     bounds: tuple[int, ...] = ()
+    band: int = 1
 
 
 @dataclass(frozen=True)

@@ -1,4 +1,4 @@
-"""How many threads a kernel's blocks get."""
+"""How many threads and blocks a kernel gets, and in which order they take its iterations."""
 
 from __future__ import annotations
 
@@ -16,14 +16,19 @@ from copyplan.ir.steps import Spread
 from copyplan.model.nodes import Map, Tasklet
 from copyplan.model.scopes import walk
 from copyplan.passes.lower.nests import rectangular
-from copyplan.symbolic import Facts
-from copyplan.symbolic.ranges import iterations
+from copyplan.symbolic import Expr, Facts, maximum, minimum
+from copyplan.symbolic.facts import typical_value
+from copyplan.symbolic.ranges import Loops, iterations
 
 _DEFAULT_THREADS = 256
 _FEWEST_THREADS = 64
-_FEWEST_WITH_MAPS = 128
+_FEWEST_COMPUTING = 128
 _SHARED_BYTES_PER_THREAD = 64
 _THREADS_OF_A_DEVICE = 1 << 18
+_BLOCKS_OF_A_DEVICE = 1 << 13
+_LEAST_BYTES_OF_A_BLOCK = 2560
+_MOST_PER_BLOCK = 8
+_BAND = 8
 _RESIDENT_THREADS, _RESIDENT_BLOCKS = 1024, 16
 """What a multiprocessor of every architecture holds."""
 _MOST_BOUNDED = 1 << 14
@@ -41,6 +46,18 @@ class Work(NamedTuple):
     keeps_registers: bool
     """Whether values pass between thread-block maps in a thread, so that each iteration needs its own."""
 
+    @property
+    def tile_bytes(self) -> int:
+        """Those of its shared arrays."""
+        shared = {end.array.name: end.array for end in self.ends if end.memory is Memory.SHARED}
+        return sum(local_bytes(array) or 0 for array in shared.values())
+
+    @property
+    def only_moves_tiles(self) -> bool:
+        """Whether it has shared arrays, and neither tasklets nor arrays of a thread's own."""
+        computes = any(isinstance(node, Tasklet) for node, _ in walk(self.kernel.body))
+        return bool(self.tile_bytes) and not (computes or any(e.memory is Memory.PRIVATE for e in self.ends))
+
     def iterations(self, node: Map) -> int | None:
         """Those of a map that are dealt out, if they are a number."""
         return iterations(rectangular(self.bound.ranges(node))[0]).value
@@ -57,24 +74,40 @@ def usual_threads(work: Work) -> int:
 def fitted_threads(work: Work) -> int:
     """Few enough threads that many tiles are in flight on a multiprocessor, and enough to fill the device."""
     usual = usual_threads(work)
-    tiles = {end.array.name: local_bytes(end.array) or 0 for end in work.ends if end.memory is Memory.SHARED}
-    if not tiles or work.keeps_registers:
+    if not work.tile_bytes or work.keeps_registers:
         return usual
-    # Padding does not count for a step up.
-    for_tiles = 1 << max(sum(tiles.values()) // _SHARED_BYTES_PER_THREAD, 1).bit_length() - 1
+    for_tiles = 1 << max(work.tile_bytes // _SHARED_BYTES_PER_THREAD, 1).bit_length() - 1
     blocks = work.iterations(work.kernel)
     for_device = 1 << (_THREADS_OF_A_DEVICE // blocks).bit_length() if blocks else 0
-    fewest = _FEWEST_WITH_MAPS if work.block_maps else _FEWEST_THREADS
+    fewest = (
+        _FEWEST_THREADS if work.only_moves_tiles else _FEWEST_COMPUTING * (1 + usual // MAX_BLOCK_THREADS)
+    )
     return min(max(for_tiles, min(max(for_device, fewest), usual)), MAX_BLOCK_THREADS)
 
 
 def resident_blocks(work: Work, threads: int) -> int | None:
     """A kernel that only moves tiles gains more from blocks than from registers for its addresses."""
-    memories = {end.memory for end in work.ends}
-    computes = any(isinstance(node, Tasklet) for node, _ in walk(work.kernel.body))
-    if computes or Memory.PRIVATE in memories or Memory.SHARED not in memories:
-        return None
-    return min(_RESIDENT_THREADS // threads, _RESIDENT_BLOCKS)
+    return min(_RESIDENT_THREADS // threads, _RESIDENT_BLOCKS) if work.only_moves_tiles else None
+
+
+def fitted_blocks(work: Work, grid: Loops) -> Expr:
+    """One for each iteration, unless tiles are so small that starting the blocks would take longest."""
+    count = iterations(grid)
+    each = min(_LEAST_BYTES_OF_A_BLOCK // work.tile_bytes, _MOST_PER_BLOCK) if work.only_moves_tiles else 1
+    return count if each < 2 else maximum(minimum(count, _BLOCKS_OF_A_DEVICE), count // each)
+
+
+def in_memory_order(work: Work, grid: Spread) -> Spread:
+    """Let neighbouring blocks reach neighbouring tiles: along one loop, or in bands where ends disagree."""
+    moving = {name: values.step for name, values in grid.loops if values.extent != 1}
+    nearest = set()
+    for end in (end for end in work.ends if end.memory is Memory.GLOBAL):
+        lines = ((end.view.offset.linear_in(name), name) for name in moving)
+        steps = [(abs(typical_value(line[0] * moving[n])), n) for line, n in lines if line and line[0] != 0]
+        if len(steps) > 1:
+            nearest.add(min(steps)[1])
+    loops = tuple(sorted(grid.loops, key=lambda loop: loop[0] in nearest))
+    return replace(grid, loops=loops, band=_BAND if len(nearest) > 1 else 1)
 
 
 def with_workers(spread: Spread, threads: int, facts: Facts | None = None) -> Spread:
@@ -85,6 +118,6 @@ def with_workers(spread: Spread, threads: int, facts: Facts | None = None) -> Sp
     extents = (values.extent for _, values in spread.loops)
     bounds = tuple(max((upper_bound(e, facts) if facts else e.value) or 0, 0) for e in extents)
     count, of_block = prod(bounds), spread.over == "block_threads"
-    if spread.over == "grid_threads" or not 0 < count <= (_MOST_BOUNDED if of_block else _MOST_BLOCKS):
+    if not 0 < count <= (_MOST_BOUNDED if of_block else _MOST_BLOCKS):
         return spread
     return replace(spread, workers=threads if of_block else count, bounds=bounds)

@@ -21,7 +21,7 @@ from copyplan.ir.checks import Check
 from copyplan.ir.signature import EntryPoint
 from copyplan.model.nodes import Map, Node, Tasklet, Transfer
 from copyplan.model.scopes import Scope, starts_kernel
-from copyplan.passes.lower.exactness import exact
+from copyplan.passes.lower.exactness import exact, may_overflow
 from copyplan.passes.lower.functions import Functions
 from copyplan.passes.lower.hulls import hull
 from copyplan.passes.lower.nests import body_ends, ends
@@ -164,4 +164,5 @@ def _checks(pointer: str, place: Place, requirements: Iterable[Requirement]) -> 
     open_ones = dict.fromkeys(r for r in requirements if r.test is not True and r.when is not False)
     for (when, sharing, _), group in groupby(open_ones, key=lambda r: (r.when, _sharing(r), _hulls(r))):
         tests = tuple(group)
-        yield Check(pointer, visits(place, when, tests), when, tests, sharing)
+        visited = visits(place, when, tests)
+        yield Check(pointer, visited, when, tests, sharing, may_overflow(visited, when, tests, place.facts))

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import chain
+from math import inf, prod
 
 from copyplan.checks.requirements import (
     Representable,
@@ -11,8 +13,12 @@ from copyplan.checks.requirements import (
     too_large,
 )
 from copyplan.diagnostics import quoted
+from copyplan.ir.checks import Visit
 from copyplan.model.nodes import Node
-from copyplan.symbolic import ZERO, Expr, ExprError, Facts
+from copyplan.symbolic import ZERO, Call, Expr, ExprError, Facts, symbol
+from copyplan.symbolic.conditions import Condition, any_of, at_least, comparisons
+
+_SAFE = 1 << 61
 
 
 def exact(
@@ -29,6 +35,39 @@ def exact(
     )
     if risky:
         yield overflow(f"{type(node).__name__.lower()} {quoted(node.name)}", Representable(tuple(risky)))
+
+
+def may_overflow(
+    visited: Sequence[Visit], when: Condition, tests: Sequence[Requirement], facts: Facts
+) -> Condition:
+    """That some symbol is large enough to fail tests of overflow which would try every iteration."""
+    ranges = [test.exprs for each in tests if isinstance(test := each.test, Representable)]
+    if len(ranges) < len(tests) or all(visit.which != "all" for visit in visited):
+        return True
+    exprs = [*chain(*ranges), *(side for leaf in comparisons(when) for side in (leaf.left, leaf.right))]
+    exprs += [
+        part for _, values, _ in visited for part in (values.start, values.stop, values.step, values.extent)
+    ]
+    symbols = sorted(set().union(*(expr.symbols for expr in exprs)) - {visit.variable for visit in visited})
+    for limit in (1 << bits for bits in (40, 24, 16, 12)):
+        most: dict[str, float] = dict.fromkeys(symbols, limit)
+        for name, values, _ in visited:
+            most[name] = _magnitude(values.start, most) + _magnitude(values.stop, most)
+        if all(_magnitude(expr, most) < _SAFE for expr in exprs):
+            sides = (side * symbol(name) for name in symbols for side in (1, -1))
+            return any_of(at_least(side, limit, Facts(facts.signed)) for side in sides)
+    return True
+
+
+def _magnitude(expr: Expr, most: Mapping[str, float]) -> float:
+    """What no intermediate result of `expr` exceeds, if no symbol exceeds its entry of `most`."""
+
+    def of_factor(factor: str) -> float:
+        if not isinstance(factor, Call):
+            return max(most.get(factor, inf), 1.0)
+        return inf if factor.op == "**" else max(1.0, *(_magnitude(arg, most) for arg in factor.args))
+
+    return sum(min(abs(scale), _SAFE) * prod(map(of_factor, factors)) for factors, scale in expr.terms)
 
 
 def _arguments(expr: Expr) -> Iterator[Expr]:

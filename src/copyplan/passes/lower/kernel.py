@@ -13,7 +13,15 @@ from copyplan.ir.operands import LOCAL_MARK, Operand
 from copyplan.ir.steps import KernelName, Launch, Once, RunTasklet, Spread, Steps
 from copyplan.model.nodes import Access, Copy, Fill, Map, Node, Region, Schedule, Tasklet, Transfer
 from copyplan.model.scopes import Scope
-from copyplan.passes.lower.blocks import Work, fitted_threads, resident_blocks, usual_threads, with_workers
+from copyplan.passes.lower.blocks import (
+    Work,
+    fitted_blocks,
+    fitted_threads,
+    in_memory_order,
+    resident_blocks,
+    usual_threads,
+    with_workers,
+)
 from copyplan.passes.lower.functions import Functions
 from copyplan.passes.lower.nests import body_ends, ends, local_storage, rectangular, scoped, sequential
 from copyplan.symbolic.ranges import iterations
@@ -43,9 +51,10 @@ class _KernelLowering:
         )
         self.tuned = functions.plan.policy == "tuned"
         self.keeps_registers = carries_registers(self.bound, node)
-        work = Work(self.bound, node, self.block_maps, [end for end, _ in self.touched], self.keeps_registers)
+        self.work = work = Work(
+            self.bound, node, self.block_maps, [end for end, _ in self.touched], self.keeps_registers
+        )
         self.threads = fitted_threads(work) if self.tuned and self.per_block else usual_threads(work)
-        self.resident = resident_blocks(work, self.threads) if self.tuned else None
 
     def run(self) -> Launch:
         grid, rest = rectangular(self.bound.ranges(self.node))
@@ -53,6 +62,10 @@ class _KernelLowering:
         spread = Spread(
             "grid_blocks" if self.per_block else "grid_threads", tuple(grid), sequential(rest, body)
         )
+        items = iterations(grid)
+        if self.tuned and self.per_block:
+            spread, blocks = in_memory_order(self.work, spread), fitted_blocks(self.work, grid)
+            spread, items = with_workers(spread, self.threads) if blocks == items else spread, blocks
         written = {end.array.name for end, writes in self.touched if writes}
         arrays = tuple(
             Operand.of(self.bound.end(Access.whole(self.bound.graph.arrays[name])), name in written)
@@ -64,11 +77,11 @@ class _KernelLowering:
             arrays,
             tuple(self.values.values()),
             self._symbols(),
-            iterations(grid),
+            items,
             self.threads,
             self.per_block,
-            (*self._locals(Memory.SHARED), with_workers(spread, self.threads) if self.tuned else spread),
-            resident=self.resident,
+            (*self._locals(Memory.SHARED), spread),
+            resident=resident_blocks(self.work, self.threads) if self.tuned else None,
         )
 
     def _locals(self, memory: Memory) -> Steps:

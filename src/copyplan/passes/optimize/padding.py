@@ -17,7 +17,7 @@ from copyplan.implementations.record import Options, OwnKernel
 from copyplan.ir.cells import ShiftedWords, Words
 from copyplan.ir.steps import MoveCells
 from copyplan.ir.traversal import flattened
-from copyplan.model.nodes import Array, Copy, Map, Node, Schedule, packed_strides
+from copyplan.model.nodes import Array, Copy, Map, Node, Schedule, Transfer, packed_strides
 from copyplan.model.scopes import Scope, accesses
 from copyplan.passes.optimize.versions import Replacement, with_graph
 from copyplan.plan import Plan
@@ -80,7 +80,7 @@ def _size(array: Array) -> int:
 def _best(bound: BoundGraph, options: Options, array: Array, uses: Sequence[_Use], room: int) -> Array:
     """`array`, with each axis in turn padded by what helps most, if that fits into `room` more bytes."""
     orders = [order for order in ("C", "F") if array.strides == packed_strides(array.shape, order)]
-    forced = any(isinstance(use.node, Copy) and use.node.implementation for use in uses)
+    forced = any(isinstance(use.node, Transfer) and use.node.implementation for use in uses)
     if len(array.shape) < 2 or not orders or forced or not _size(array):
         return array
 

@@ -6,8 +6,9 @@
 
 namespace cp {
 
+CP_DEVICE uint32_t low_bits(const char* address) { return uint32_t(uint64_t(address)); }
 template <int Width> CP_DEVICE bool aligned(int64_t size) { return (uint32_t(size) & (Width - 1)) == 0; }
-template <int Width> CP_DEVICE bool aligned(const char* address) { return aligned<Width>(int64_t(address)); }
+template <int Width> CP_DEVICE bool aligned(const char* address) { return aligned<Width>(low_bits(address)); }
 
 // A word of `Size` bytes in 32-bit registers.
 template <int Size>
@@ -81,6 +82,20 @@ CP_DEVICE void swap_tiles(char*& one, char*& other) {
   other = first;
 }
 
+// Keeps what is computed from a value where it is used. Else the offsets of every way to do a copy are computed
+// ahead of the loops around it, and fill the registers.
+template <class Integer>
+CP_DEVICE Integer afresh(Integer value) {
+#ifdef __CUDA_ARCH__
+  if constexpr (sizeof value == 8) {
+    asm volatile("" : "+l"(value));
+  } else {
+    asm volatile("" : "+r"(value));
+  }
+#endif
+  return value;
+}
+
 // Who shares a copy: one thread, a block of `Threads`, or with 0 a block of any shape. Each loads `Batch` cells
 // before it stores one. With `InStep`, the cells of all threads lie the same distance from their first one.
 template <int Threads, int Batch, bool InStep = false>
@@ -91,12 +106,7 @@ struct Team {
 
   CP_DEVICE unsigned member() {
     if constexpr (Threads == 1) return 0;
-    unsigned thread = Threads ? threadIdx.x : thread_in_block();
-#if defined(__CUDA_ARCH__) && !defined(CP_HOIST)
-    // Else the offsets of every way to copy are computed ahead of the loops around, and fill the registers.
-    asm volatile("" : "+r"(thread));
-#endif
-    return Threads ? below(thread, Threads) : thread;
+    return Threads ? below(afresh(threadIdx.x), Threads) : afresh(thread_in_block());
   }
 };
 
@@ -111,24 +121,13 @@ CP_DEVICE uint32_t take_digit(uint32_t& rest, int64_t extent) {
   return digit;
 }
 
-// An address, and its low bits as a number of their own, in which the compiler can see what an offset leaves alone.
-template <class Byte>
-struct Cursor {
-  Byte* at;
-  uint32_t low;
-
-  __device__ __forceinline__ void advance(int64_t bytes) {
-    at += bytes;
-    low += uint32_t(bytes);
-  }
-};
-
 template <class Index>
 struct Spot {
-  Cursor<char> dst;
-  Cursor<const char> src;
-  Index column;
+  char* dst;
+  const char* src;
+  Index column, row;
   bool inside;
+  uint32_t shift = 0;  // The bytes of the word at `src` that come before the cell.
 };
 
 // The first axis runs fastest. With `Lanes`, only that many of its cells come before the second axis, so that a
@@ -163,8 +162,8 @@ struct CellBox {
   __device__ __forceinline__ void advance(Spot<Index>& spot, const Index (&digits)[Rank]) const {
 #pragma unroll
     for (int axis = 0; axis < Rank; ++axis) {
-      spot.dst.advance(digits[axis] * axes[axis].dst);
-      spot.src.advance(digits[axis] * axes[axis].src);
+      spot.dst += digits[axis] * axes[axis].dst;
+      spot.src += digits[axis] * axes[axis].src;
     }
   }
 
@@ -173,7 +172,7 @@ struct CellBox {
     Index first[Rank], further[Rank];
     split(own, first);
     split(common, further);
-    Spot<Index> spot = {{dst, uint32_t(uint64_t(dst))}, {src, uint32_t(uint64_t(src))}, first[0] + further[0], true};
+    Spot<Index> spot = {dst, src, first[0] + further[0], first[Rank > 1] + further[Rank > 1], true};
     advance(spot, first);
     advance(spot, further);
 #pragma unroll
@@ -188,21 +187,47 @@ CP_DEVICE void move_cells(const Box& box, const Move& move) {
   const Index member = Team::member();
   for (Index first = 0; first < box.count(); first += Team::size() * Team::kBatch) {
     Spot<Index> spots[Team::kBatch];
-    typename Move::Loaded loaded[Team::kBatch];
+    // Without a value, these would keep their registers through all the loops around the copy.
+    typename Move::Loaded loaded[Team::kBatch] = {};
 #pragma unroll
     for (int at = 0; at < Team::kBatch; ++at) {
       const Index common = first + at * Team::size();
       spots[at] = Team::kInStep ? box.at(member, common) : box.at(member + common, 0);
-      if (move.aim(spots[at])) loaded[at] = move.load(spots[at].dst.at, spots[at].src);
+      if (move.aim(spots[at])) loaded[at] = move.load(spots[at].dst, spots[at].src, spots[at].shift);
     }
 #pragma unroll
     for (int at = 0; at < Team::kBatch; ++at) {
-      if (spots[at].inside) move.store(spots[at].dst.at, spots[at].src, loaded[at]);
+      if (spots[at].inside) move.store(spots[at].dst, loaded[at], spots[at].shift);
     }
   }
 }
 
-using Source = Cursor<const char>;
+// As `move_cells`, where aiming takes long. The box's second axis holds only the first few of `rows`, and from each
+// of its cells a thread goes down in steps of that many, over which no address changes its alignment.
+template <class Team, class Box, class Move>
+CP_DEVICE void move_columns(const Box& box, const Move& move, int64_t rows) {
+  using Index = typename Box::Index;
+  const Index step = Index(box.axes[1].bound);
+  const int64_t src_step = step * box.axes[1].src, dst_step = step * box.axes[1].dst;
+  for (Index number = Team::member(); number < box.count(); number += Team::size()) {
+    Spot<Index> spot = box.at(number, 0);
+    if (!move.aim(spot)) continue;
+#pragma unroll 1
+    for (Index row = spot.row; row < Index(rows); row += Team::kBatch * step) {
+      typename Move::Loaded loaded[Team::kBatch] = {};
+#pragma unroll
+      for (int at = 0; at < Team::kBatch; ++at) {
+        if (row + at * step < Index(rows)) loaded[at] = move.load(spot.dst + at * dst_step, spot.src + at * src_step, spot.shift);
+      }
+#pragma unroll
+      for (int at = 0; at < Team::kBatch; ++at) {
+        if (row + at * step < Index(rows)) move.store(spot.dst + at * dst_step, loaded[at], spot.shift);
+      }
+      spot.src += Team::kBatch * src_step;
+      spot.dst += Team::kBatch * dst_step;
+    }
+  }
+}
 
 // The ways to move a cell follow. `aim` may move a spot, and says whether there is anything to do at it.
 
@@ -216,14 +241,14 @@ struct Words {
   template <class Index>
   CP_DEVICE bool aim(Spot<Index>& spot) { return spot.inside; }
 
-  __device__ __forceinline__ Loaded load(char*, Source src) const {
+  __device__ __forceinline__ Loaded load(char*, const char* src, uint32_t) const {
     Loaded loaded;
 #pragma unroll
-    for (int at = 0; at < Size / SrcWord; ++at) loaded.word[at] = fetch<SrcWord>(src.at + at * src_step);
+    for (int at = 0; at < Size / SrcWord; ++at) loaded.word[at] = fetch<SrcWord>(src + at * src_step);
     return loaded;
   }
 
-  __device__ __forceinline__ void store(char* dst, Source, const Loaded& loaded) const {
+  __device__ __forceinline__ void store(char* dst, const Loaded& loaded, uint32_t) const {
     constexpr int kShared = Turned ? Turned : SrcWord < DstWord ? SrcWord : DstWord, kPiece = kShared < 4 ? kShared : 4;
 #pragma unroll
     for (int at = 0; at < Size / DstWord; ++at) {
@@ -247,12 +272,12 @@ struct DeferredWord {
   template <class Index>
   CP_DEVICE bool aim(Spot<Index>& spot) { return spot.inside; }
 
-  CP_DEVICE Loaded load(char* dst, Source src) {
-    start_load<Size>(dst, src.at);
+  CP_DEVICE Loaded load(char* dst, const char* src, uint32_t) {
+    start_load<Size>(dst, src);
     return {};
   }
 
-  CP_DEVICE void store(char*, Source, Loaded) {}
+  CP_DEVICE void store(char*, Loaded, uint32_t) {}
 };
 
 // In a row whose ends have any alignment: the `count` aligned words of the destination, from byte `first` on, that
@@ -260,9 +285,11 @@ struct DeferredWord {
 template <int Size, class Index>
 struct RowMiddle {
   Index first, count;
+  uint32_t shift;
 
   __device__ __forceinline__ RowMiddle(const Spot<Index>& row, Index length) {
-    const uint32_t head = -row.dst.low % Size, shift = (row.src.low + head) % Size;
+    const uint32_t head = -low_bits(row.dst) % Size;
+    shift = (low_bits(row.src) + head) % Size;
     first = head < shift ? head + Size : head;
     const Index spent = first + (shift ? Size - shift : 0);
     count = length < spent ? 0 : (length - spent) / Size;
@@ -278,19 +305,18 @@ struct ShiftedWords {
   template <class Index>
   __device__ __forceinline__ bool aim(Spot<Index>& spot) const {
     const RowMiddle<Size, Index> middle(spot, Index(length));
-    spot.dst.advance(middle.first + spot.column * Size);
-    spot.src.advance(middle.first + spot.column * Size);
+    spot.dst += middle.first + spot.column * Size;
+    spot.src += middle.first - middle.shift + spot.column * Size;
+    spot.shift = middle.shift;
     return spot.inside &= spot.column < middle.count;
   }
 
-  CP_DEVICE Loaded load(char*, Source src) {
-    const uint32_t shift = src.low % Size;
-    return {{fetch<Size>(src.at - shift), shift ? fetch<Size>(src.at - shift + Size) : Held<Size>{}}};
+  CP_DEVICE Loaded load(char*, const char* src, uint32_t shift) {
+    return {{fetch<Size>(src), fetch<Size>(src + (shift ? Size : 0))}};
   }
 
-  CP_DEVICE void store(char* dst, Source src, const Loaded& loaded) {
+  CP_DEVICE void store(char* dst, const Loaded& loaded, uint32_t shift) {
     constexpr int kParts = Size / 4;
-    const uint32_t shift = src.low % Size;
     uint32_t parts[2 * kParts];
 #pragma unroll
     for (int at = 0; at < 2 * kParts; ++at) parts[at] = loaded.word[at / kParts].part[at % kParts];
@@ -317,13 +343,13 @@ struct RowEnds {
   __device__ __forceinline__ bool aim(Spot<Index>& spot) const {
     const RowMiddle<Size, Index> middle(spot, Index(length));
     const Index byte = spot.column * Piece + (spot.column * Piece < middle.first ? 0 : middle.count * Size);
-    spot.dst.advance(byte);
-    spot.src.advance(byte);
+    spot.dst += byte;
+    spot.src += byte;
     return spot.inside &= byte < Index(length);
   }
 
-  CP_DEVICE Loaded load(char*, Source src) { return fetch<Piece>(src.at); }
-  CP_DEVICE void store(char* dst, Source, const Loaded& loaded) { put<Piece>(dst, loaded); }
+  CP_DEVICE Loaded load(char*, const char* src, uint32_t) { return fetch<Piece>(src); }
+  CP_DEVICE void store(char* dst, const Loaded& loaded, uint32_t) { put<Piece>(dst, loaded); }
 };
 
 }  // namespace cp
