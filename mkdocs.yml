@@ -43,6 +43,7 @@ nav:
   - Reference:
       - selection.md
       - programs.md
+      - kernels.md
       - rules/index.md
       - limits.md
       - performance.md

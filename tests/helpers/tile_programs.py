@@ -110,7 +110,7 @@ class _Draft:
         return kernel(copy(self.src + part, held), self.drain(held, element, lengths, part), **ranges)
 
     def marching(self):
-        """A loop over tiles. With a fixed destination, each trip overwrites the one before."""
+        """Loops over tiles, which may read back what they wrote."""
         ranges, lengths, part = self.tiling(self.tile)
         held, element = self.local(SHARED, self.tile, lengths)
         body = [copy(self.src + part, held), self.drain(held, element, lengths, part)]
@@ -118,6 +118,8 @@ class _Draft:
             back, _ = self.local(SHARED, self.tile, lengths)
             body += [copy(self.pick(self.src, self.dst) + part, back), copy(back, self.matrix() + part)]
         last = f"{ranges['j'][2:]}-1"
+        if self.pick(True, False, False, False):
+            return kernel(loop(*body, **ranges), once="0:1")
         return kernel(
             loop(*body, j=self.pick(ranges["j"], f"{last}:-1:-1", ranges["j"] + ":2")), i=ranges["i"]
         )

@@ -109,7 +109,8 @@ class _Kernel:
 
     def _claim(self, load: CallCopy, loop: Loop, facts: Facts) -> bool:
         """Whether `load` may run a trip early. It then has a second buffer."""
-        if Effect.DEFERRED not in load.effect or (tile := self.tiles[load.dst.pointer]).size > self.room:
+        tile = self.tiles.get(load.dst.pointer)
+        if Effect.DEFERRED not in load.effect or tile is None or tile.size > self.room:
             return False
         in_loop = operands(loop)
         uses = [use for use in in_loop if use.pointer == tile.array]

@@ -74,7 +74,7 @@ def usual_threads(work: Work) -> int:
 def fitted_threads(work: Work) -> int:
     """Few enough threads that many tiles are in flight on a multiprocessor, and enough to fill the device."""
     usual = usual_threads(work)
-    if not work.tile_bytes or work.keeps_registers:
+    if work.keeps_registers or (work.block_maps and not work.tile_bytes):
         return usual
     for_tiles = 1 << max(work.tile_bytes // _SHARED_BYTES_PER_THREAD, 1).bit_length() - 1
     blocks = work.iterations(work.kernel)

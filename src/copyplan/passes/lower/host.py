@@ -66,7 +66,7 @@ class HostLowering:
             case Map():
                 kernel = starts_kernel(node, scope)
                 return scoped(
-                    node, (lower_kernel(self.functions, node, scope),) if kernel else self._map(node, scope)
+                    node, lower_kernel(self.functions, node, scope) if kernel else self._map(node, scope)
                 )
             case Copy() | Fill():
                 return (self.functions.call(node, scope, touched),) if touched else ()

@@ -8,9 +8,10 @@ from typing import assert_never
 from copyplan.analysis.placement import Memory
 from copyplan.checks.kernels import carries_registers
 from copyplan.implementations.record import OwnKernel
+from copyplan.implementations.tiles import VECTOR_COPY
 from copyplan.ir.effects import Effect
 from copyplan.ir.operands import LOCAL_MARK, Operand
-from copyplan.ir.steps import KernelName, Launch, Once, RunTasklet, Spread, Steps
+from copyplan.ir.steps import KernelName, Launch, Once, RunTasklet, Spread, Steps, branch
 from copyplan.model.nodes import Access, Copy, Fill, Map, Node, Region, Schedule, Tasklet, Transfer
 from copyplan.model.scopes import Scope
 from copyplan.passes.lower.blocks import (
@@ -24,16 +25,48 @@ from copyplan.passes.lower.blocks import (
 )
 from copyplan.passes.lower.functions import Functions
 from copyplan.passes.lower.nests import body_ends, ends, local_storage, rectangular, scoped, sequential
+from copyplan.symbolic import ExprError
+from copyplan.symbolic.conditions import Condition, any_of, at_least
 from copyplan.symbolic.ranges import iterations
 
+_WORTH_A_BLOCK = 512
 
-def lower_kernel(functions: Functions, node: Map, scope: Scope) -> Launch:
-    """The launch of a `GPU_Device` map at host level."""
-    return functions.kernel(node, _KernelLowering(functions, node, scope).run())
+
+def lower_kernel(functions: Functions, node: Map, scope: Scope) -> Steps:
+    """The launch of a `GPU_Device` map at host level; two, if its symbols decide how threads share it."""
+    long = _copies_are_long(functions, node, scope)
+
+    def launch(*, per_block: bool) -> Steps:
+        return (functions.kernel(node, _KernelLowering(functions, node, scope, per_block=per_block).run()),)
+
+    usual = () if long is True else launch(per_block=False)
+    return branch(long, () if long is False else launch(per_block=True), usual)
+
+
+def _copies_are_long(functions: Functions, kernel: Map, scope: Scope) -> Condition:
+    """Whether a kernel only copies within global memory, and so much at a time that a block should."""
+    bound, tests = functions.bound, []
+    for node, inner in bound.live(kernel.body, scope.enter(kernel)):
+        if isinstance(node, Map) and not _splits_block(node, inner):
+            continue
+        choice = functions.choice(node, inner) if isinstance(node, Copy) else None
+        if not (choice and choice.lowering and choice.lowering.record is VECTOR_COPY):
+            return False
+        site = choice.site
+        if functions.plan.policy != "tuned" or not site.src.memory is site.dst.memory is Memory.GLOBAL:
+            return False
+        try:
+            size = site.layout.runs * site.layout.run
+            for name, values in reversed(site.place.loops[len(scope.loops) :]):
+                size = size.subs({name: values.start})
+        except ExprError:
+            return False
+        tests.append(at_least(size, _WORTH_A_BLOCK, bound.place(scope).facts))
+    return any_of(tests)
 
 
 class _KernelLowering:
-    def __init__(self, functions: Functions, node: Map, scope: Scope) -> None:
+    def __init__(self, functions: Functions, node: Map, scope: Scope, *, per_block: bool) -> None:
         self.functions, self.bound, self.node, self.outside = functions, functions.bound, node, scope
         self.inside = scope.enter(node)
         self.touched = list(body_ends(functions, node.body, self.inside))
@@ -46,8 +79,10 @@ class _KernelLowering:
             for m, at in self.bound.live(node.body, self.inside)
             if isinstance(m, Map) and _splits_block(m, at)
         ]
-        self.per_block = bool(self.block_maps) or any(
-            end.memory is Memory.SHARED for end in self.arrays.values()
+        self.per_block = (
+            per_block
+            or bool(self.block_maps)
+            or any(end.memory is Memory.SHARED for end in self.arrays.values())
         )
         self.tuned = functions.plan.policy == "tuned"
         self.keeps_registers = carries_registers(self.bound, node)

@@ -55,35 +55,43 @@ static int32_t check_for_run(const int64_t* words, Span* spans, int& pairs_reach
       "`u` is not aligned to 4 bytes, as kernel `strips` needs");
   CP_REQUIRE((v_span.empty() || int64_t(v_) % 4 == 0), kInvalidArgument, "/body/0",
       "`v` is not aligned to 4 bytes, as kernel `strips` needs");
-  for (const Int top_ : every_value(0, floor_div(H_ + 63, 64), 64)) {
-    if (floor_div(W_ + 127, 128) >= 1) {
-      CP_REQUIRE((representable({floor_div(min(top_ + 64, H_) + 15*top_ + 15, 16) - top_, top_ + 64,
-          min(top_ + 64, H_) + 15*top_ + 15})), kInvalidGraph, "/body/0/body/0",
-          "map `tiles` needs a size or offset that overflows 64 bits");
-    }
-  }
-  for (const Int top_ : every_value(0, floor_div(H_ + 63, 64), 64)) {
-    for (const Int x_ : every_value(0, floor_div(W_ + 127, 128), 128)) {
-      for (const Int y_ : every_value(top_, floor_div(min(top_ + 64, H_) + 15*top_ + 15, 16) - top_, 16)) {
-        CP_REQUIRE((representable({min(16, H_ - y_) + 2, min(128, W_ - x_) + 2, H_ - y_, W_ - x_})), kInvalidGraph,
-            "/body/0/body/0/body/0", "copy `load` needs a size or offset that overflows 64 bits");
+  if (H_ >= 1099511627776 || W_ >= 1099511627776) {
+    for (const Int top_ : every_value(0, floor_div(H_ + 63, 64), 64)) {
+      if (floor_div(W_ + 127, 128) >= 1) {
+        CP_REQUIRE((representable({floor_div(min(top_ + 64, H_) + 15*top_ + 15, 16) - top_, top_ + 64,
+            min(top_ + 64, H_) + 15*top_ + 15})), kInvalidGraph, "/body/0/body/0",
+            "map `tiles` needs a size or offset that overflows 64 bits");
       }
     }
   }
-  for (const Int top_ : every_value(0, floor_div(H_ + 63, 64), 64)) {
-    if (floor_div(W_ + 127, 128) >= 1) {
-      for (const Int y_ : first_and_last(top_, floor_div(min(top_ + 64, H_) + 15*top_ + 15, 16) - top_, 16)) {
-        CP_REQUIRE((representable({H_ - y_})), kInvalidGraph, "/body/0/body/0/body/1",
-            "map `points` needs a size or offset that overflows 64 bits");
+  if (H_ >= 1099511627776 || W_ >= 1099511627776) {
+    for (const Int top_ : every_value(0, floor_div(H_ + 63, 64), 64)) {
+      for (const Int x_ : every_value(0, floor_div(W_ + 127, 128), 128)) {
+        for (const Int y_ : every_value(top_, floor_div(min(top_ + 64, H_) + 15*top_ + 15, 16) - top_, 16)) {
+          CP_REQUIRE((representable({min(16, H_ - y_) + 2, min(128, W_ - x_) + 2, H_ - y_, W_ - x_})),
+              kInvalidGraph, "/body/0/body/0/body/0", "copy `load` needs a size or offset that overflows 64 bits");
+        }
       }
     }
   }
-  for (const Int top_ : every_value(0, floor_div(H_ + 63, 64), 64)) {
-    for (const Int x_ : first_and_last(0, floor_div(W_ + 127, 128), 128)) {
-      for (const Int y_ : every_value(top_, floor_div(min(top_ + 64, H_) + 15*top_ + 15, 16) - top_, 16)) {
-        if (min(16, H_ - y_) >= 1) {
-          CP_REQUIRE((representable({W_ - x_})), kInvalidGraph, "/body/0/body/0/body/1",
+  if (H_ >= 1099511627776 || W_ >= 1099511627776) {
+    for (const Int top_ : every_value(0, floor_div(H_ + 63, 64), 64)) {
+      if (floor_div(W_ + 127, 128) >= 1) {
+        for (const Int y_ : first_and_last(top_, floor_div(min(top_ + 64, H_) + 15*top_ + 15, 16) - top_, 16)) {
+          CP_REQUIRE((representable({H_ - y_})), kInvalidGraph, "/body/0/body/0/body/1",
               "map `points` needs a size or offset that overflows 64 bits");
+        }
+      }
+    }
+  }
+  if (H_ >= 1099511627776 || W_ >= 1099511627776) {
+    for (const Int top_ : every_value(0, floor_div(H_ + 63, 64), 64)) {
+      for (const Int x_ : first_and_last(0, floor_div(W_ + 127, 128), 128)) {
+        for (const Int y_ : every_value(top_, floor_div(min(top_ + 64, H_) + 15*top_ + 15, 16) - top_, 16)) {
+          if (min(16, H_ - y_) >= 1) {
+            CP_REQUIRE((representable({W_ - x_})), kInvalidGraph, "/body/0/body/0/body/1",
+                "map `points` needs a size or offset that overflows 64 bits");
+          }
         }
       }
     }

@@ -8,11 +8,12 @@ namespace cp::cp_shared_tile {
 // TileCopy: the block's threads split 16 runs of 64 bytes, in 16-byte loads and 4-byte stores where they are aligned
 __device__ __forceinline__ void copy_stage(const char* src, char* dst, int64_t N_, int64_t m_, int64_t n_) {
   if (aligned<16>(src + (1024*N_*m_ + 64*n_))) {
-    move_cells<Team<128, 1, true>>(CellBox<uint32_t,
-        2>{dst, src + (1024*N_*m_ + 64*n_), {{4, 4, 16, 16}, {16, 16, 64*N_, 68}}}, Words<16, 16, 4>{16, 4});
+    move_cells<Team<64, 1, true>>(CellBox<uint32_t,
+        2>{dst, src + (1024*N_*m_ + 64*n_), {{4, 4, 16, 16}, {16, 16, afresh(64*N_), 68}}}, Words<16, 16,
+        4>{16, 4});
   } else {
-    move_cells<Team<128, 2, true>>(CellBox<uint32_t,
-        2>{dst, src + (1024*N_*m_ + 64*n_), {{16, 16, 4, 4}, {16, 16, 64*N_, 68}}}, Words<4, 4, 4>{0, 0});
+    move_cells<Team<64, 4, true>>(CellBox<uint32_t,
+        2>{dst, src + (1024*N_*m_ + 64*n_), {{16, 16, 4, 4}, {16, 16, afresh(64*N_), 68}}}, Words<4, 4, 4>{0, 0});
   }
 }
 
@@ -26,21 +27,21 @@ __device__ __forceinline__ void copy_store(const char* src, char* dst, int64_t M
 // copyplan support
 
 // map transpose: a block for each iteration
-extern "C" __global__ void __launch_bounds__(128, 8) cp_shared_tile_kernel_map_transpose(const char* a_, char* b_,
+extern "C" __global__ void __launch_bounds__(64, 16) cp_shared_tile_kernel_map_transpose(const char* a_, char* b_,
     int64_t M_, int64_t N_) {
   __shared__ __align__(16) char tile_storage[1084];
   CP_FRESH(tile_storage);
   char* const tile_ = tile_storage;
   for (int64_t item = blockIdx.x; item < max(0, M_)*max(0, N_); item += gridDim.x) {
     int64_t rest = item;
-    const int64_t n_ = take_digit(rest, N_);
+    const int64_t n_ = take_digit_in_bands<8>(rest, N_, max(0, M_));
     const int64_t m_ = rest;
     __syncthreads();
     copy_stage(a_, tile_, N_, m_, n_);
     // map threads (GPU_ThreadBlock)
     __syncthreads();
-    for (uint32_t first = 0; first < 256; first += 128) {
-      if (const int64_t item = first + below(threadIdx.x, 128); item < 256) {
+    for (uint32_t first = 0; first < 256; first += 64) {
+      if (const int64_t item = first + below(threadIdx.x, 64); item < 256) {
         int64_t rest = item;
         const int64_t x_ = take_digit(rest, 16);
         const int64_t y_ = rest;

@@ -60,7 +60,8 @@ static int32_t steps_of_run(Context& cx, const int64_t* words, bool) {
   // map transpose (GPU_Device)
   {
     void* arguments[] = {(void*)&a_, (void*)&b_, (void*)&M_, (void*)&N_};
-    CP_TRY(cx.launch_over(kernel_map_transpose, max(0, M_)*max(0, N_), 1, 128, arguments));
+    CP_TRY(cx.launch_over(kernel_map_transpose,
+        max(floor_div(max(0, M_)*max(0, N_), 2), min(8192, max(0, M_)*max(0, N_))), 1, 64, arguments));
   }
   return kOk;
 }

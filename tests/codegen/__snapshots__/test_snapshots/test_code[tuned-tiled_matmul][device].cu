@@ -17,10 +17,10 @@ CP_DEVICE void tasklet_add(float left, float old, float right, float& sum) {
 __device__ __forceinline__ void copy_load_a(const char* src, char* dst, int64_t K_, int64_t k_, int64_t m_) {
   if (aligned<16>(src + (4096*K_*m_ + 64*k_))) {
     move_cells<Team<256, 1, true>>(CellBox<uint32_t,
-        2>{dst, src + (4096*K_*m_ + 64*k_), {{4, 4, 16, 16}, {64, 64, 64*K_, 64}}}, DeferredWord<16>{});
+        2>{dst, src + (4096*K_*m_ + 64*k_), {{4, 4, 16, 16}, {64, 64, afresh(64*K_), 64}}}, DeferredWord<16>{});
   } else {
     move_cells<Team<256, 4, true>>(CellBox<uint32_t,
-        2>{dst, src + (4096*K_*m_ + 64*k_), {{16, 16, 4, 4}, {64, 64, 64*K_, 64}}}, DeferredWord<4>{});
+        2>{dst, src + (4096*K_*m_ + 64*k_), {{16, 16, 4, 4}, {64, 64, afresh(64*K_), 64}}}, DeferredWord<4>{});
   }
 }
 
@@ -29,10 +29,11 @@ __device__ __forceinline__ void copy_load_a(const char* src, char* dst, int64_t 
 __device__ __forceinline__ void copy_load_b(const char* src, char* dst, int64_t N_, int64_t k_, int64_t n_) {
   if (aligned<16>(src + (4096*N_*k_ + 256*n_))) {
     move_cells<Team<256, 1, true>>(CellBox<uint32_t,
-        2>{dst, src + (4096*N_*k_ + 256*n_), {{16, 16, 16, 16}, {16, 16, 256*N_, 256}}}, DeferredWord<16>{});
+        2>{dst, src + (4096*N_*k_ + 256*n_), {{16, 16, 16, 16}, {16, 16, afresh(256*N_), 256}}},
+        DeferredWord<16>{});
   } else {
     move_cells<Team<256, 4, true>>(CellBox<uint32_t,
-        2>{dst, src + (4096*N_*k_ + 256*n_), {{64, 64, 4, 4}, {16, 16, 256*N_, 256}}}, DeferredWord<4>{});
+        2>{dst, src + (4096*N_*k_ + 256*n_), {{64, 64, 4, 4}, {16, 16, afresh(256*N_), 256}}}, DeferredWord<4>{});
   }
 }
 
@@ -56,11 +57,12 @@ __device__ __forceinline__ void copy_store(const char* src, char* dst, int64_t N
     int64_t x_, int64_t y_) {
   if (aligned<16>(dst + (16384*N_*m_ + 1024*N_*y_ + 256*n_ + 16*x_))) {
     move_cells<Team<1, 4>>(CellBox<uint32_t,
-        1>{dst + (16384*N_*m_ + 1024*N_*y_ + 256*n_ + 16*x_), src, {{4, 4, 16, 256*N_}}}, Words<16, 4, 16>{4, 16});
+        1>{dst + (16384*N_*m_ + 1024*N_*y_ + 256*n_ + 16*x_), src, {{4, 4, 16, afresh(256*N_)}}}, Words<16, 4,
+        16>{4, 16});
   } else {
     move_cells<Team<1, 16>>(CellBox<uint32_t,
-        2>{dst + (16384*N_*m_ + 1024*N_*y_ + 256*n_ + 16*x_), src, {{4, 4, 4, 4}, {4, 4, 16, 256*N_}}}, Words<4, 4,
-        4>{0, 0});
+        2>{dst + (16384*N_*m_ + 1024*N_*y_ + 256*n_ + 16*x_), src, {{4, 4, 4, 4}, {4, 4, 16, afresh(256*N_)}}},
+        Words<4, 4, 4>{0, 0});
   }
 }
 

@@ -15,19 +15,20 @@ __device__ __forceinline__ void copy_load(const char* src, char* dst, int64_t H_
   if (aligned<8>(src + (4*W_*y_ + 4*x_ + 8*y_)) && aligned<8>(4*W_ + 8)) {
     move_cells<Team<128, 5>>(CellBox<uint32_t,
         2>{dst, src + (4*W_*y_ + 4*x_ + 8*y_),
-        {{65, floor_div(min(128, W_ - x_), 2) + 1, 8, 8}, {18, min(16, H_ - y_) + 2, 4*W_ + 8, 520}}},
+        {{65, floor_div(min(128, W_ - x_), 2) + 1, 8, 8}, {18, min(16, H_ - y_) + 2, afresh(4*W_ + 8), 520}}},
         DeferredWord<8>{});
     if (floor_mod(min(128, W_ - x_), 2) != 0) {
       move_cells<Team<128, 1, true>>(CellBox<uint32_t,
           2>{dst + (8*floor_div(min(128, W_ - x_), 2) + 8),
           src + (4*W_*y_ + 8*floor_div(min(128, W_ - x_), 2) + 4*x_ + 8*y_ + 8),
-          {{1, floor_mod(min(128, W_ - x_), 2), 4, 4}, {18, min(16, H_ - y_) + 2, 4*W_ + 8, 520}}},
+          {{1, floor_mod(min(128, W_ - x_), 2), 4, 4}, {18, min(16, H_ - y_) + 2, afresh(4*W_ + 8), 520}}},
           DeferredWord<4>{});
     }
   } else {
     move_cells<Team<128, 7>>(CellBox<uint32_t,
         2>{dst, src + (4*W_*y_ + 4*x_ + 8*y_),
-        {{130, min(128, W_ - x_) + 2, 4, 4}, {18, min(16, H_ - y_) + 2, 4*W_ + 8, 520}}}, DeferredWord<4>{});
+        {{130, min(128, W_ - x_) + 2, 4, 4}, {18, min(16, H_ - y_) + 2, afresh(4*W_ + 8), 520}}},
+        DeferredWord<4>{});
   }
 }
 
