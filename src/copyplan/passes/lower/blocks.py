@@ -58,6 +58,24 @@ class Work(NamedTuple):
         computes = any(isinstance(node, Tasklet) for node, _ in walk(self.kernel.body))
         return bool(self.tile_bytes) and not (computes or any(e.memory is Memory.PRIVATE for e in self.ends))
 
+    @property
+    def nearest(self) -> set[str]:
+        """For each global end, the parameter of the grid along which its tiles lie closest."""
+        moving = {
+            name: values.step
+            for name, values in rectangular(self.bound.ranges(self.kernel))[0]
+            if values.extent != 1
+        }
+        nearest = set()
+        for end in (end for end in self.ends if end.memory is Memory.GLOBAL):
+            lines = ((end.view.offset.linear_in(name), name) for name in moving)
+            steps = [
+                (abs(typical_value(line[0] * moving[n])), n) for line, n in lines if line and line[0] != 0
+            ]
+            if len(steps) > 1:
+                nearest.add(min(steps)[1])
+        return nearest
+
     def iterations(self, node: Map) -> int | None:
         """Those of a map that are dealt out, if they are a number."""
         return iterations(rectangular(self.bound.ranges(node))[0]).value
@@ -76,7 +94,11 @@ def fitted_threads(work: Work) -> int:
     usual = usual_threads(work)
     if work.keeps_registers or (work.block_maps and not work.tile_bytes):
         return usual
-    for_tiles = 1 << max(work.tile_bytes // _SHARED_BYTES_PER_THREAD, 1).bit_length() - 1
+    # The nearest power of two.
+    for_tiles = 1 << max(work.tile_bytes * 4 // (3 * _SHARED_BYTES_PER_THREAD), 1).bit_length() - 1
+    if len(work.nearest) > 1 and for_tiles < _DEFAULT_THREADS:
+        # Turned tiles are written in short, scattered rows, which memory takes better from fewer at a time.
+        for_tiles *= 2
     blocks = work.iterations(work.kernel)
     for_device = 1 << (_THREADS_OF_A_DEVICE // blocks).bit_length() if blocks else 0
     fewest = (
@@ -99,13 +121,7 @@ def fitted_blocks(work: Work, grid: Loops) -> Expr:
 
 def in_memory_order(work: Work, grid: Spread) -> Spread:
     """Let neighbouring blocks reach neighbouring tiles: along one loop, or in bands where ends disagree."""
-    moving = {name: values.step for name, values in grid.loops if values.extent != 1}
-    nearest = set()
-    for end in (end for end in work.ends if end.memory is Memory.GLOBAL):
-        lines = ((end.view.offset.linear_in(name), name) for name in moving)
-        steps = [(abs(typical_value(line[0] * moving[n])), n) for line, n in lines if line and line[0] != 0]
-        if len(steps) > 1:
-            nearest.add(min(steps)[1])
+    nearest = work.nearest
     loops = tuple(sorted(grid.loops, key=lambda loop: loop[0] in nearest))
     return replace(grid, loops=loops, band=_BAND if len(nearest) > 1 else 1)
 
