@@ -217,6 +217,13 @@ def test_a_block_takes_an_iteration_whose_copies_are_long():
     assert found == [[True], [False], [True, False]]
 
 
+@pytest.mark.parametrize(("code", "count"), [("p", 256), ("p + threadIdx.x", 1024)])
+def test_threads_take_several_iterations_unless_a_tasklet_can_tell(code, count):
+    points = threads(compute("b[0, x]", code, p="s[x]"), y="0:32", x="0:32")
+    (launch,) = launches(graph(ARRAYS, kernel(copy("a[0]", "s"), points, i="0:N"), symbols="N"))
+    assert launch.threads == count
+
+
 def test_no_check_walks_over_the_tiles_of_ordinary_sizes():
     (entry,) = module_of(copyplan.load(EXAMPLES / "tiled_stencil.json")).entries
     walks = [check for check in entry.checks if any(visit.which == "all" for visit in check.visits)]

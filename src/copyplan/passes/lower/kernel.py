@@ -19,6 +19,7 @@ from copyplan.passes.lower.blocks import (
     fitted_blocks,
     fitted_threads,
     in_memory_order,
+    names_its_thread,
     resident_blocks,
     usual_threads,
     with_workers,
@@ -84,7 +85,7 @@ class _KernelLowering:
             or bool(self.block_maps)
             or any(end.memory is Memory.SHARED for end in self.arrays.values())
         )
-        self.tuned = functions.plan.policy == "tuned"
+        self.tuned = functions.plan.policy == "tuned" and not names_its_thread(node)
         self.keeps_registers = carries_registers(self.bound, node)
         self.work = work = Work(
             self.bound, node, self.block_maps, [end for end, _ in self.touched], self.keeps_registers
