@@ -6,6 +6,7 @@ import pytest
 
 import copyplan
 from tests.helpers.paths import DATA
+from tests.helpers.sdfg_files import PROGRAMS, analyze, is_illegal
 
 dace = pytest.importorskip("dace")
 
@@ -116,6 +117,14 @@ def test_a_later_write_still_follows_without_an_empty_edge_into_its_map():
     assert not any(edge.data.is_empty() for edge in state.in_edges(entry))
 
 
+def test_the_first_copy_makes_the_handle_if_no_init_code_runs():
+    dace.Config.set("compiler", "cuda", "max_concurrent_streams", value=-1)
+    sdfg = planned(program("d[0:4] -> h[0:4]", d=([4], GPU), h=([4], PINNED)))
+    h = np.zeros(4, np.int32)
+    simulate(sdfg, runs_init_code=False, d=counting(4), h=h)
+    assert h.tolist() == [0, 1, 2, 3]
+
+
 def mixed():
     """Uploads, a reversal, downloads in a map, host code that must wait, and a copy that stays."""
     square = [N, N]
@@ -169,7 +178,7 @@ def test_a_program_matches_numpy(target, tmp_path, monkeypatch):
     assert "THREADS, 2}, {COPYPLAN_OPTION_PINNED_SCRATCH, 1048576}}" in sdfg.global_code["frame"].code
     sdfg.build_folder = str(tmp_path)
     if DACE_1:
-        monkeypatch.setenv("NVCC_APPEND_FLAGS", f"-include {DATA / 'dace' / 'cub_iterators.h'} -std=c++17")
+        monkeypatch.setenv("NVCC_APPEND_FLAGS", f"-include {DATA / 'dace' / 'old_cub.h'} -std=c++17")
     f, r, s = np.asfortranarray(counting(size, size)), counting(4), np.zeros(4, np.int32)
     d, e, h, g = (np.zeros((size, size), np.int32) for _ in range(4))
     run = simulate if target == "sim" else run_on_gpu
@@ -177,3 +186,19 @@ def test_a_program_matches_numpy(target, tmp_path, monkeypatch):
     np.testing.assert_array_equal([d, e, h.T], [f] * 3)
     np.testing.assert_array_equal(g, np.pad(f[1:, :-1], [(0, 1), (1, 0)]))
     assert s.tolist() == [f[2, 1], 2, 1, 0]
+
+
+@pytest.mark.skipif(not DACE_1, reason="test_pass.py has the programs of DaCe 2.0")
+@pytest.mark.parametrize(
+    "path",
+    [path for path, entry in PROGRAMS.items() if entry["dace"].startswith("1.") and not is_illegal(path)],
+    ids=lambda path: path.stem,
+)
+def test_every_legal_program_of_dace_1_generates_code(path):
+    sdfg = dace.SDFG.from_file(str(path))
+    arguments = set(sdfg.arglist())
+    remaining = analyze(saved(planned(sdfg, replace_all=True)))
+    assert not [c for c in remaining.copies if c.site.crossing and not c.kernel and c.calls]
+    assert set(sdfg.arglist()) <= arguments
+    if path.stem != "converge_while_v1":  # DaCe 1.0's CUDA generator fails on the edges of a loop region.
+        assert sdfg.generate_code()

@@ -325,3 +325,9 @@ def test_a_program_in_the_place_of_its_sdfg_is_told_what_to_call():
 
     with pytest.raises(TypeError, match=r"not DaceProgram: .* to_sdfg"):
         PlanCopies().apply_pass(clear, {})
+
+
+def test_a_wrong_copy_that_the_filter_excludes_gives_a_warning():
+    sdfg = program("f[0:2, 0:3] -> d[0:2, 0:3]", f=([2, 3], HEAP, [1, 2]), d=([2, 3], GPU))
+    with pytest.warns(UserWarning, match="dace-miscompile.*permutes"):
+        assert PlanCopies(filter=lambda copy: False).apply_pass(sdfg, {}) is None

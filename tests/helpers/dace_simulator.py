@@ -24,7 +24,7 @@ def _one_unit(sdfg):
     return re.sub(r"cudaLaunchKernel\(\(void\*\)(\w+)", r"cudaLaunchKernel(CP_KERNEL_ADDRESS(\1)", text)
 
 
-def simulate(sdfg, **arguments):
+def simulate(sdfg, *, runs_init_code=True, **arguments):
     """Call the program once on NumPy arrays. Returns the CUDA error that DaCe recorded."""
     control.library()
     library = ctypes.CDLL(str(build_program(_one_unit(sdfg))))
@@ -38,8 +38,10 @@ def simulate(sdfg, **arguments):
     start = library[f"__dace_init_{sdfg.name}"]
     start.restype = ctypes.c_void_p
     with control.lent(buffers):
-        state = ctypes.c_void_p(start(*(values[name] for name in sdfg.arglist() if name not in arrays)))
+        state = ctypes.create_string_buffer(1024)
+        if runs_init_code:
+            state = ctypes.c_void_p(start(*(values[name] for name in sdfg.arglist() if name not in arrays)))
         library[f"__program_{sdfg.name}"](state, *(values[name] for name in sdfg.arglist()))
-        error = library[f"__dace_exit_{sdfg.name}"](state)
+        error = library[f"__dace_exit_{sdfg.name}"](state) if runs_init_code else 0
     control.check()
     return error

@@ -55,15 +55,20 @@ class Decisions:
         self._sized = self._with_typical_symbols(selector)
         checked, sized = ({c.pointer: c for c in plan.copies} for plan in (self._checked, self._sized))
         self.outcomes = {
-            choice.pointer: self._decide(choice, checked[choice.pointer], sized.get(choice.pointer))
+            choice.pointer: self._decide(
+                choice, checked.get(choice.pointer, choice), sized.get(choice.pointer)
+            )
             for choice in self.plan.copies
         }
 
     def warn(self) -> None:
         """Warn of the errors that were passed over, and of the copies that DaCe keeps and gets wrong."""
-        kept = (choice for choice in self._checked.copies if not self.outcomes[choice.pointer].changed)
-        errors = (finding for finding in self._checked.diagnostics if has_error([finding]))
-        for finding in (*errors, *findings(self._checked.graph, (c for c in kept if c.site.node.left_alone))):
+        changed = {pointer for pointer, outcome in self.outcomes.items() if outcome.changed}
+        kept = [choice for choice in self._checked.copies if choice.pointer not in changed]
+        # Apart from conversions, the linter knows the faults of DaCe 2.0 only.
+        wrong = findings(self._checked.graph, (c for c in kept if c.site.node.left_alone or not DACE_1))
+        errors = (finding for finding in self._checked.diagnostics if finding.severity == "error")
+        for finding in (*errors, *wrong):
             warnings.warn(f"{finding}\n  help: {finding.help}", stacklevel=3)
 
     def _accepted(self, plan: Plan) -> Plan:

@@ -1,4 +1,4 @@
-// DaCe 1.0's runtime names two iterators that CUDA 13 has only in Thrust.
+// What DaCe 1.0 takes from CUB, and CUDA 13 lacks.
 #if __CUDACC_VER_MAJOR__ >= 13
 #include <thrust/iterator/counting_iterator.h>
 #include <thrust/iterator/transform_iterator.h>
@@ -8,5 +8,7 @@ template <class T>
 using CountingInputIterator = thrust::counting_iterator<T>;
 template <class T, class Function, class Iterator>
 using TransformInputIterator = thrust::transform_iterator<Function, Iterator>;
+
+inline __device__ void CTA_SYNC() { __syncthreads(); }
 }  // namespace cub
 #endif
