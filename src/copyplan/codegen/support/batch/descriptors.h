@@ -66,7 +66,8 @@ class Descriptors {
     const int64_t units = divide_up(member.items + member.lead, kUnitItems);
     units_ += units;
     items_ += member.items;
-    rounds_ += member.kind == kRowsMember ? divide_up(member.items, kBlockThreads) : units;
+    // Slots move one after another, and those that are shifted wait about twice.
+    rounds_ += member.kind == kRowsMember ? 2 * divide_up(member.items, kBlockThreads) : units;
     bytes_ += copy.run * copy.rows();
     return units_ <= INT32_MAX && members_.add(member);
   }
