@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 
 import copyplan
+from copyplan.runtime.build.toolchain import device_architecture
 from tests.helpers.paths import DATA
 from tests.helpers.sdfg_files import PROGRAMS, analyze, is_illegal
 
@@ -162,6 +163,7 @@ def run_on_gpu(sdfg, **arguments):
         elif array.storage == GPU:
             placed[name] = cupy.asarray(arguments[name])
     cupy.cuda.runtime.deviceSynchronize()
+    dace.Config.set("compiler", "cuda", "cuda_arch", value=device_architecture().removeprefix("sm_"))
     dace.Config.set("compiler", "allow_view_arguments", value=True)
     sdfg(**placed)
     for name in arguments.keys() & sdfg.arrays.keys():

@@ -1,5 +1,5 @@
 // What DaCe 1.0 takes from CUB, and CUDA 13 lacks.
-#if __CUDACC_VER_MAJOR__ >= 13
+#if defined(__CUDACC__) && __CUDACC_VER_MAJOR__ >= 13
 #include <thrust/iterator/counting_iterator.h>
 #include <thrust/iterator/transform_iterator.h>
 
