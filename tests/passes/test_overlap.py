@@ -12,6 +12,7 @@ import copyplan
 from copyplan.analysis.tasks import repeats_of, tasks_of
 from copyplan.passes import Lower, Pipeline, SelectCopies
 from copyplan.passes.lower import lanes
+from copyplan.passes.optimize.overlap import OverlapCopies
 from copyplan.reports.plans import plan_json, plan_text
 from copyplan.runtime.sim import SimulatorError, control
 from tests.helpers.captures import capturing
@@ -131,6 +132,16 @@ def test_large_work_overlaps_and_small_work_does_not(name):
 )
 def test_what_stays_on_one_stream(body, c):
     assert overlaps(*body, c=c) == ()
+
+
+def test_many_tasks_that_hide_little_stay_on_one_stream():
+    def found(back):
+        body = [copy("x[0]", "d[0]"), added("e[1, i]", "d[0, i]"), back] * 8
+        select = SelectCopies("tuned", {"C": 2}, optimize=False)
+        return OverlapCopies().apply(select.apply(graph(ARRAYS, *body, symbols="C M"))).running.overlaps
+
+    assert found(copy("d[0]", "x[0]")) == ()
+    assert found(copy("d[1]", "y[0]")) != ()
 
 
 def test_streams_limits_the_lanes():

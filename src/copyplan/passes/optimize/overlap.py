@@ -28,6 +28,8 @@ from copyplan.symbolic.ranges import Loops
 _FORK = 6_000_000
 _TASK = 2_000_000
 """Picoseconds that events add for a fork with its join, and for each task."""
+_FEW_TASKS, _LEAST_SHARE = 16, 0.05
+"""More tasks than that are worth their code only if they save this much of the time."""
 _MOST_BOXES = 8
 _TOUCH_AXES = 3
 """`kTouchAxes` of support/handle/lanes.h."""
@@ -185,6 +187,10 @@ class _Search:
         if total.value is not None and overhead.value is not None:
             saved = saved_share(items, values) * total.value - overhead.value
             return Overlap(tuple(nodes), scope, items, True, saved / 1e6) if saved > 0 else None
+        # With one symbol and no loop, a sample's proportions are those of any large call.
+        proportional = len(total.symbols) == 1 and not any(loops for _, loops in tasks)
+        if proportional and len(tasks) > _FEW_TASKS and saved_share(items, values) < _LEAST_SHARE:
+            return None
         needs: list[Condition] = [when]
         if not saved_share(items, values, trips=1):
             needs.append(bool(saved_share(items, values, trips=4)) and at_least(count, len(tasks) + 1, facts))
