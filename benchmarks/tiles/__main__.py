@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import argparse
 import json
-import multiprocessing
 import statistics
 import sys
-from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
+from collections.abc import Mapping
+from concurrent.futures import Future, ThreadPoolExecutor
 from fnmatch import fnmatch
 from math import prod
 from pathlib import Path
@@ -18,21 +18,12 @@ import numpy as np
 import copyplan
 from benchmarks.devices import CORES, Device, Gpu, Simulator, machine, random_bytes
 from benchmarks.tiles.cases import Case, cases
-from benchmarks.timing import Call, Result, in_turns, progress, recording
+from benchmarks.timing import Call, Result, in_turns, recording
 from copyplan.files import write_atomic
 from copyplan.runtime.build.toolchain import gpu_available
 
 POLICIES = ("rules", "tuned")
 _BAND = 256
-
-
-def build(graph: dict[str, Any], policy: str, target: str, arch: str | None) -> copyplan.Program:
-    """The program of a case."""
-    return copyplan.compile(copyplan.Graph.from_dict(graph), policy, target, arch)
-
-
-def _fill_cache(*arguments: Any) -> None:
-    build(*arguments).close()
 
 
 class Workspace:
@@ -84,39 +75,26 @@ class Workspace:
         return call
 
 
-def _measure(space: Workspace, target: str, budget_s: float) -> dict[str, Result]:
+def _measure(
+    space: Workspace, builds: Mapping[str, Future[copyplan.Program]], budget_s: float
+) -> dict[str, Result]:
     results: dict[str, Result] = {}
     calls = {"limit": space.limit()}
-    for policy in POLICIES:
+    for policy, build in builds.items():
         with recording(results, policy):
-            calls[policy] = space.checked(build(space.case.graph, policy, target, space.device.arch))
+            calls[policy] = space.checked(build.result())
     return results | in_turns(calls, budget_s)
 
 
-def _report(chosen: list[Case], results: dict[str, dict[str, Result]]) -> bool:
-    """Print the table, and say whether every contender has a time."""
-    print(
-        "| Program | Limit | `rules` | `tuned` | `tuned` / limit | `rules` / `tuned` |\n|---|" + "---:|" * 5
-    )
-    ratios: dict[str, list[float]] = {}
-    complete = True
-    for case in chosen:
-        if failed := {name: each["note"] for name, each in results[case.name].items() if "us" not in each}:
-            print(f"{case.name}: {failed}", file=sys.stderr)
-            complete = False
-            continue
-        limit, rules, tuned = (results[case.name][name]["us"] for name in ("limit", *POLICIES))
-        times = f"{limit:.0f} | {rules:.0f} | {tuned:.0f}"
-        print(f"| {case.name} | {times} | {tuned / limit:.2f} | {rules / tuned:.2f} |")
-        if not case.computes:
-            ratios.setdefault(case.group, []).append(tuned / limit)
-    for group, own in ratios.items():
-        print(
-            f"\n{group}: `tuned` takes {statistics.geometric_mean(own):.2f} times the limit (geometric mean)",
-            end="",
-        )
-    print()
-    return complete
+def _print_row(name: str, results: Mapping[str, Result]) -> float | None:
+    """Returns the time of `tuned` over the limit, unless a contender failed."""
+    if failed := {contender: each["note"] for contender, each in results.items() if "us" not in each}:
+        print(f"{name}: {failed}", file=sys.stderr)
+        return None
+    limit, rules, tuned = (float(results[contender]["us"]) for contender in ("limit", *POLICIES))
+    times = f"{limit:.0f} | {rules:.0f} | {tuned:.0f}"
+    print(f"| {name} | {times} | {tuned / limit:.2f} | {rules / tuned:.2f} |", flush=True)
+    return tuned / limit
 
 
 def main(arguments: list[str] | None = None) -> int:
@@ -136,20 +114,31 @@ def main(arguments: list[str] | None = None) -> int:
     if not chosen:
         parser.error(f"no program is selected, of {', '.join(case.name for case in cases(size))}")
     device: Device = Gpu() if on_gpu else Simulator()
-    with ProcessPoolExecutor(CORES, multiprocessing.get_context("spawn")) as pool:
-        # A build that fails does so again below, where that is recorded.
-        for case, policy in ((case, policy) for case in chosen for policy in POLICIES) if on_gpu else ():
-            pool.submit(_fill_cache, case.graph, policy, options.target, device.arch)
+    with ThreadPoolExecutor(CORES) as pool:
+        builds = [
+            {
+                p: pool.submit(copyplan.compile, copyplan.Graph.from_dict(case.graph), p, options.target)
+                for p in POLICIES
+            }
+            for case in chosen
+        ]
         most = 5 * size * size
         noise, landing = random_bytes(most), device.pinned(most)
-    results = {}
-    for case in chosen:
-        progress(case.name)
-        results[case.name] = _measure(Workspace(device, case, noise, landing), options.target, options.budget)
+    print(f"Microseconds on {device.describe()['gpu']}:\n")
+    print(
+        "| Program | Limit | `rules` | `tuned` | `tuned` / limit | `rules` / `tuned` |\n|---|" + "---:|" * 5
+    )
+    results, ratios = {}, {}
+    for case, own in zip(chosen, builds, strict=True):
+        results[case.name] = _measure(Workspace(device, case, noise, landing), own, options.budget)
+        ratios[case.name] = _print_row(case.name, results[case.name])
+    print()
+    for group in dict.fromkeys(case.group for case in chosen if not case.computes):
+        if found := [ratio for case in chosen if case.group == group and (ratio := ratios[case.name])]:
+            print(f"{group}: `tuned` / limit is {statistics.geometric_mean(found):.2f} (geometric mean)")
     if options.output:
         write_atomic(options.output, json.dumps({"machine": machine(device), "programs": results}, indent=1))
-    print(f"Microseconds on {device.describe()['gpu']}:\n")
-    return int(not _report(chosen, results))
+    return int(None in ratios.values())
 
 
 if __name__ == "__main__":

@@ -101,9 +101,6 @@ class _DeviceWriter(StepWriter):
                 self.lines.add("int64_t rest = item;")
             for at, (name, values) in reversed(list(enumerate(spread.loops))):
                 digit = f"take_digit(rest, {cpp.expr(lengths[at])})" if at else "rest" if several else "item"
-                if spread.band > 1 and at == len(extents) - 1:
-                    sizes = ", ".join(map(cpp.expr, (extents[at], iterations(spread.loops[:at]))))
-                    digit = f"take_digit_in_bands<{spread.band}>(rest, {sizes})"
                 if lengths[at] != extents[at]:
                     test = f"if (const int64_t digit = {digit}; digit < {cpp.expr(extents[at])})"
                     blocks.enter_context(self.lines.block(test))

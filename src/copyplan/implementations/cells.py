@@ -24,7 +24,7 @@ from copyplan.symbolic.conditions import nonzero
 from copyplan.symbolic.facts import typical_value
 
 _LINE = 128
-_SHIFTED_WORD = 16
+_SHIFTED_WORD = 8
 _SHIFTED_BELOW = 4
 _SHORTEST_SHIFTED_ROW = 48
 _BYTES_IN_FLIGHT = 64

@@ -450,7 +450,6 @@ class Spread:
         workers: The number of threads or blocks, if the code relies on it. A block then has one iteration.
         bounds: With `workers`, a number that each loop's extent does not exceed. Iterations are dealt out as
             if the loops were that long.
-        band: If above 1, that many values of the next to last loop go before the next value of the last.
     """
 
     over: Literal["grid_threads", "grid_blocks", "block_threads"]
@@ -458,7 +457,6 @@ class Spread:
     body: Steps
     workers: int | None = None
     bounds: tuple[int, ...] = ()
-    band: int = 1
 
 
 @dataclass(frozen=True)

@@ -10,7 +10,8 @@ from typing import NamedTuple
 from copyplan.analysis.placement import Memory, local_bytes
 from copyplan.analysis.site import BoundGraph, End
 from copyplan.checks.kernels import MAX_BLOCK_THREADS
-from copyplan.cost.banks import WARP
+from copyplan.cost.banks import BANK, WARP
+from copyplan.cost.shape import SECTOR, WIDEST_WORD
 from copyplan.implementations.cells import upper_bound
 from copyplan.ir.steps import Spread
 from copyplan.model.cpp_words import words
@@ -30,7 +31,6 @@ _THREADS_OF_A_DEVICE = 1 << 18
 _BLOCKS_OF_A_DEVICE = 1 << 13
 _LEAST_BYTES_OF_A_BLOCK = 2560
 _MOST_PER_BLOCK = 8
-_BAND = 8
 _RESIDENT_THREADS, _RESIDENT_BLOCKS = 1024, 16
 """What a multiprocessor of every architecture holds."""
 _MOST_BOUNDED = 1 << 14
@@ -61,22 +61,11 @@ class Work(NamedTuple):
         return bool(self.tile_bytes) and not (computes or any(e.memory is Memory.PRIVATE for e in self.ends))
 
     @property
-    def nearest(self) -> set[str]:
-        """For each global end, the parameter of the grid along which its tiles lie closest."""
-        moving = {
-            name: values.step
-            for name, values in rectangular(self.bound.ranges(self.kernel))[0]
-            if values.extent != 1
-        }
-        nearest = set()
-        for end in (end for end in self.ends if end.memory is Memory.GLOBAL):
-            lines = ((end.view.offset.linear_in(name), name) for name in moving)
-            steps = [
-                (abs(typical_value(line[0] * moving[n])), n) for line, n in lines if line and line[0] != 0
-            ]
-            if len(steps) > 1:
-                nearest.add(min(steps)[1])
-        return nearest
+    def splits_sectors(self) -> bool:
+        """Whether rows of a global end provably start anywhere, and so go by whole elements."""
+        views = (end.view for end in self.ends if end.memory is Memory.GLOBAL and end.view.itemsize >= BANK)
+        strides = (abs(dim.stride.value or 0) for view in views for dim in view.dims)
+        return any(stride > SECTOR and stride % WIDEST_WORD for stride in strides)
 
     def iterations(self, node: Map) -> int | None:
         """Those of a map that are dealt out, if they are a number."""
@@ -98,8 +87,8 @@ def fitted_threads(work: Work) -> int:
         return usual
     # The nearest power of two.
     for_tiles = 1 << max(work.tile_bytes * 4 // (3 * _SHARED_BYTES_PER_THREAD), 1).bit_length() - 1
-    if len(work.nearest) > 1 and for_tiles < _DEFAULT_THREADS:
-        # Turned tiles are written in short, scattered rows, which memory takes better from fewer at a time.
+    if work.splits_sectors:
+        # Memory takes parts of sectors better from fewer tiles at a time.
         for_tiles *= 2
     blocks = work.iterations(work.kernel)
     for_device = 1 << (_THREADS_OF_A_DEVICE // blocks).bit_length() if blocks else 0
@@ -129,10 +118,15 @@ def fitted_blocks(work: Work, grid: Loops) -> Expr:
 
 
 def in_memory_order(work: Work, grid: Spread) -> Spread:
-    """Let neighbouring blocks reach neighbouring tiles: along one loop, or in bands where ends disagree."""
-    nearest = work.nearest
-    loops = tuple(sorted(grid.loops, key=lambda loop: loop[0] in nearest))
-    return replace(grid, loops=loops, band=_BAND if len(nearest) > 1 else 1)
+    """Let neighbouring blocks reach neighbouring tiles, where the global ends agree which those are."""
+    moving = {name: values.step for name, values in grid.loops if values.extent != 1}
+    nearest = set()
+    for end in (end for end in work.ends if end.memory is Memory.GLOBAL):
+        lines = ((end.view.offset.linear_in(name), name) for name in moving)
+        steps = [(abs(typical_value(line[0] * moving[n])), n) for line, n in lines if line and line[0] != 0]
+        if len(steps) > 1:
+            nearest.add(min(steps)[1])
+    return replace(grid, loops=tuple(sorted(grid.loops, key=lambda loop: loop[0] in nearest)))
 
 
 def with_workers(spread: Spread, threads: int, facts: Facts | None = None) -> Spread:

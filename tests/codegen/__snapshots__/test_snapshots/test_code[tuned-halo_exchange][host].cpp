@@ -157,7 +157,7 @@ static int32_t steps_of_run(Context& cx, const int64_t* words, bool arguments_ap
   const Address& send_z_ = CP_ADDRESS(words[6]);
   const int64_t N_ = words[7];
   if (arguments_apart) {
-    if (1056*N_*N_ - max(480*N_*N_, 576*N_*N_) >= 20000000) {
+    if (1056*N_*N_ - max(480*N_*N_, 576*N_*N_) >= 10000000) {
       CP_TRY(fork_lanes(cx, 2));
     }
     CP_TRY(start_task(cx, 1, {{field_, kRead, {{N_, N_}, {1, N_}, {1, N_}}},

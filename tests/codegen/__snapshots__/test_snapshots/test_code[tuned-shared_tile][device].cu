@@ -34,7 +34,7 @@ extern "C" __global__ void __launch_bounds__(64, 16) cp_shared_tile_kernel_map_t
   char* const tile_ = tile_storage;
   for (int64_t item = blockIdx.x; item < max(0, M_)*max(0, N_); item += gridDim.x) {
     int64_t rest = item;
-    const int64_t n_ = take_digit_in_bands<8>(rest, N_, max(0, M_));
+    const int64_t n_ = take_digit(rest, N_);
     const int64_t m_ = rest;
     __syncthreads();
     copy_stage(a_, tile_, N_, m_, n_);

@@ -79,16 +79,5 @@ CP_DEVICE int64_t take_digit(int64_t& rest, int64_t extent) {
   return digit;
 }
 
-// The same for a nest of `rows` by `extent`, whose whole bands of `Band` rows are gone through column by column.
-template <int Band>
-CP_DEVICE int64_t take_digit_in_bands(int64_t& rest, int64_t extent, int64_t rows) {
-  const bool banded = uint64_t(rest) < uint64_t(rows) / Band * Band * extent;
-  const int64_t row = uint64_t(rest) % Band;
-  if (banded) rest = uint64_t(rest) / Band;
-  const int64_t digit = take_digit(rest, extent);
-  if (banded) rest = rest * Band + row;
-  return digit;
-}
-
 }  // namespace cp
 #endif
