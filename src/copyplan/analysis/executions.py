@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Collection, Iterator, Mapping
 
 from copyplan.analysis.site import BoundGraph
-from copyplan.model.nodes import Region
+from copyplan.model.nodes import Map, Region
 from copyplan.model.scopes import Scope
-from copyplan.symbolic import ONE, Expr, Facts, as_expr, maximum
+from copyplan.symbolic import ONE, Expr, Facts, Range, as_expr, maximum
 from copyplan.symbolic.ranges import Loops
 
 _MOST_EXACT_TRIPS = 100_000
@@ -18,9 +18,17 @@ def loops_around(bound: BoundGraph, scope: Scope) -> Loops | None:
 
     A branch counts as taken.
     """
-    if any(isinstance(parent, Region) and parent.kind == "loop" for parent in scope.parents):
-        return None
-    return bound.place(scope).loops
+    if not any(isinstance(parent, Region) and parent.kind == "loop" for parent in scope.parents):
+        return bound.place(scope).loops
+    loops: list[tuple[str, Range]] = []
+    for parent in scope.parents:
+        if isinstance(parent, Map):
+            loops += bound.ranges(parent)
+        elif parent.trips:
+            loops.append((parent.trips[0], parent.trips[1].subs(bound.symbols)))
+        elif parent.kind == "loop":
+            return None
+    return loops
 
 
 def executions(bound: BoundGraph, scope: Scope) -> Expr | None:

@@ -117,8 +117,7 @@ class Footprints:
         between = [parent for parent in inner.parents[len(outer.parents) :] if isinstance(parent, Region)]
         if not between:
             return frozenset()
-        # No region lists what the outermost SDFG assigns between its states, but all of that is signed.
-        unlisted = frozenset() if outer.in_state else self.bound.graph.signed
+        unlisted = frozenset() if outer.in_state else self.bound.graph.unlisted
         return unlisted.union(*(region.variables for region in between))
 
 

@@ -147,7 +147,7 @@ class Liveness:
 
     def _coverage(self, memory: str, scope: Scope) -> Coverage:
         bound = self._bound
-        assigned = frozenset() if scope.in_state else bound.graph.signed
+        assigned = frozenset() if scope.in_state else bound.graph.unlisted
         facts = bound.place(scope).facts
         return Coverage(bound.array(memory), facts, bound.symbols, self._views[memory], assigned)
 

@@ -115,6 +115,8 @@ def _thread_for_each(subject: str, loops: Loops, place: Place) -> Requirement:
 
 def tasklet_requirements(bound: BoundGraph, node: Tasklet, place: Place) -> Iterator[Requirement]:
     """Rules for a tasklet."""
+    if bound.graph.complete:
+        return
     subject = f"tasklet {quoted(node.name)}"
     for access, written in accesses(node):
         end = bound.end(access)

@@ -23,7 +23,7 @@ from copyplan.model.nodes import Copy, Map, Schedule
 from copyplan.model.scopes import walk
 from copyplan.passes.select import SelectCopies
 from copyplan.plan import CopyChoice, Plan
-from copyplan.readers.dace.lowering import Hint
+from copyplan.readers.dace.lowering import Hint, is_inferred
 from copyplan.suggest import did_you_mean
 
 _LEAST_GAIN_US, _LEAST_GAIN_SHARE = 5.0, 0.1
@@ -66,7 +66,10 @@ class Decisions:
         changed = {pointer for pointer, outcome in self.outcomes.items() if outcome.changed}
         kept = [choice for choice in self._checked.copies if choice.pointer not in changed]
         # Apart from conversions, the linter knows the faults of DaCe 2.0 only.
-        wrong = findings(self._checked.graph, (c for c in kept if c.site.node.left_alone or not DACE_1))
+        wrong = findings(
+            self._checked.graph,
+            (c for c in kept if c.site.node.left_alone or is_inferred(c.site.node) or not DACE_1),
+        )
         errors = (finding for finding in self._checked.diagnostics if finding.severity == "error")
         for finding in (*errors, *wrong):
             warnings.warn(f"{finding}\n  help: {finding.help}", stacklevel=3)
@@ -96,6 +99,8 @@ class Decisions:
         for each in checked, choice:
             if each.lowering is None:
                 return outcome("skipped" if each.reason.startswith("refused") else "kept", each.reason)
+        if is_inferred(site.node):
+            return outcome("kept", "DaCe makes a map of it")
         if Hint.THIRD_PARTY in site.node.hints:
             return outcome("kept", "it is forced to another plug-in's implementation")
         if self._criteria.filter and not self._criteria.filter(checked):

@@ -61,9 +61,13 @@ def _options(hint: Any) -> tuple[Any, ...]:
 
 @cache
 def _fields(kind: Any) -> tuple[tuple[str, Any], ...]:
-    """The annotated fields of a dataclass or named tuple. A graph's `source` is opaque."""
+    """The annotated fields of a dataclass or named tuple. A graph's ties to its file are opaque."""
     hints = get_type_hints(kind) if is_dataclass(kind) or hasattr(kind, "_fields") else {}
-    return tuple((key, hint) for key, hint in hints.items() if (kind, key) != (GraphData, "source"))
+    return tuple(
+        (key, hint)
+        for key, hint in hints.items()
+        if kind is not GraphData or key not in ("source", "read_whole")
+    )
 
 
 def _fits(value: Any, hint: Any) -> bool:

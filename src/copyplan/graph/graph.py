@@ -34,6 +34,7 @@ class Graph(GraphData):
         from_dace: Whether it was read from an SDFG, whose authors get advice in its terms.
         findings: What the reader found wrong without having to give up.
         source: The file that the graph came from.
+        complete: Whether it is the whole reading of an SDFG, which is for analysis and not for checks.
     """
 
     def __post_init__(self) -> None:

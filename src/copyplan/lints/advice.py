@@ -7,6 +7,7 @@ from collections.abc import Callable, Collection, Iterable
 from copyplan.diagnostics import ADVICE_CODES, Diagnostic, has_error, in_file_order
 from copyplan.lints.many_small_copies import many_small_copies
 from copyplan.lints.needless_copy import needless_copies
+from copyplan.lints.whole_plan import whole_plan
 from copyplan.plan import Plan
 
 _ADVISERS: dict[tuple[str, ...], Callable[[Plan], Iterable[Diagnostic]]] = {
@@ -20,6 +21,7 @@ def with_advice(plan: Plan, codes: Collection[str] = ADVICE_CODES) -> tuple[Diag
     """The plan's findings and, unless one is an error, the advice of `codes` on the graph as written."""
     if has_error(plan.diagnostics):
         return plan.diagnostics
-    asked = (adviser for own, adviser in _ADVISERS.items() if any(code in codes for code in own))
-    advice = (found for adviser in asked for found in adviser(plan) if found.code in codes)
+    asked = [adviser for own, adviser in _ADVISERS.items() if any(code in codes for code in own)]
+    whole = whole_plan(plan) if plan.graph.read_whole and asked else plan
+    advice = (found for adviser in asked for found in adviser(whole) if found.code in codes)
     return in_file_order([*plan.diagnostics, *advice])

@@ -34,12 +34,13 @@ def findings(graph: Graph, choices: Iterable[CopyChoice]) -> Iterator[Diagnostic
     """A warning for each legal copy that DaCe would get wrong."""
     for choice in choices:
         copy, scope, found = choice.site.node, choice.site.scope, None
-        if not isinstance(copy, Copy):
+        if not isinstance(copy, Copy) or Hint.FROM_MAP in copy.hints:
             continue
-        if choice.implementation not in (None, "NoOp"):
+        if Hint.CONVERTS in copy.hints:
+            if scope.kernel is None and not choice.site.empty:
+                found = _conversion_fault(*_ends(graph, copy))
+        elif choice.implementation not in (None, "NoOp"):
             found = fault(graph, copy, scope)
-        elif Hint.CONVERTS in copy.hints and scope.kernel is None and not choice.site.empty:
-            found = _conversion_fault(*_ends(graph, copy))
         if found:
             message = f"DaCe 2.0 would give wrong data for copy {quoted(copy.name)}: {found.effect}"
             yield graph.diagnostic("dace-miscompile", copy.origin, message, found.help)

@@ -10,6 +10,7 @@ from copyplan.diagnostics import Diagnostic, duration
 from copyplan.graph.graph import Graph
 from copyplan.implementations.policies import by_cost, predicted_us
 from copyplan.plan import CopyChoice
+from copyplan.readers.dace.lowering import is_inferred
 from copyplan.symbolic import Expr, Facts
 
 _SLOWDOWN = 5
@@ -25,6 +26,8 @@ def slow_copy(graph: Graph, choice: CopyChoice) -> Diagnostic | None:
     route = route_of(site)
     if lowering is None or site.empty or route is None or (options.policy == "tuned" and not forced):
         return None
+    if is_inferred(site.node):
+        return None  # DaCe's code for it is not that of `rules`.
     subject = site.subject
     own = predicted_us(site, options, lowering)
     if own is not None:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import NamedTuple, Protocol
@@ -47,6 +47,18 @@ class GraphData:
     from_dace: bool = False
     findings: tuple[Diagnostic, ...] = field(default=(), compare=False)
     source: Source | None = field(default=None, compare=False, repr=False)
+    complete: bool = field(default=False, kw_only=True)
+    read_whole: Callable[[], GraphData] | None = field(default=None, compare=False, repr=False, kw_only=True)
+
+    @cached_property
+    def whole_program(self) -> GraphData:
+        """The same program with all that it may touch. That of an SDFG is a second reading of its file."""
+        return self.read_whole() if self.read_whole else self
+
+    @property
+    def unlisted(self) -> frozenset[str]:
+        """The symbols that may change between regions although none lists them: between an SDFG's states."""
+        return frozenset() if self.complete else self.signed
 
     @cached_property
     def use_counts(self) -> Counter[str]:

@@ -193,7 +193,8 @@ class Region:
     """Control flow that copyplan does not run: a DaCe state, loop, branch or nested SDFG.
 
     `variables` are the symbols that get their values in here. A `conditional` region may be
-    skipped in some iterations of the maps around it.
+    skipped in some iterations of the maps around it. Only one of the kind `loop` may repeat its body;
+    `trips` are then its variable and that one's values, if they are known.
     """
 
     name: str
@@ -202,6 +203,7 @@ class Region:
     variables: frozenset[str] = frozenset()
     conditional: bool = False
     origin: Origin = field(default=Origin(), compare=False)
+    trips: tuple[str, Range] | None = field(default=None, kw_only=True)
 
     __hash__ = object.__hash__
 

@@ -28,6 +28,7 @@ from copyplan.passes.optimize import OPTIMIZATIONS
 from copyplan.passes.optimize.versions import can_optimize
 from copyplan.passes.pipeline import Pass, Pipeline
 from copyplan.plan import CopyChoice, Plan
+from copyplan.readers.dace.lowering import Hint, is_inferred
 from copyplan.suggest import did_you_mean
 from copyplan.symbolic import ExprError
 
@@ -185,6 +186,14 @@ class _Selection:
         node = site.node
         undecided = CopyChoice(site, self.options, None, "", legal=False)
         requirements: Iterable[Requirement] = nodes.site_requirements(self.bound, site)
+        if is_inferred(node):
+            # DaCe's own code for it may be right, unless it crosses the bus in a kernel.
+            requirements = list(requirements)
+            sides = Hint.CONVERTS in node.hints and site.scope.kernel
+            broken = [found for found in requirements if found.broken]
+            requirements = [found for found in broken if sides and found.code == "in-kernel-cross-boundary"]
+            if broken and not requirements:
+                return replace(undecided, reason=f"left alone: {broken[0].text}")
         if self.bound.symbols and site.scope.conditional:
             # The branch may be there to skip the copy at just these values.
             requirements = list(requirements)

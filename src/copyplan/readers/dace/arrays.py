@@ -122,9 +122,14 @@ def with_window_strides(view: Data, viewed: Data, window: Access) -> Data:
 
 
 class Arrays:
-    """The arrays of one graph. A descriptor gives several if it is bound in several ways."""
+    """The arrays of one graph. A descriptor gives several if it is bound in several ways.
 
-    def __init__(self, names: Namespace) -> None:
+    With `whole`, the first of those owns the memory of the others.
+    """
+
+    def __init__(self, names: Namespace, whole: bool) -> None:
+        self.whole = whole
+        self._owners: dict[str, str] = {}
         self.by_name: dict[str, Array] = {}
         self._names = names
         self._known: dict[tuple[str, Array], Array] = {}
@@ -144,5 +149,8 @@ class Arrays:
                 self._reserved.remove(name)
             else:
                 name = self._names.fresh(f"{sdfg}.{name}" if sdfg and name in self._names.taken else name)
-            self._known[key] = self.by_name[name] = replace(data.array, name=name)
+            array = replace(data.array, name=name)
+            if self.whole and not array.view_of and (owner := self._owners.setdefault(key[0], name)) != name:
+                array = replace(array, view_of=owner)
+            self._known[key] = self.by_name[name] = array
         return replace(data, array=self._known[key])

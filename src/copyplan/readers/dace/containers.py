@@ -8,7 +8,7 @@ from functools import partial
 from typing import NamedTuple
 
 from copyplan.diagnostics import quoted
-from copyplan.model.nodes import Access, Side, Storage
+from copyplan.model.nodes import Access, Array, Side, Storage
 from copyplan.readers.dace.arrays import Arrays, Data, Home, describe, with_window_strides
 from copyplan.readers.dace.control_flow import check_depth
 from copyplan.readers.dace.defaults import Defaults, known_storage
@@ -17,6 +17,8 @@ from copyplan.readers.dace.state import Edge, Vertex, view_binding
 from copyplan.readers.dace.symbols import Symbols
 from copyplan.suggest import did_you_mean
 from copyplan.symbolic import ExprError
+
+_OUTLIVE_A_CALL = ("Global", "Persistent", "External")
 
 
 class Place(NamedTuple):
@@ -57,6 +59,13 @@ class Containers:
         self._default_storages: dict[str, Storage] = {}
         self._on_host: set[str] = set()
         self._references: dict[str, Vertex] = {}
+        self.names = frozenset(self._descriptors.fields)
+        self.changing: set[str] = set()
+        """The names of the data that no symbol can stand for: all but scalar arguments that are only read."""
+        if arrays.whole:
+            self.changing = {
+                name for name in self.names if self.kind(name) != "Scalar" or not self._is_given(name)
+            }
         self._resolved: dict[tuple[str, Vertex | None], Data] = {}
 
     def settle(self, node: Vertex) -> None:
@@ -64,10 +73,28 @@ class Containers:
         defaults = self.places[node.parent].defaults
         name = node.data.partition(".")[0]
         self._default_storages.setdefault(name, defaults.storage)
+        if node.incoming:
+            self.changing.add(name)
         if not defaults.in_kernel:
             self._on_host.add(name)
         if "set" in node.inputs and (target := node.inputs["set"].first().src).is_access:
             self._references.setdefault(name, target)
+
+    def kind(self, name: str) -> str:
+        """The class of a descriptor."""
+        return self._descriptors.child(name).kind
+
+    def _is_given(self, name: str) -> bool:
+        return self._nested_name is None and not self._descriptors.child(name).attributes.flag("transient")
+
+    def everything(self) -> list[Array]:
+        """All the memory that code of this SDFG can reach."""
+        own = (self.named(n, None, "").array for n in sorted(self.names) if not self.kind(n).endswith("View"))
+        return [*own, *self.arguments_of_program()]
+
+    def arguments_of_program(self) -> list[Array]:
+        """The memory that code outside the program can reach too."""
+        return [array for array in self._arrays.by_name.values() if not (array.transient or array.view_of)]
 
     def at_end(self, edge: Edge, is_source: bool, depth: int = 0) -> Data:
         """The data at one end of an edge's path."""
@@ -146,6 +173,8 @@ class Containers:
             storage = self._default_storages.get(name, self.top.defaults.storage)
             if not transient and self._nested_name is None:
                 storage = Storage.CPU_Heap
+            if self._arrays.whole and descriptor.attributes.member("lifetime") in _OUTLIVE_A_CALL:
+                transient = False
             fallback = Home(storage, Side.DEVICE if in_kernel else Side.HOST, transient)
         return _stated_home(descriptor, fallback)
 

@@ -10,6 +10,7 @@ from copyplan.model.nodes import Access, Copy, Order, Origin
 from copyplan.readers.dace import lowering, omitted
 from copyplan.readers.dace.arrays import Data
 from copyplan.readers.dace.containers import Place
+from copyplan.readers.dace.dtypes import casts_exactly
 from copyplan.readers.dace.fields import Json
 from copyplan.readers.dace.geometry import Footprint, shared_order
 from copyplan.readers.dace.lowering import Expansion, Hint
@@ -28,15 +29,17 @@ class Stated(NamedTuple):
 def read_copy(
     name: str, src: Stated, dst: Stated, node: Json | None, place: Place, version: int, origin: Origin
 ) -> Copy:
-    """A copy, left alone if it is no plain move of bytes. `node` holds a copy node's attributes."""
+    """A copy, left alone if it is not understood. `node` holds a copy node's attributes."""
     reason, known = _obstacle(src, dst), frozenset[Hint]()
     before, after = src.data.array.dtype, dst.data.array.dtype
     if not reason and node is None and before != after:
-        reason = f"it converts {quoted(before.name)} to {quoted(after.name)}"
+        if not casts_exactly(before, after):
+            reason = f"it converts {quoted(before.name)} to {quoted(after.name)}"
         known = frozenset({Hint.CONVERTS})
     try:
         source, target, hints = _accesses(src, dst, place.symbols, version)
         copy = Copy(name, source, target, left_alone=reason, hints=known | hints, origin=origin)
+        copy = replace(copy, convert=True) if known and not reason else copy
         return copy if reason else _paired(_forced(copy, node), src, dst, place)
     except ExprError as error:
         source, target = (rough_access(end.data, end.subset, place.symbols) for end in (src, dst))

@@ -50,3 +50,11 @@ def _struct(value: dict[str, object], depth: int) -> tuple[DType, int] | None:
         size += -size % member[1] + member[0].itemsize
         alignment = max(alignment, member[1])
     return (DType(f"struct {value.get('name')}", size + -size % alignment), alignment) if size else None
+
+
+def casts_exactly(src: DType, dst: DType) -> bool:
+    """Whether a cast in DaCe's C++ gives what a conversion does, wherever C++ defines it."""
+    if not (src.has_values and dst.has_values) or (src.is_complex and not dst.is_complex):
+        return False
+    halves = {"float16", "bfloat16"}
+    return halves.isdisjoint((src.name, dst.name)) or "float32" in (src.name, dst.name)

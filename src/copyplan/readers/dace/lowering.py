@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from enum import StrEnum
 
-from copyplan.model.nodes import Storage
+from copyplan.model.nodes import Storage, Transfer
 from copyplan.readers.dace.geometry import Footprint, is_packed, shared_order
 from copyplan.symbolic import ONE, Expr, product
 
@@ -48,7 +48,14 @@ class Hint(StrEnum):
     WHOLE_SOURCE = "whole-source"
     """The source is omitted and the destination is a partial tile, so DaCe reads the whole array."""
     CONVERTS = "converts"
-    """The edge is left alone only because its ends have different element types."""
+    """The edge's ends have different element types."""
+    FROM_MAP = "from-map"
+    """The node is a map whose tasklet only assigns. DaCe's code for it is that map."""
+
+
+def is_inferred(node: Transfer) -> bool:
+    """Whether a node is a copy or fill only by copyplan's reading. If it breaks a rule, it is left alone."""
+    return not node.hints.isdisjoint((Hint.CONVERTS, Hint.FROM_MAP))
 
 
 def flat_count(end: Footprint) -> Expr:

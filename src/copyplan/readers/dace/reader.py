@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
@@ -10,8 +10,21 @@ from copyplan.diagnostics import CopyPlanError, quoted
 from copyplan.graph.graph import Graph
 from copyplan.model.data import Source
 from copyplan.model.dtypes import DTYPES
-from copyplan.model.nodes import Access, Array, Copy, Map, Node, Origin, Region, Schedule, Side, Storage
+from copyplan.model.nodes import (
+    Access,
+    Array,
+    Copy,
+    Map,
+    Node,
+    Origin,
+    Region,
+    Schedule,
+    Side,
+    Storage,
+    Transfer,
+)
 from copyplan.readers.dace.arrays import Arrays
+from copyplan.readers.dace.assignments import read_assignment
 from copyplan.readers.dace.containers import Argument, Containers, Place
 from copyplan.readers.dace.control_flow import Block, check_depth, read_block
 from copyplan.readers.dace.copies import Stated, read_copy
@@ -24,18 +37,11 @@ from copyplan.readers.dace.tasklets import launch_access, read_tasklet
 from copyplan.symbolic import Expr, ExprError, Range, as_expr, symbol
 
 
-def read_sdfg(document: dict[str, Any], source: Source | None = None) -> Graph:
-    """The graph of an SDFG's JSON. Raises `CopyPlanError` if it is malformed."""
-    return _Reader(document, source, substitute=True).read()
+class Reader:
+    """Reads what checks need: the copies, and of other nodes only what they are certain to touch."""
 
+    whole = False
 
-def read_for_rewriting(document: dict[str, Any]) -> tuple[Graph, Mapping[str, str]]:
-    """A graph whose copies use only symbols that are visible where they stand, and their names there."""
-    reader = _Reader(document, None, substitute=False)
-    return reader.read(), reader.names.spellings
-
-
-class _Reader:
     def __init__(self, document: dict[str, Any], source: Source | None, substitute: bool) -> None:
         self.root = Json(document, "")
         self.source = source
@@ -43,12 +49,13 @@ class _Reader:
         self.version = 1 if str(document.get("dace_version")).startswith(("0.", "1.")) else 2
         self.origins = Origins(self.root)
         self.names = Namespace()
-        self.copy_names = Names()
-        self.arrays = Arrays(self.names)
+        self.copy_names, self.map_names = Names(), Names()
+        self.arrays = Arrays(self.names, self.whole)
         self.headers: dict[Vertex, tuple[Map, frozenset[str]]] = {}
         self.faults: list[tuple[Origin, str, str]] = []
 
     def read(self) -> Graph:
+        """The graph. Raises `CopyPlanError` if the file is malformed."""
         blank = Graph("", (), {}, (), source=self.source)
         try:
             name, body = self.root.attributes.get("name", str) or "sdfg", self.outermost()
@@ -66,6 +73,7 @@ class _Reader:
             signed=self.names.signed(),
             separate_copies=True,
             from_dace=True,
+            complete=self.whole,
             findings=tuple(blank.diagnostic("invalid-graph", *fault) for fault in self.faults),
             source=self.source,
         )
@@ -176,18 +184,28 @@ class _Reader:
 
     def blocks(self, region: Block, containers: Containers, path: tuple[str, ...]) -> Iterator[Node]:
         for block in region.blocks:
-            label = block.json.label
-            inner = (*path, f"{block.kind} {quoted(label)}")
+            inner = path if block.implicit else (*path, f"{block.kind} {quoted(block.json.label)}")
             check_depth(len(inner), block.json.pointer)
-            if block.state:
-                body = tuple(self.scope(block.state, None, containers, inner))
-            else:
-                body = tuple(self.blocks(block, containers, inner))
-            if body:
-                variables = frozenset(str(containers.top.symbols.lookup(name)) for name in block.variables)
-                yield Region(
-                    label, block.kind, body, variables, block.conditional, Origin(block.json.pointer)
-                )
+            yield from self.block(block, containers, inner)
+
+    def block(self, block: Block, containers: Containers, path: tuple[str, ...]) -> Iterator[Node]:
+        if block.state:
+            body = tuple(self.scope(block.state, None, containers, path))
+        else:
+            body = tuple(self.blocks(block, containers, path))
+        if body:
+            yield replace(self.region(block, body, containers), trips=self.trips(block, containers))
+
+    def region(self, block: Block, body: tuple[Node, ...], containers: Containers) -> Region:
+        variables = frozenset(str(containers.top.symbols.lookup(name)) for name in block.variables)
+        origin = Origin(block.json.pointer)
+        return Region(block.json.label, block.kind, body, variables, block.conditional, origin)
+
+    def trips(self, block: Block, containers: Containers) -> tuple[str, Range] | None:
+        """The variable of a counted loop, and its values."""
+        symbols = containers.top.symbols
+        values = block.header and block.header.values(symbols)
+        return (str(symbols.lookup(block.header.test.variable)), values) if block.header and values else None
 
     def scope(
         self, state: State, entry: Vertex | None, containers: Containers, path: tuple[str, ...]
@@ -199,29 +217,57 @@ class _Reader:
                     if _is_innermost(edge) and not containers.is_binding(edge):
                         yield self.copy(edge, edge, None, containers, place)
             elif node.is_entry:
-                yield self.map(state, node, containers, path)
+                yield from self.map(state, node, containers, path)
             elif node.kind == "NestedSDFG":
-                yield self.nested(node, containers, place)
-            elif node.kind == "Tasklet":
-                yield read_tasklet(node, containers, place, self.origins.of(node.json, path, node.attributes))
+                yield from self.nested(node, containers, place)
             elif node.json.get("classpath", str).endswith("CopyLibraryNode"):
                 reading, writing = node.inputs.get("_cpy_in"), node.outputs.get("_cpy_out")
                 if reading and writing:
                     yield self.copy(reading, writing, node, containers, place)
                 else:
                     yield self.unconnected_copy(node, place)
+            else:
+                yield from self.code(node, containers, place)
 
-    def map(self, state: State, entry: Vertex, containers: Containers, path: tuple[str, ...]) -> Map:
-        header, unknown = self.headers.pop(entry)
+    def code(self, node: Vertex, containers: Containers, place: Place) -> Iterator[Node]:
+        """A tasklet or a library node."""
+        if node.kind == "Tasklet":
+            yield read_tasklet(
+                node, containers, place, self.origins.of(node.json, place.path, node.attributes)
+            )
+
+    def assignment(
+        self, state: State, entry: Vertex, containers: Containers, origin: Origin
+    ) -> Transfer | None:
+        """A map at host level as a copy or fill, if it is one. Its name is no label that DaCe allows."""
+        if containers.places[entry.parent].defaults.in_kernel:
+            return None
+        ranges, node, name = dict[str, Range](), entry, f"map {entry.json.label}"
+        while node.is_entry:
+            header, unknown = self.headers[node]
+            inside = [child for child in state.children.get(node, []) if not child.is_exit]
+            if unknown or len(inside) != 1:
+                return None
+            ranges, node = ranges | dict(header.ranges), inside[0]
+        found = read_assignment(name, node, ranges, containers, origin) if node.kind == "Tasklet" else None
+        return found and replace(found, name=self.map_names.fresh(name))
+
+    def map(
+        self, state: State, entry: Vertex, containers: Containers, path: tuple[str, ...]
+    ) -> Iterator[Node]:
         origin = self.origins.of(entry.json, path, entry.attributes)
+        if transfer := self.assignment(state, entry, containers, origin):
+            yield transfer
+            return
+        header, unknown = self.headers[entry]
         inner = (*path, f"map {quoted(header.name)}")
         check_depth(len(inner), entry.json.pointer)
         body = tuple(self.scope(state, entry, containers, inner))
         if unknown:
             body = (Region(header.name, "dynamic range", body, unknown, conditional=True, origin=origin),)
-        return Map(header.name, header.schedule, header.ranges, body, origin)
+        yield Map(header.name, header.schedule, header.ranges, body, origin)
 
-    def nested(self, node: Vertex, containers: Containers, place: Place) -> Region:
+    def nested(self, node: Vertex, containers: Containers, place: Place) -> Iterator[Node]:
         sdfg = node.attributes.child("sdfg")
         path = (*place.path, f"nested SDFG {quoted(node.json.label)}")
         flow = read_block(sdfg, len(path))
@@ -240,7 +286,7 @@ class _Reader:
         top = place._replace(symbols=symbols, path=path, depth=len(path))
         body = self.sdfg(flow, Containers(sdfg, top, self.arrays, arguments, self.version))
         origin = self.origins.of(node.json, place.path, node.attributes)
-        return Region(node.json.label, "nested SDFG", body, variables, origin=origin)
+        yield Region(node.json.label, "nested SDFG", body, variables, origin=origin)
 
     def mapped(self, name: str, text: object, place: Place) -> Expr:
         """The value that a nested SDFG's symbol gets."""

@@ -26,6 +26,11 @@ def read_tasklet(node: Vertex, containers: Containers, place: Place, origin: Ori
     )
 
 
+def in_python(node: Vertex) -> bool:
+    """Whether a tasklet's code is Python."""
+    return node.attributes.child("code").member("language") in ("Python", "Default")
+
+
 def _access(
     node: Vertex, connector: str, edge: Edge, reads: bool, containers: Containers, place: Place
 ) -> Access | None:
@@ -39,15 +44,16 @@ def _access(
     if data.obstacle:
         return None
     access = rough_access(data, edge.subset(reads), place.symbols)
-    in_python = node.attributes.child("code").member("language") in ("Python", "Default")
     if any(axis.stop - axis.start != 1 or axis.tile != 1 for axis in access.ranges):
         # DaCe passes a pointer, which the code may only hand on. One pinned element is in any side's reach.
-        subscripted = in_python and re.search(rf"\b{re.escape(connector)}\s*\[", node.attributes.code("code"))
+        subscripted = in_python(node) and re.search(
+            rf"\b{re.escape(connector)}\s*\[", node.attributes.code("code")
+        )
         return access if subscripted and data.array.storage is not Storage.CPU_Pinned else None
     by_pointer = (
         not reads and not declared and edge.memlet.flag("dynamic") and not edge.memlet.fields.get("wcr")
     )
-    if by_pointer and not in_python and data.kind != "Scalar":
+    if by_pointer and not in_python(node) and data.kind != "Scalar":
         return None
     return launch_access(data, access, place) if reads else access
 
