@@ -18,7 +18,7 @@ from copyplan.readers.dace.symbols import Symbols
 from copyplan.suggest import did_you_mean
 from copyplan.symbolic import ExprError
 
-_OUTLIVE_A_CALL = ("Global", "Persistent", "External")
+_SEEN_FROM_OUTSIDE = ("Global", "External")
 
 
 class Place(NamedTuple):
@@ -173,7 +173,7 @@ class Containers:
             storage = self._default_storages.get(name, self.top.defaults.storage)
             if not transient and self._nested_name is None:
                 storage = Storage.CPU_Heap
-            if self._arrays.whole and descriptor.attributes.member("lifetime") in _OUTLIVE_A_CALL:
+            if self._arrays.whole and descriptor.attributes.member("lifetime") in _SEEN_FROM_OUTSIDE:
                 transient = False
             fallback = Home(storage, Side.DEVICE if in_kernel else Side.HOST, transient)
         return _stated_home(descriptor, fallback)

@@ -139,7 +139,10 @@ def _ways(region: Json, index: Index[Block]) -> tuple[list[Block], list[_Way]]:
         ways.append(
             _Way(*index.ends(edge), attributes.code("condition"), attributes.get("assignments", dict))
         )
-    start = index.get(region.fields.get("start_block", region.fields.get("start_state")))
+    # As in DaCe, the stated start counts only where no single block lacks a way in.
+    sources = set(index.items.values()).difference(way.dst for way in ways)
+    stated = index.get(region.fields.get("start_block", region.fields.get("start_state")))
+    start = sources.pop() if len(sources) == 1 else stated
     blocks = sorted(index.items.values(), key=lambda block: block is not start)
     return blocks if start else dependency_order(blocks, (way[:2] for way in ways)), ways
 
