@@ -10,6 +10,7 @@ import pytest
 import copyplan
 from copyplan.model.nodes import Map, Schedule
 from copyplan.model.scopes import walk
+from copyplan.lints.advice import with_advice
 from copyplan.readers.dace import read_sdfg
 from tests.helpers.sdfg_files import (
     CORPUS,
@@ -189,7 +190,7 @@ def test_spellings_of_a_storage(storage):
     ("src", "dst", "attributes", "reason"),
     [
         (array([8]), "0:8", {"wcr": "lambda a, b: a + b"}, "write conflicts"),
-        (array([8], dtype="float32"), "0:8", {}, "converts `float32` to `float64`"),
+        (array([8], dtype="float16"), "0:8", {}, "converts `float16` to `float64`"),
         (array([8], kind="Stream"), "0:8", {}, "stream"),
         (array([8], "FPGA_Global"), "0:8", {}, "FPGA_Global"),
         (array([8], dtype={"type": "opaque"}), "0:8", {}, "size of the elements"),
@@ -552,7 +553,7 @@ def test_a_damaged_file_gives_findings_and_nothing_else(path):
             assert [finding.code for finding in error.diagnostics] == ["invalid-graph"]
         else:
             plan = copyplan.SelectCopies().analyze(graph)
-            assert all(finding.message and finding.help for finding in plan.diagnostics)
+            assert all(finding.message and finding.help for finding in with_advice(plan))
 
 
 def test_branches_that_are_listed_as_nodes_too_are_read_once():

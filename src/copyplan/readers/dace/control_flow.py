@@ -188,7 +188,9 @@ def _with_guarded_loops(blocks: list[Block], ways: list[_Way], depth: int) -> tu
     for guard in blocks[1:]:
         is_empty = guard.state is not None and not guard.state.vertices
         if is_empty and guard not in gone and len(ways_out[guard]) == len(ways_in[guard]) == 2:
-            found = (_guarded(into, out, ways_out, ways_in, depth) for into, out in permutations(ways_out[guard]))
+            found = (
+                _guarded(into, out, ways_out, ways_in, depth) for into, out in permutations(ways_out[guard])
+            )
             if loop := next(filter(None, found), None):
                 loops[guard] = loop[0]
                 gone.update(loop[1])

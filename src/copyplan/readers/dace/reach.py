@@ -15,6 +15,7 @@ from copyplan.readers.dace.tasklets import in_python
 from copyplan.symbolic import ExprError
 
 _WORD = re.compile(r"\w+")
+_SUBSETS = ("subset", "other_subset", "src_subset", "dst_subset")
 _PLAIN_KINDS = ("Array", "Scalar", "ArrayView", "View")
 _WRITE_ALL_OUTPUTS = ("Dot", "Gemm", "Gemv", "MatMul", "BatchedMatMul", "Transpose", "Reduce")
 
@@ -36,7 +37,7 @@ def named_in(text: str, containers: Containers) -> list[Array]:
 
 
 def is_understood(state: State, containers: Containers) -> bool:
-    """Whether a state's data are plain arrays, and no index in it depends on data that change."""
+    """Whether a state's data are plain arrays, and no index or size in it depends on data that change."""
     for node in state.vertices:
         if node.is_access:
             ends = (*((edge, True) for edge in node.outgoing), *((edge, False) for edge in node.incoming))
@@ -45,12 +46,15 @@ def is_understood(state: State, containers: Containers) -> bool:
                 d.kind not in _PLAIN_KINDS or d.obstacle or d.array.dtype.name.endswith("*") for d in found
             ):
                 return False
-    words = _WORD.findall(" ".join(text for node in state.vertices for text in _expressions(node)))
+    words = _WORD.findall(" ".join(text for node in state.vertices for text in _expressions(node, containers)))
     return containers.changing.isdisjoint(words)
 
 
-def _expressions(node: Vertex) -> Iterator[str]:
-    subsets = [edge.memlet.fields.get(key) for edge in node.incoming for key in ("subset", "other_subset")]
+def _expressions(node: Vertex, containers: Containers) -> Iterator[str]:
+    if node.is_access:
+        sizes = containers.descriptor(node.data, node.json.pointer).attributes.fields
+        yield from (str(sizes.get(key)) for key in ("shape", "strides", "offset"))
+    subsets = [edge.memlet.fields.get(key) for edge in node.incoming for key in _SUBSETS]
     for subset in (*subsets, node.attributes.fields.get("range")):
         fields = subset if isinstance(subset, dict) else {}
         yield str(fields.get("indices", ""))
