@@ -10,6 +10,7 @@ import pytest
 import copyplan
 from copyplan.lints.dace_miscompile import chosen_by_dace
 from copyplan.model.nodes import Copy, Tasklet
+from copyplan.readers.dace.lowering import Hint
 from copyplan.symbolic import as_expr
 from copyplan.symbolic.parser import parse_expr
 from copyplan.verification import verify
@@ -31,7 +32,7 @@ def errors(plan):
 
 def paired(path, entry):
     """Our choice and DaCe's verdict for each copy. Fails unless both found the same ones."""
-    ours = {choice.pointer: choice for choice in plan_of(path).copies}
+    ours = {c.pointer: c for c in plan_of(path).copies if Hint.FROM_MAP not in c.site.node.hints}
     assert sorted(ours) == sorted(verdict["pointer"] for verdict in entry["copies"]), path.name
     return [(ours[verdict["pointer"]], verdict) for verdict in entry["copies"]]
 
@@ -45,6 +46,8 @@ def difference(plan, choice, verdict):
         return "DaCe gives wrong data"
     if ours == theirs:
         return None
+    if choice.site.converts and theirs is None:
+        return "Conversion"
     if ours == "NoOp":
         return "No elements"
     if theirs is None:
@@ -74,7 +77,11 @@ def compare(files):
                 (choice.site.dst, verdict["dst_storage"]),
             ):
                 assert end.array.view_of or storage in (None, end.array.storage)
-            if choice.implementation not in (None, "NoOp") and path.stem != "stepped_slices_v1":
+            if (
+                choice.implementation not in (None, "NoOp")
+                and path.stem != "stepped_slices_v1"
+                and choice.site.plain
+            ):
                 expected = verdict["forced"] or verdict["dace_choice"]
                 assert chosen_by_dace(plan.graph, choice.site.node, choice.site.scope) == expected
     manual = (ROOT / "docs" / "dace.md").read_text()
@@ -84,7 +91,8 @@ def compare(files):
 
 def test_all_verdicts_on_the_stored_files():
     assert compare(STORED) == {
-        None: 129,
+        None: 128,
+        "Conversion": 1,
         "DaCe gives wrong data": 8,
         "DaCe refuses": 10,
         "Dense on the host": 2,

@@ -8,9 +8,9 @@ import random
 import pytest
 
 import copyplan
+from copyplan.lints.advice import with_advice
 from copyplan.model.nodes import Map, Schedule
 from copyplan.model.scopes import walk
-from copyplan.lints.advice import with_advice
 from copyplan.readers.dace import read_sdfg
 from tests.helpers.sdfg_files import (
     CORPUS,

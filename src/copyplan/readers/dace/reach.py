@@ -46,7 +46,9 @@ def is_understood(state: State, containers: Containers) -> bool:
                 d.kind not in _PLAIN_KINDS or d.obstacle or d.array.dtype.name.endswith("*") for d in found
             ):
                 return False
-    words = _WORD.findall(" ".join(text for node in state.vertices for text in _expressions(node, containers)))
+    words = _WORD.findall(
+        " ".join(text for node in state.vertices for text in _expressions(node, containers))
+    )
     return containers.changing.isdisjoint(words)
 
 
