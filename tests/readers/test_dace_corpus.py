@@ -91,8 +91,8 @@ def compare(files):
 
 def test_all_verdicts_on_the_stored_files():
     assert compare(STORED) == {
-        None: 128,
-        "Conversion": 1,
+        None: 127,
+        "Conversion": 2,
         "DaCe gives wrong data": 8,
         "DaCe refuses": 10,
         "Dense on the host": 2,

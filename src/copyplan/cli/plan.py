@@ -61,4 +61,4 @@ def command(
         if plan.copies and findings:
             common.echo("", err=True)
         common.report(findings)
-    common.exit_on_errors(plan.diagnostics)
+    common.exit_on_errors(findings)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Collection, Iterable
 
-from copyplan.diagnostics import ADVICE_CODES, Diagnostic, has_error, in_file_order
+from copyplan.diagnostics import ADVICE_CODES, CopyPlanError, Diagnostic, has_error, in_file_order
 from copyplan.lints.many_small_copies import many_small_copies
 from copyplan.lints.needless_copy import needless_copies
 from copyplan.lints.whole_plan import whole_plan
@@ -22,6 +22,9 @@ def with_advice(plan: Plan, codes: Collection[str] = ADVICE_CODES) -> tuple[Diag
     if has_error(plan.diagnostics):
         return plan.diagnostics
     asked = [adviser for own, adviser in _ADVISERS.items() if any(code in codes for code in own)]
-    whole = whole_plan(plan) if plan.graph.read_whole and asked else plan
+    try:
+        whole = whole_plan(plan) if plan.graph.read_whole and asked else plan
+    except CopyPlanError as error:  # A part of the file that the checks do not read is malformed.
+        return in_file_order([*plan.diagnostics, *error.diagnostics])
     advice = (found for adviser in asked for found in adviser(whole) if found.code in codes)
     return in_file_order([*plan.diagnostics, *advice])
