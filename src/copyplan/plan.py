@@ -18,7 +18,7 @@ from copyplan.implementations.policies import Alternative, alternatives, predict
 from copyplan.implementations.record import Lowering, Options
 from copyplan.implementations.together import worth_lifting
 from copyplan.ir.signature import EntryPoint, Interface, entry_points
-from copyplan.model.nodes import Copy, Map, Node, Transfer, source_text
+from copyplan.model.nodes import Map, Node, Transfer, source_text
 from copyplan.model.scopes import Scope, walk
 from copyplan.symbolic import Expr
 from copyplan.symbolic.conditions import Condition
@@ -196,7 +196,7 @@ class Plan:
         runs_as = choice.runs_as
         return self._batch_of.get(runs_as.site.node) if runs_as else None
 
-    def worth_lifting(self, loop: Map, copies: Sequence[Copy | None]) -> list[bool]:
+    def worth_lifting(self, loop: Map, copies: Sequence[Transfer | None]) -> list[bool]:
         """Which copies of a loop's body gain by doing all their trips at once."""
         choices = (self.choice_of[copy] if copy else None for copy in copies)
         body = [(choice.site, choice.lowering) if choice and choice.lowering else None for choice in choices]

@@ -9,11 +9,11 @@ from typing import NamedTuple
 
 from copyplan.analysis.executions import at_least_zero, executions, is_countable, loops_around, summed, trips
 from copyplan.analysis.placement import Memory
-from copyplan.analysis.site import BoundGraph, CopySite, Place
-from copyplan.cost.batch import BatchCost, batch_cost
-from copyplan.cost.estimate import route_of
+from copyplan.analysis.site import DST_ENTRY, SRC_ENTRY, BoundGraph, CopySite, Place
+from copyplan.cost.batch import BatchCost, batch_cost, variants_cost
+from copyplan.cost.estimate import costed_layout, costed_shape, route_of
 from copyplan.cost.model import Route
-from copyplan.cost.shape import Shape, measure
+from copyplan.cost.shape import Shape
 from copyplan.diagnostics import has_error
 from copyplan.implementations.policies import choose, predicted_us
 from copyplan.implementations.record import Lowering, Options
@@ -176,9 +176,12 @@ def _batch_cost(
     for member in members:
         own = bound.place(member.site.scope).loops[len(scope.loops) :]
         for sized, count in _sized(member.site, own, values):
-            shapes[measure(sized.layout)] += count
+            shapes[costed_shape(sized)] += count
     options, route = members[0].options, route_of(members[0].site)
     assert route is not None
+    if not members[0].site.plain:
+        staged = any(member.lowering and member.lowering.method in ("staged", "memcpy") for member in members)
+        return variants_cost(options.profile, route, shapes, staged=staged)
     return batch_cost(
         options.profile, route, shapes, zero_copy=options.zero_copy, capturable=options.capturable
     )
@@ -196,7 +199,8 @@ def _repeated(
 
 def _size_symbols(site: CopySite) -> frozenset[str]:
     dims = site.views[0].dims + site.views[1].dims
-    return frozenset() if site.layout.literal else frozenset().union(*(e.symbols for d in dims for e in d))
+    names = () if costed_layout(site).literal else (e.symbols for dim in dims for e in dim)
+    return frozenset().union(*names) - {SRC_ENTRY, DST_ENTRY}
 
 
 def _sized(site: CopySite, loops: Loops, outer: Mapping[str, int]) -> Iterator[tuple[CopySite, int]]:

@@ -43,8 +43,8 @@ def copier(target):
         return copyplan
     own = Copier(target, known_to_the_simulator)
     return SimpleNamespace(
-        copy=lambda dst, src, stream=None: own.copy((dst, src), stream),
-        copy_many=lambda pairs, stream=None: own.copy_many(pairs, stream),
+        copy=lambda dst, src, stream=None, convert=False: own.copy((dst, src), stream, convert),
+        copy_many=lambda pairs, stream=None, convert=False: own.copy_many(pairs, stream, convert),
     )
 
 

@@ -2,6 +2,9 @@
 
 import sys
 
+import numpy as np
+
+import copyplan
 from copyplan.runtime.build.toolchain import import_cupy
 from copyplan.verification import verify
 from tests.helpers.batch_tables import check_random_table
@@ -14,12 +17,14 @@ from tests.helpers.graph_kit import (
     array,
     compute,
     copy,
+    fill,
     graph,
     kernel,
     loop,
     threads,
     transient,
 )
+from tests.helpers.runtime import on_device, on_host, pinned, refusal
 
 WORDS = {"uint8": 1, "uint16": 2, "uint32": 4, "uint64": 8, "complex128": 16}
 
@@ -55,6 +60,9 @@ def every_kernel():
     add(array(DEVICE, 20, 40), "", array(PINNED, 20, 50), "[:, 1:41]", implementation="ZeroCopyKernel")
     add(array(HEAP, 20, 50), "[:, 1:41]", array(DEVICE, 20, 40, layout="F"), implementation="StagedMemcpy")
     add(array(DEVICE, 20, 80), "[:, ::2]", array(HEAP, 20, 40), implementation="StagedMemcpy")
+    for dtype in ("float16", "int16"):
+        turned = array(DEVICE, 24, 41, dtype=dtype, layout="F")
+        add(array(DEVICE, 24, 41, dtype="float32"), "", turned, implementation="ElementKernel", convert=True)
 
     arrays |= {"g": array(DEVICE, 2, 3, 70), "tile": transient(SHARED, 70), "own": transient(REGISTER, 2)}
     reverse = threads(compute("g[b, k, t]", "x + z", x="tile[69-t]", z="own[1]"), t="0:70")
@@ -69,10 +77,40 @@ def run_batch_kernels(target):
         check_random_table(target, route, way, True, 1)
 
 
+def run_bad_indices(target):
+    """Entries far outside their axes, and just outside, for the kernel of each route. The good ones move."""
+    arrays = {"ids": array(DEVICE, 6, dtype="int64"), "rows": array(DEVICE, 6, 12)}
+    arrays |= {"picked": array(DEVICE, 6, 12), "far": array(PINNED, 6, 12), "heap": array(HEAP, 6, 12)}
+    arrays |= {"filled": array(DEVICE, 6, 12), "placed": array(DEVICE, 6, 12, dtype="float64")}
+    body = (
+        copy("rows[ids]", "picked"),
+        copy("rows[ids]", "far"),
+        copy("rows[ids]", "heap"),
+        fill("filled[ids]", 7),
+    )
+    body += (copy("far", "placed[ids]", convert=True, implementation="StagedMemcpy"),)
+    rows, ids, good = (
+        np.arange(1, 73, dtype="int32").reshape(6, 12),
+        [-1, 5, 6, 1 << 40, 0, -(1 << 63)],
+        [1, 4],
+    )
+    given = {name: on_device(target, 0 * rows) for name in ("picked", "filled")}
+    given |= {"ids": on_device(target, np.array(ids)), "rows": on_device(target, rows)}
+    given |= {"far": pinned(target, 0 * rows), "heap": 0 * rows, "placed": on_device(target, 0.0 * rows)}
+    with copyplan.compile(graph(arrays, *body), policy="tuned", target=target) as program:
+        assert refusal(program, given).code == "out-of-bounds"
+    picked, filled, placed = (0 * rows for _ in range(3))
+    picked[good], filled[[5, 0]], placed[[5, 0]] = rows[[5, 0]], 7, rows[[5, 0]]
+    expected = {"picked": picked, "far": picked, "heap": picked, "filled": filled, "placed": placed}
+    for name, values in expected.items():
+        assert np.array_equal(on_host(given[name]), values), name
+
+
 if __name__ == "__main__":
     cuda = import_cupy().cuda
     cuda.set_allocator(None)  # In a pool, a stray access would hit another array.
     run_batch_kernels("cuda")
+    run_bad_indices("cuda")
     report = verify(every_kernel(), target="cuda")
     print(report)
     sys.exit(not report.ok)

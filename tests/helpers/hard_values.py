@@ -1,10 +1,29 @@
 """The numbers at which conversions go wrong."""
 
+import ctypes.util
+import platform
+from contextlib import contextmanager
 from functools import cache
 
 import numpy as np
 
+from copyplan.checks.dtypes import no_conversion
+from copyplan.model.dtypes import DTYPES
 from copyplan.verification.contents import numpy_dtype
+
+NUMBERS = [dtype for dtype in DTYPES.values() if dtype.has_values]
+PAIRS = [(src, dst) for src in NUMBERS for dst in NUMBERS if src != dst and not no_conversion(src, dst)]
+
+
+@contextmanager
+def rounding_upwards():
+    """As an application may have set this thread."""
+    libm = ctypes.CDLL(ctypes.util.find_library("m"))
+    assert libm.fesetround(0x800 if platform.machine() == "x86_64" else 0x400000) == 0
+    try:
+        yield
+    finally:
+        libm.fesetround(0)
 
 
 @cache

@@ -1,19 +1,23 @@
 """Fills, conversions, permutations and index arrays give the reference's bytes."""
 
+from collections import defaultdict
+from itertools import product
+
 import numpy as np
 import pytest
 
 import copyplan
-from copyplan.checks.dtypes import no_conversion
 from copyplan.model.dtypes import DTYPES
 from copyplan.model.values import value_bytes
-from copyplan.passes import InsertMirrors
+from copyplan.passes import InsertMirrors, SelectCopies
+from copyplan.runtime.conversion import converted
 from copyplan.verification import verify
 from copyplan.verification.contents import numpy_dtype
-from copyplan.verification.conversion import converted
+from tests.helpers.every_kernel import run_bad_indices
 from tests.helpers.graph_kit import (
     DEVICE,
     HEAP,
+    PINNED,
     array,
     assert_call_is_right,
     copy,
@@ -25,22 +29,47 @@ from tests.helpers.graph_kit import (
     transient,
     trial_of,
 )
-from tests.helpers.hard_values import hard_values, same_numbers
+from tests.helpers.hard_values import NUMBERS, PAIRS, hard_values, rounding_upwards, same_numbers
 from tests.helpers.random_kinds import SIZES, Kinds
 from tests.helpers.runtime import new_stream, on_device, on_host, refusal
 
-NUMBERS = [dtype for dtype in DTYPES.values() if dtype.has_values]
-PAIRS = [(src, dst) for src in NUMBERS for dst in NUMBERS if src != dst and not no_conversion(src, dst)]
+SIDES = (HEAP, PINNED, DEVICE)
 
 
-def test_random_nodes_on_one_side_and_in_kernels(target, policy):
+def test_random_nodes_on_every_route_and_in_kernels(target, policy):
+    """With the usual scratch, with so little that every stream is cut up, and with none."""
     kinds = Kinds(policy)
-    nodes = [kinds.node(side, side, [side]) for side in (HEAP, DEVICE) for _ in range(12)]
-    program = kinds.graph([*nodes, *(kinds.in_kernel() for _ in range(8))])
-    with copyplan.compile(program, policy=policy, target=target) as compiled:
-        for values in (SIZES, {"N": 1, "M": 2}, {"N": 0, "M": 7}):
-            assert not trial_of(compiled, values, target).illegal
-            assert_call_is_right(compiled, values, target, misaligned=values["N"] == 1)
+    nodes = [
+        kinds.node(*ends, SIDES) for ends in product(SIDES, SIDES) for _ in range(1 + 4 * (DEVICE in ends))
+    ]
+    plan = SelectCopies(policy).apply(kinds.graph([*nodes, *(kinds.in_kernel() for _ in range(4))]))
+    for scratch, sizes in (
+        (1 << 20, [SIZES, {"N": 1, "M": 2}, {"N": 0, "M": 7}]),
+        (256, [SIZES]),
+        (0, [SIZES]),
+    ):
+        with copyplan.compile(plan, target=target, pinned_scratch=scratch, device_scratch=scratch) as program:
+            for values in sizes:
+                assert not trial_of(program, values, target).illegal
+                assert_call_is_right(program, values, target, misaligned=values["N"] == 1)
+
+
+def test_every_implementation_that_accepts_a_node_does_it(target):
+    kinds, by_name = Kinds("forced"), defaultdict(list)
+    nodes = [kinds.node(*ends, SIDES) for ends in product(SIDES, SIDES) for _ in range(8)]
+    nodes.append(fill(kinds.declare(array(DEVICE, "N", 7)), -1))
+    for node, choice in zip(
+        nodes, SelectCopies().apply(graph(kinds.arrays, *nodes, symbols="N M")).copies, strict=True
+    ):
+        for way in () if choice.site.plain else choice.alternatives:
+            by_name[way.implementation] += [node | {"implementation": way.implementation}] * way.possible
+    assert {name for name, able in by_name.items() if able} - {"Tasklet"} == {
+        *("MappedTasklet", "MemcpyCUDANDStrided", "ZeroCopyKernel", "StagedMemcpy", "RuntimeDispatch"),
+        *("MemsetCUDA", "ElementKernel", "HostThreads"),
+    }
+    forced = kinds.graph([node for able in by_name.values() for node in able[-3:]])
+    with copyplan.compile(forced, target=target) as program:
+        assert_call_is_right(program, SIZES, target)
 
 
 def test_the_reference_converts_as_exact_arithmetic_does():
@@ -61,22 +90,42 @@ def test_the_reference_converts_as_exact_arithmetic_does():
     ]
 
 
-@pytest.mark.parametrize("side", [HEAP, DEVICE])
-def test_every_pair_of_dtypes(target, side):
-    inputs = {dtype.name: hard_values(dtype) for dtype in NUMBERS}
-    arrays = {name: array(side, len(values), dtype=name) for name, values in inputs.items()}
-    arrays |= {f"{s.name}_{d.name}": array(side, len(inputs[s.name]), dtype=d.name) for s, d in PAIRS}
-    outputs = {f"{s.name}_{d.name}": np.zeros(len(inputs[s.name]), numpy_dtype(d)) for s, d in PAIRS}
-    body = [copy(s.name, f"{s.name}_{d.name}", convert=True) for s, d in PAIRS]
-    arguments = inputs | outputs
-    if side == DEVICE:
-        body = [kernel(*body, i="0:1")]
-        arguments = {name: on_device(target, values) for name, values in arguments.items()}
+def test_generated_code_converts_each_dtype_and_to_each(target):
+    """It shares its conversions with the runtime, whose every pair test_direct_conversions.py tries."""
+    ring = [pair for pair in zip(NUMBERS, [*NUMBERS[1:], NUMBERS[0]], strict=True) if pair in PAIRS]
+    pairs = [*ring, (DTYPES["float64"], DTYPES["int16"]), (DTYPES["int64"], DTYPES["bfloat16"])]
+    arrays, body, given = {}, [], {}
+    for (at, (src, dst)), side in product(enumerate(pairs), (HEAP, DEVICE)):
+        values, ends = hard_values(src)[:: 61 if src.itemsize == 2 else 3], (f"{side}{at}", f"to{side}{at}")
+        for name, dtype, start in zip(
+            ends, (src, dst), (values, np.zeros(len(values), numpy_dtype(dst))), strict=True
+        ):
+            arrays[name] = array(side, len(values), dtype=dtype.name)
+            given[name] = on_device(target, start) if side == DEVICE else start.copy()
+        body.append(
+            kernel(copy(*ends, convert=True), i="0:1") if side == DEVICE else copy(*ends, convert=True)
+        )
     with copyplan.compile(graph(arrays, *body), target=target) as program:
-        program(arguments)
-    for src, dst in PAIRS:
-        got = on_host(arguments[f"{src.name}_{dst.name}"])
-        assert same_numbers(got, converted(inputs[src.name], src, dst), dst), (src, dst)
+        program(given)
+    for (at, (src, dst)), side in product(enumerate(pairs), (HEAP, DEVICE)):
+        expected = converted(on_host(given[f"{side}{at}"]), src, dst)
+        assert same_numbers(on_host(given[f"to{side}{at}"]), expected, dst), (src, dst, side)
+
+
+def test_the_host_rounds_to_nearest_whatever_the_thread_is_set_to():
+    arrays = {"wide": array(HEAP, 40, dtype="float64")}
+    ways = ("MappedTasklet", "HostThreads")
+    arrays |= {way: array(HEAP, 40, dtype="float32") for way in ways}
+    given = {"wide": np.full(40, 1 + 2**-30), **{way: np.zeros(40, "float32") for way in ways}}
+    body = [copy("wide", way, convert=True, implementation=way) for way in ways]
+    with copyplan.compile(graph(arrays, *body), target="sim") as program, rounding_upwards():
+        program(given)
+        assert given["wide"].astype("float32")[0] > 1
+    assert all((given[way] == 1).all() for way in ways)
+
+
+def test_bad_indices_touch_nothing_outside_the_arrays(target):
+    run_bad_indices(target)
 
 
 SCENARIOS = {

@@ -38,7 +38,8 @@ ROUTES = {
     "ZeroCopyKernel": CROSSING,
     "StagedMemcpy": CROSSING,
 }
-FORCIBLE = [name for name in NAMES if name != "NoOp"]
+# test_kinds.py forces the ones that take no plain copy.
+FORCIBLE = [name for name in NAMES if name not in ("NoOp", "MemsetCUDA", "ElementKernel", "HostThreads")]
 seeds = st.integers(0, 2**32)
 
 

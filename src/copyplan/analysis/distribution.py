@@ -11,10 +11,10 @@ from copyplan.analysis.dependences import carried_arrays
 from copyplan.analysis.loop_nests import host_loop, nest_of
 from copyplan.analysis.regions import owner_of
 from copyplan.analysis.site import BoundGraph
-from copyplan.model.nodes import Copy, Map, Node
+from copyplan.model.nodes import Map, Node, Transfer
 from copyplan.model.scopes import Scope, accesses
 
-Wanted: TypeAlias = Callable[[Map, Sequence[Copy | None]], Sequence[bool]]
+Wanted: TypeAlias = Callable[[Map, Sequence[Transfer | None]], Sequence[bool]]
 """Which nodes of a loop's body should get a loop of their own. It gets the copy of each that is a nest."""
 
 
@@ -38,7 +38,9 @@ def distributed(bound: BoundGraph, node: Node, scope: Scope, wanted: Wanted) -> 
     ) or (loop,)
 
 
-def _peeled(bound: BoundGraph, loop: Map, scope: Scope, copies: Sequence[Copy | None]) -> tuple[Node, ...]:
+def _peeled(
+    bound: BoundGraph, loop: Map, scope: Scope, copies: Sequence[Transfer | None]
+) -> tuple[Node, ...]:
     """The new nodes, or none if nothing can leave."""
     carried, arrays, body = carried_arrays(bound, loop, scope), bound.graph.arrays, loop.body
     free = [

@@ -7,19 +7,19 @@ from typing import NamedTuple
 
 from copyplan.analysis.dependences import independent_trips
 from copyplan.analysis.regions import ends_of, has_distinct_addresses
-from copyplan.analysis.site import BoundGraph, CopySite, End
+from copyplan.analysis.site import DST_ENTRY, SRC_ENTRY, BoundGraph, CopySite, End
 from copyplan.layout import Dim, View
 from copyplan.model.nodes import Access, Copy, Map, Node, Transfer
 from copyplan.model.scopes import Scope, starts_kernel
-from copyplan.symbolic import ExprError, Facts, Range, maximum, minimum
+from copyplan.symbolic import ExprError, Facts, Range, maximum, minimum, symbol
 from copyplan.symbolic.ranges import Loops
 
 
 class Nest(NamedTuple):
-    """A copy, and the host maps that hold nothing else, outermost first. There may be none."""
+    """A copy or fill, and the host maps that hold nothing else, outermost first. There may be none."""
 
     maps: tuple[Map, ...]
-    copy: Copy
+    copy: Transfer
 
     @property
     def loops(self) -> Loops:
@@ -43,7 +43,7 @@ def nest_of(bound: BoundGraph, node: Node, scope: Scope) -> Nest | None:
     while (loop := host_loop(bound, node, scope)) and len(loop.body) == 1:
         maps.append(loop)
         node, scope = loop.body[0], scope.enter(loop)
-    return Nest(tuple(maps), node) if isinstance(node, Copy) else None
+    return Nest(tuple(maps), node) if isinstance(node, Transfer) else None
 
 
 def ordered_loops(bound: BoundGraph, nest: Nest, scope: Scope) -> int:
@@ -61,10 +61,11 @@ def may_have_independent_trips(nest: Nest, site: CopySite) -> bool:
 
     They are where each writes somewhere else, by a rule that proofs are weak at, and none reads there.
     """
-    src, dst = nest.copy.src, nest.copy.dst
+    dst = nest.copy.dst
     starts = [axis.start for axis in dst.ranges]
     names = {name for name, _ in nest.loops}
-    if src.array == dst.array or not names <= frozenset().union(*(start.symbols for start in starts)):
+    reads_there = isinstance(nest.copy, Copy) and nest.copy.src.array == dst.array
+    if reads_there or site.indexed or not names <= frozenset().union(*(start.symbols for start in starts)):
         return False
     plain = all(len(term) < 2 and not start.calls() for start in starts for term, _ in start.terms)
     return not (plain and has_distinct_addresses(site.dst.array, site.place.facts))
@@ -92,17 +93,38 @@ def collapsed_site(bound: BoundGraph, copy: Transfer, scope: Scope) -> CopySite 
     site, outer = bound.site(copy, scope), bound.place(Scope(scope.parents[:-1]))
     loops = site.place.loops[len(outer.loops) :]
     try:
-        src, dst = (_widened(view, loops, last=site.order == "F") for view in site.views)
-        if src is None or dst is None or any(dim.stride == 0 for dim in dst.dims):
-            return None
-        read, written = (
-            over_trips(end, loops, site.place.facts)._replace(view=view)
-            for end, view in ((site.src, src), (site.dst, dst))
+        entries = (SRC_ENTRY if isinstance(copy, Copy) else DST_ENTRY, DST_ENTRY)
+        src, dst = (
+            _all_trips(site, *each, loops)
+            for each in zip((site.src, site.dst), site.views, entries, strict=True)
         )
-        whole = CopySite(copy, outer, read, written, (src, dst))
+        if src is None or dst is None or any(dim.stride == 0 for dim in dst[1].dims):
+            return None
+        whole = CopySite(copy, outer, src[0], dst[0], (src[1], dst[1]))
         return None if whole.empty or whole.layout.knot else whole
     except ExprError:
         return None
+
+
+def _all_trips(site: CopySite, end: End, paired: View, entry: str, loops: Loops) -> tuple[End, View] | None:
+    """An end of `collapsed_site`, and its paired view. A loop over single entries becomes their axis."""
+    last, whole = site.order == "F", over_trips(end, loops, site.place.facts)
+    if (view := _widened(paired, loops, last)) is None:
+        return None
+    if end.indices is None or whole.indices is None:
+        return whole._replace(view=view), view
+    reach, entries = _widened(end.view, loops, last), _widened(end.indices.view, loops, last=True)
+    if reach is None or entries is None:
+        return None
+    dims, own = list(view.dims), len(end.indices.view.dims)
+    for at, dim in enumerate(entries.dims[own:], len(paired.dims) if last else 0):
+        if dim.stride != 0:
+            dims[at] = Dim(dim.extent, dims[at].stride + symbol(entry))
+    moving = (*entries.dims[:own], *(dim for dim in entries.dims[own:] if dim.stride != 0))
+    if len(moving) > 1:
+        return None
+    indices = whole.indices._replace(view=entries._replace(dims=moving))
+    return whole._replace(view=reach, indices=indices), view._replace(dims=tuple(dims))
 
 
 def _widened(view: View, loops: Loops, last: bool) -> View | None:
@@ -133,4 +155,8 @@ def over_trips(end: End, loops: Loops, facts: Facts) -> End:
             axis = Range.of(maximum(low, 0), minimum(high + 1, size)) if known else Range.of(0, size)
         ranges.append(axis)
     view = View.of(array.dtype.itemsize, array.strides, ranges)
-    return end._replace(access=Access(array.name, tuple(ranges)), view=view)
+    if end.indices is None or end.access.indices is None:
+        return end._replace(access=Access(array.name, tuple(ranges)), view=view)
+    entries = over_trips(end.indices, loops, facts)
+    access = Access(array.name, tuple(ranges), end.access.indices._replace(entries=entries.access))
+    return end._replace(access=access, view=view, indices=entries)

@@ -8,8 +8,13 @@ from copyplan.analysis.placement import Memory
 from copyplan.analysis.site import BoundGraph
 from copyplan.checks.requirements import Requirement
 from copyplan.diagnostics import quoted
-from copyplan.model.nodes import Node
+from copyplan.model.nodes import Access, Copy, Fill, Node
 from copyplan.model.scopes import Scope, accesses
+
+
+def _moved(node: Node) -> tuple[Access, ...]:
+    """The ends of a copy or fill, without its index arrays."""
+    return (node.src, node.dst) if isinstance(node, Copy) else (node.dst,) if isinstance(node, Fill) else ()
 
 
 def capture_requirements(bound: BoundGraph, node: Node, scope: Scope) -> Iterator[Requirement]:
@@ -17,7 +22,8 @@ def capture_requirements(bound: BoundGraph, node: Node, scope: Scope) -> Iterato
     ends = [bound.end(access) for access, _ in accesses(node)]
     subject = f"{type(node).__name__.lower()} {quoted(node.name)}"
     pageable = next((end for end in ends if end.memory is Memory.PAGEABLE), None)
-    if scope.kernel is None and all(end.on_host for end in ends):
+    moved = [bound.end(access) for access in _moved(node)] or ends
+    if scope.kernel is None and all(end.on_host for end in moved):
         message = f"{subject} is work for the host, which a replay would not repeat"
         help = "do it in a GPU_Device map, or in a program that runs outside the capture"
     elif pageable is None:

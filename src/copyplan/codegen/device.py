@@ -43,6 +43,7 @@ _DEALING = {
     "grid_blocks": ("blockIdx.x", "gridDim.x"),
     "block_threads": ("thread_in_block()", "threads_in_block()"),
 }
+_KERNEL_FILES = {"batch": "batch_kernels", "inline_batch": "batch_kernels", "elements": "element_kernel"}
 
 
 def _dealing(spread: Spread) -> list[str]:
@@ -116,7 +117,7 @@ class _DeviceWriter(StepWriter):
 
     def copy_kernel(self, symbol: str, kernel: CopyKernel) -> None:
         lines = self.lines
-        lines.support.add(f"device/{'batch' if kernel.family.endswith('batch') else 'copy'}_kernels.cuh")
+        lines.support.add(f"device/{_KERNEL_FILES.get(kernel.family, 'copy_kernels')}.cuh")
         sizes = ", ".join(str(size) for size in (kernel.word, kernel.rank) if size)
         function, arguments = f"move_{kernel.family}<{sizes}>".removesuffix("<>"), "walk"
         with lines.block(

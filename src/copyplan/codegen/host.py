@@ -49,6 +49,9 @@ def write_host(lines: Lines, program: Module, table: KernelTable, prefix: str) -
         describe_copy(lines, function)
         parameters = ["Context& cx", *copy_parameters(lines, function)]
         with lines.block(f"static inline int32_t {copy_name(function)}({', '.join(parameters)})"):
+            if any(isinstance(step, s.ConvertElement) for step in _outside_kernels(function.steps)):
+                lines.support.add("variants/rounding.h")
+                lines.add("const DefaultRounding rounding;")
             HostWriter(lines).steps(function.steps)
             lines.add("return kOk;")
         lines.add()

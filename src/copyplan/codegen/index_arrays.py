@@ -45,7 +45,7 @@ def declare_alarms(lines: Lines, steps: Iterable[Step]) -> None:
     for alarm in _alarms(steps):
         lines.add(f"BadIndex* {alarm_variable(alarm)};")
         with lines.block():
-            _declare_node(lines, alarm.node)
+            declare_node(lines, alarm.node)
             lines.add(f"CP_TRY(alarm_for(cx, node, &{alarm_variable(alarm)}));")
 
 
@@ -53,7 +53,7 @@ def write_index_check(lines: Lines, check: CheckIndices | CheckSlabsApart) -> No
     """One check, as a block."""
     lines.support.add("indices/check.h")
     with lines.block():
-        _declare_node(lines, check.node)
+        declare_node(lines, check.node)
         if isinstance(check, CheckIndices):
             array, written = names.c_string(quoted(check.end.array.name)), cpp.condition(check.written)
             lines.add(f"CP_TRY(check_indices(cx, node, {array}, {_entries(check.end)}, {written}));")
@@ -61,7 +61,8 @@ def write_index_check(lines: Lines, check: CheckIndices | CheckSlabsApart) -> No
             lines.add(f"CP_TRY(check_slabs_apart(cx, node, {_slabs(check.src)}, {_slabs(check.dst)}));")
 
 
-def _declare_node(lines: Lines, node: IndexedNode) -> None:
+def declare_node(lines: Lines, node: IndexedNode) -> None:
+    """The constant `node`."""
     lines.add(f"static const IndexedNode node = {{{', '.join(map(names.c_string, node))}}};")
 
 

@@ -13,6 +13,7 @@ from copyplan.ir.steps import Launch, RunCopy, RunTable
 
 _OF_ANY_RANK = {
     "wide": ("WideWalk", 32 + 40 * 64),
+    "elements": ("ElementBatch", 4096),
     "batch": ("Batch", 72),
     "inline_batch": ("InlineBatch", 4096),
 }

@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Hashable, Iterator, Mapping
 from contextlib import ExitStack
 from itertools import groupby
 
-from copyplan.codegen import cpp, names
+from copyplan.codegen import cpp, names, variant_rows
 from copyplan.codegen.cpp import Lines
 from copyplan.ir.steps import RunTable, TableRow
 from copyplan.symbolic import Expr
@@ -18,15 +18,25 @@ _RUNS = {
     "tested": ("run_where_independent", "batch/independent.h"),
 }
 """The routine for each order, and its support file."""
+_VARIANT_RUNS = {
+    "in_turn": ("run_any_in_turn", "variants/mixed.h"),
+    "batch": ("run_variants", "variants/variants.h"),
+    "tested": ("run_any_where_independent", "variants/mixed.h"),
+}
 _SITES_PER_BATCH = 8
 """`run_where_independent` gives its groups that many sites, from that multiple of its own."""
 
 
 def write_table(lines: Lines, table: RunTable) -> None:
     """The step, in a block of its own."""
-    slots = {name: at for at, name in enumerate(dict.fromkeys(n for r in table.rows for n in (r.src, r.dst)))}
     with lines.block():
-        lines.add(f"char* const arrays[] = {{{', '.join(map(cpp.variable, slots))}}};")
+        pointers: Mapping[Hashable, str]
+        if table.rows[0].variant:
+            pointers = variant_rows.pointers(lines, table.rows)
+        else:
+            pointers = {name: cpp.variable(name) for row in table.rows for name in (row.src, row.dst)}
+        slots = {name: at for at, name in enumerate(pointers)}
+        lines.add(f"char* const arrays[] = {{{', '.join(pointers.values())}}};")
         if table.order == "calls":
             _write_calls(lines, table, slots)
         else:
@@ -34,15 +44,16 @@ def write_table(lines: Lines, table: RunTable) -> None:
 
 
 def _sizes(row: TableRow) -> Iterator[Expr]:
-    yield from (row.layout.src_offset, row.layout.dst_offset)
-    yield from row.layout.sizes()
+    layout = variant_rows.at_index_zero(row.layout) if row.variant else row.layout
+    yield from (layout.src_offset, layout.dst_offset, *layout.sizes())
+    yield from variant_rows.index_sizes(row)
 
 
 def _is_literal(row: TableRow) -> bool:
     return row.when is True and not row.loops and all(size.value is not None for size in _sizes(row))
 
 
-def _ends(row: TableRow, slots: Mapping[str, int]) -> str:
+def _ends(row: TableRow, slots: Mapping[Hashable, int]) -> str:
     """The words that both kinds of table have: the ends, and the run, which is 0 if nothing moves."""
     layout, run = row.layout, cpp.expr(row.layout.run)
     ends = (
@@ -55,21 +66,26 @@ def _axes(row: TableRow) -> str:
     return "".join(f",  {', '.join(map(cpp.expr, axis))}" for axis in row.layout.axes)
 
 
-def _words(row: TableRow, slots: Mapping[str, int]) -> str:
-    how = f"{names.enumerator(row.route)}, {names.enumerator(f'by_{row.way}')}, 0"
-    return f"{how},  {_ends(row, slots)}, {len(row.layout.axes)}{_axes(row)}"
+def _words(row: TableRow, slots: Mapping[Hashable, int]) -> str:
+    how = f"{names.enumerator(row.route or 'within_host')}, {names.enumerator(f'by_{row.way}')}"
+    more = variant_rows.words(row, slots)
+    if more:
+        row = row._replace(layout=variant_rows.at_index_zero(row.layout))
+    plain = f"{how}, {sum(map(len, more))},  {_ends(row, slots)}, {len(row.layout.axes)}{_axes(row)}"
+    return ",  ".join([plain, *map(", ".join, more)])
 
 
-def _write_words(lines: Lines, table: RunTable, slots: Mapping[str, int]) -> None:
+def _write_words(lines: Lines, table: RunTable, slots: Mapping[Hashable, int]) -> None:
     """Rows as support/copy/table.h has them. Those that hold symbols are computed at the call."""
-    routine, header = _RUNS[table.order]
-    lines.support |= {header, "copy/dispatch.h"}
+    variants = table.rows[0].variant is not None
+    routine, header = (_VARIANT_RUNS if variants else _RUNS)[table.order]
+    lines.support |= {header} if variants else {header, "copy/dispatch.h"}
     batch = table.order != "in_turn"
-
     site = table.site * (1 if table.order == "tested" else _SITES_PER_BATCH)
 
     def run(words: str) -> str:
-        arguments = ["cx", str(site), words, cpp.condition(table.zero_copy)] if batch else ["cx", words]
+        sites = [str(site)] * (batch and routine != "run_variants")
+        arguments = ["cx", *sites, words, *[cpp.condition(table.zero_copy)] * (batch or variants)]
         return f"CP_TRY({routine}({', '.join(arguments)}));"
 
     def literal_words(rows: Iterator[TableRow]) -> None:
@@ -102,7 +118,7 @@ def _write_words(lines: Lines, table: RunTable, slots: Mapping[str, int]) -> Non
     lines.add(run(grown))
 
 
-def _write_calls(lines: Lines, table: RunTable, slots: Mapping[str, int]) -> None:
+def _write_calls(lines: Lines, table: RunTable, slots: Mapping[Hashable, int]) -> None:
     """One loop around the flat or the pitched call that all rows share."""
     first = table.rows[0]
     pitched = bool(first.layout.axes)
@@ -113,6 +129,7 @@ def _write_calls(lines: Lines, table: RunTable, slots: Mapping[str, int]) -> Non
     with lines.block(f"{constant} struct {{ int64_t {columns}; }} rows[] =", ";"):
         for row in table.rows:
             lines.noted(f"{{{_ends(row, slots)}{_axes(row)}}},", row.name)
+    assert first.route is not None
     upload, run = first.route.endswith("upload"), "row.width" if pitched else "row.bytes"
     kind = "DeviceToDevice" if first.route == "device" else "HostToDevice" if upload else "DeviceToHost"
     with lines.block("for (const auto& row : rows)"):

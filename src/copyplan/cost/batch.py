@@ -26,6 +26,8 @@ _LEAST_ALONE = 64 << 10
 """`kLeastAlone` of support/batch/choice.h."""
 _LARGEST_DIRECT = 1 << 20
 """`kLargestDirect` of support/batch/streamed.h."""
+_VARIANTS_EACH = 56
+"""About how many variants of one shape the parameters of a launch can describe."""
 _PAGEABLE: dict[Route, Route] = {"pinned_upload": "pageable_upload", "pinned_download": "pageable_download"}
 
 
@@ -219,3 +221,14 @@ def batch_cost(
     calls = sum(members[shape] * _calls_alone(methods[shape], shape) for shape in alone)
     calls += _calls_together(way, route, joined(alone), zero_copy)
     return BatchCost(to_microseconds(time(timing, way, alone)), calls, way, alone)
+
+
+def variants_cost(
+    profile: DeviceProfile, route: Route, members: Mapping[Shape, int], *, staged: bool
+) -> BatchCost:
+    """The same of `run_variants`, whose rows share one launch, or else one stream."""
+    total = summed(members)
+    way: BatchWay = "staged" if staged or route.startswith("pageable") else "kernel"
+    time = to_microseconds(_Model(profile, route, weighted=False).together(way, total))
+    calls = _calls_together(way, route, total, zero_copy=False) + max(total.calls - 1, 0) // _VARIANTS_EACH
+    return BatchCost(time, calls, way, frozenset())

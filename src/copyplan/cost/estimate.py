@@ -5,13 +5,16 @@ from __future__ import annotations
 from functools import lru_cache
 
 from copyplan.analysis.placement import Memory
-from copyplan.analysis.site import CopySite
+from copyplan.analysis.site import DST_ENTRY, SRC_ENTRY, CopySite
 from copyplan.cost.model import Arithmetic, Formula, Method, Route, predict
 from copyplan.cost.profile import DeviceProfile
-from copyplan.cost.shape import Shape
+from copyplan.cost.shape import Shape, measure
+from copyplan.layout import CopyLayout, Dim, View, pair
 from copyplan.symbolic import Expr, ExprLike, as_expr, maximum, minimum, symbol
 
 _FEMTOSECONDS_PER_NANOSECOND = 1_000_000
+_SCATTERED = 1021 << 20
+"""Stands for the bytes from one index to the next."""
 _PLAIN_CALLS_WEIGHT = 0.95
 """Across the bus, plain calls need no multiprocessors, threads or scratch, so they win a near tie."""
 
@@ -25,6 +28,37 @@ def route_of(site: CopySite) -> Route | None:
     if site.host_end.memory is Memory.PINNED:
         return "pinned_upload" if site.src.on_host else "pinned_download"
     return "pageable_upload" if site.src.on_host else "pageable_download"
+
+
+def costed_layout(site: CopySite) -> CopyLayout:
+    """The layout of a plain copy that costs as much: of the narrower dtype, and with scattered indices."""
+    return site.layout if site.plain else _plain_layout(site)
+
+
+@lru_cache(maxsize=256)
+def _plain_layout(site: CopySite) -> CopyLayout:
+    size = min(view.itemsize for view in site.views)
+
+    def plain(view: View) -> View:
+        view = view.subs({SRC_ENTRY: _SCATTERED, DST_ENTRY: _SCATTERED})
+        dims = tuple(Dim(extent, stride // (view.itemsize // size)) for extent, stride in view.dims)
+        return View(size, view.offset // (view.itemsize // size), dims)
+
+    return pair(plain(site.views[0]), plain(site.views[1]), site.order, site.facts)
+
+
+def costed_shape(site: CopySite, method: Method | None = None) -> Shape:
+    """The features of a copy or fill whose `costed_layout` is literal."""
+    layout = costed_layout(site)
+    shape = measure(layout)
+    if site.plain:
+        return shape
+    src, dst = (view.itemsize // layout.itemsize for view in site.views)
+    return shape._replace(
+        bytes=shape.bytes * ((src if site.src.on_host else dst) if method == "zero_copy" else 1),
+        src_touched=shape.src_touched * src if site.fill is None else 0,
+        dst_touched=shape.dst_touched * dst,
+    )
 
 
 def femtoseconds(profile: DeviceProfile, route: Route, method: Formula, weighted: bool) -> dict[str, int]:

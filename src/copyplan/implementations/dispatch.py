@@ -6,11 +6,11 @@ from copyplan.analysis.site import CopySite
 from copyplan.cost.estimate import dense_formula, route_of
 from copyplan.cost.model import Method
 from copyplan.cost.shape import measure
-from copyplan.implementations import crossing, mapped, memcpy
+from copyplan.implementations import crossing, mapped, memcpy, variants
 from copyplan.implementations.kernels import all_kernels
 from copyplan.implementations.record import KNOTTED, Declined, Implementation, Match, Options
 from copyplan.ir.operands import DST, SRC
-from copyplan.ir.steps import RunCopy, Steps
+from copyplan.ir.steps import RunCopy, Steps, Way
 from copyplan.symbolic import Expr, Facts
 
 BY_METHOD: dict[Method, Implementation] = {
@@ -26,6 +26,8 @@ BY_METHOD: dict[Method, Implementation] = {
 def passed_over(site: CopySite, method: Method | None) -> str | None:
     """Why the cost model is not asked about a method, if a simpler one does as well."""
     layout = site.layout
+    if not site.plain:
+        return None
     if method == "tiles" and layout.literal and not measure(layout).tiled:
         return "a kernel without tiles already uses what it fetches"
     plain = layout.dense and route_of(site) in ("device", "pinned_upload", "pinned_download")
@@ -59,6 +61,10 @@ def _contenders(site: CopySite, options: Options) -> list[Implementation]:
 def _match(site: CopySite, options: Options) -> Match | Declined:
     if route_of(site) is None:
         return Declined("it is for host-level copies with a device end")
+    if not site.plain:
+        if site.crossing and variants.fastest(site, options) is None:
+            return Match("symbol values decide the way across the bus")
+        return Declined("symbol values do not change the way")
     if site.layout.knot:
         return KNOTTED
     *most, last = _contenders(site, options)
@@ -68,17 +74,11 @@ def _match(site: CopySite, options: Options) -> Match | Declined:
 
 
 def _lower(site: CopySite, options: Options) -> Steps:
+    way: Way = "fastest" if options.zero_copy else "fastest_without_zero_copy"
+    if not site.plain:
+        return variants.lower(site, options, way)
     kernels = all_kernels(site.layout) | all_kernels(site.layout, exact=not site.crossing)
-    return (
-        RunCopy(
-            "fastest" if options.zero_copy else "fastest_without_zero_copy",
-            route_of(site),
-            SRC,
-            DST,
-            site.layout,
-            kernels,
-        ),
-    )
+    return (RunCopy(way, route_of(site), SRC, DST, site.layout, kernels),)
 
 
-RUNTIME_DISPATCH = Implementation("RuntimeDispatch", _match, _lower)
+RUNTIME_DISPATCH = Implementation("RuntimeDispatch", _match, _lower, plain_only=False)

@@ -8,6 +8,7 @@ from math import lcm
 from copyplan.analysis.site import CopySite
 from copyplan.cost.estimate import route_of
 from copyplan.cost.shape import MAX_PITCH, measure
+from copyplan.implementations import variants
 from copyplan.implementations.kernels import kernel_steps
 from copyplan.implementations.nests import addresses, loop_nest
 from copyplan.implementations.record import HOST_LEVEL_ONLY, KNOTTED, Declined, Implementation, Match, Options
@@ -150,6 +151,8 @@ def _match_chunked(site: CopySite, options: Options) -> Match | Declined:
     """A loop of calls. It can do any host-level copy."""
     if site.scope.kernel:
         return HOST_LEVEL_ONLY
+    if not site.plain:
+        return variants.match_calls(site, options)
     layout = site.layout
     calls = _chunk_calls(layout, site.facts)
     if layout.dense:
@@ -169,6 +172,8 @@ def _match_chunked(site: CopySite, options: Options) -> Match | Declined:
 
 
 def _lower_chunked(site: CopySite, options: Options) -> Steps:
+    if not site.plain:
+        return variants.lower(site, options, "memcpy")
     return _chunk_steps(_direction(site), site.layout, site.facts)
 
 
@@ -198,5 +203,5 @@ def _lower_deep(site: CopySite, options: Options) -> Steps:
 
 FLAT = Implementation("MemcpyCUDA1D", _match_flat, _lower_one_call, "memcpy")
 PITCHED = Implementation("MemcpyCUDA2D", _match_pitched, _lower_one_call, "memcpy")
-CHUNKED = Implementation("MemcpyCUDANDStrided", _match_chunked, _lower_chunked, "memcpy")
+CHUNKED = Implementation("MemcpyCUDANDStrided", _match_chunked, _lower_chunked, "memcpy", plain_only=False)
 DEEP = Implementation("MemcpyCUDA3D", _match_deep, _lower_deep, "memcpy")

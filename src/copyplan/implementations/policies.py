@@ -6,9 +6,8 @@ from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from copyplan.analysis.site import CopySite
-from copyplan.cost.estimate import microseconds, route_of
-from copyplan.cost.shape import measure
-from copyplan.implementations import crossing, dispatch, mapped, memcpy, tiles
+from copyplan.cost.estimate import costed_layout, costed_shape, microseconds, route_of
+from copyplan.implementations import crossing, dispatch, mapped, memcpy, tiles, variants
 from copyplan.implementations.record import Declined, Implementation, Lowering, Match, Options
 from copyplan.ir.effects import Effect
 from copyplan.ir.traversal import effect
@@ -31,6 +30,9 @@ BUILT_IN = (
     tiles.VECTOR_COPY,
     tiles.TILE_COPY,
     tiles.ASYNC_TILE_LOAD,
+    variants.MEMSET,
+    variants.ELEMENT_KERNEL,
+    variants.HOST_THREADS,
 )
 NAMES = tuple(record.name for record in BUILT_IN)
 
@@ -40,7 +42,9 @@ _RULES = {
     "on the host": (mapped.TASKLET, mapped.MEMCPY_CPU, mapped.MAPPED_TASKLET),
     "on the device": (memcpy.FLAT, memcpy.PITCHED, mapped.MAPPED_TASKLET),
 }
-"""The last implementation of a row can do every copy of that row."""
+"""The last implementation of a row can do every plain copy of that row."""
+_VARIANT_RULES = (crossing.STAGED, crossing.ZERO_COPY, variants.ELEMENT_KERNEL, variants.HOST_THREADS)
+"""For the fills, conversions and copies with an index array that their row leaves."""
 
 
 class Alternative(NamedTuple):
@@ -94,7 +98,7 @@ def by_rules(site: CopySite, options: Options) -> Lowering:
         row = "in a kernel"
     else:
         row = "across the bus" if site.crossing else "on the host" if site.src.on_host else "on the device"
-    return next(_matching((mapped.NO_OP,) if site.empty else _RULES[row], site, options))
+    return next(_matching((mapped.NO_OP,) if site.empty else (*_RULES[row], *_VARIANT_RULES), site, options))
 
 
 def predicted_us(site: CopySite, options: Options, way: Lowering, *, weighted: bool = False) -> float | None:
@@ -102,9 +106,9 @@ def predicted_us(site: CopySite, options: Options, way: Lowering, *, weighted: b
     if callable(way.record.cost):
         return way.record.cost(site, options)
     route = route_of(site)
-    if route is None or way.method is None or not (site.layout.literal and site.plain):
+    if route is None or way.method is None or not costed_layout(site).literal:
         return None
-    shape = measure(site.layout)
+    shape = costed_shape(site, way.method)
     if way.record is memcpy.CHUNKED:
         shape = shape._replace(calls=way.calls.constant, deep=0)
     return microseconds(options.profile, route, way.method, shape, weighted=weighted)
@@ -119,7 +123,9 @@ def by_cost(site: CopySite, options: Options) -> Lowering:
             if not tiles.passed_over(site, way.record)
         )
         return next(wide, None) or by_rules(site, options)
-    if site.empty or route_of(site) is None or not site.plain:
+    if not (site.empty or site.plain):
+        return next(_matching(_for_variant(site, options), site, options), None) or by_rules(site, options)
+    if site.empty or route_of(site) is None:
         return by_rules(site, options)
     if site.layout.literal:
         ways = (way for way in possible(site, options) if not dispatch.passed_over(site, way.method))
@@ -128,6 +134,17 @@ def by_cost(site: CopySite, options: Options) -> Lowering:
     # Without a common description there is nothing to measure at call time; these two never degrade.
     among = (crossing.STAGED, mapped.MAPPED_TASKLET) if site.layout.knot else (dispatch.RUNTIME_DISPATCH,)
     return next(_matching(among, site, options), None) or by_rules(site, options)
+
+
+def _for_variant(site: CopySite, options: Options) -> tuple[Implementation, ...]:
+    """What `tuned` tries, in order, for a host-level copy that is not plain."""
+    if site.crossing:
+        method = variants.fastest(site, options)
+        by_method = dispatch.BY_METHOD | {"memcpy": memcpy.CHUNKED}
+        return (by_method[method] if method else dispatch.RUNTIME_DISPATCH,)
+    if site.dst.on_host:
+        return (variants.HOST_THREADS,) if variants.worth_threads(site) else ()
+    return variants.MEMSET, variants.ELEMENT_KERNEL
 
 
 def choose(site: CopySite, options: Options) -> Lowering | Declined:
@@ -166,8 +183,10 @@ def _why_it_lost(site: CopySite, options: Options, way: Lowering, chosen: Loweri
         return f"{chosen.implementation} is taken wherever it matches"
     if options.policy == "tuned" and chosen.record in tiles.PREFERRED:
         return tiles.passed_over(site, way.record) or f"{chosen.implementation} keeps more bytes in flight"
+    if options.policy == "tuned" and not (site.plain or site.scope.kernel):
+        return f"tuned prefers {chosen.implementation} for this route and size"
     if options.policy == "rules" or route_of(site) is None:
-        if not any(way.record in row for row in _RULES.values()):
+        if not any(way.record in row for row in (*_RULES.values(), () if site.plain else _VARIANT_RULES)):
             return "only policy tuned chooses it"
         return f"the rules prefer {chosen.implementation}"
     if reason := dispatch.passed_over(site, way.method):

@@ -5,15 +5,15 @@ A new kind of copy takes part once `may_merge`, `may_collapse` or `table_way` le
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from typing import NamedTuple
 
 from copyplan.analysis.site import CopySite
-from copyplan.cost.estimate import route_of
+from copyplan.cost.estimate import costed_layout, route_of
 from copyplan.cost.model import Route
 from copyplan.implementations.record import Declined, Lowering, Options
-from copyplan.ir.copy_kernels import CopyKernel
-from copyplan.ir.steps import Memcpy, Memcpy2D, RunCopy, Way
+from copyplan.ir.copy_kernels import ELEMENTS, CopyKernel
+from copyplan.ir.steps import Memcpy, Memcpy2D, RunCopy, RunTable, Variant, Way
 from copyplan.model.nodes import Copy, Map, Schedule
 
 _LARGE = 256 << 10
@@ -27,6 +27,7 @@ class TableWay(NamedTuple):
     way: Way
     kernels: frozenset[CopyKernel] = frozenset()
     one_call: bool = False
+    variant: Variant | None = None
 
 
 def _kept_as_written(site: CopySite, lowering: Lowering, options: Options) -> Declined | None:
@@ -38,15 +39,13 @@ def _kept_as_written(site: CopySite, lowering: Lowering, options: Options) -> De
         return Declined("it is in a kernel")
     if site.empty:
         return Declined("no element moves")
-    if not site.plain:
-        return Declined("it fills, converts or looks up indices")
     return Declined("the two shapes of the reshape share no common axes") if site.layout.knot else None
 
 
 def may_merge(site: CopySite, lowering: Lowering, options: Options) -> bool:
     """Whether a copy may become one with its neighbour."""
     in_c_order = isinstance(site.node, Copy) and site.node.reshape != "F" and site.node.axes is None
-    return in_c_order and not _kept_as_written(site, lowering, options)
+    return in_c_order and site.plain and not _kept_as_written(site, lowering, options)
 
 
 def may_collapse(site: CopySite, lowering: Lowering, options: Options) -> bool:
@@ -63,6 +62,11 @@ def table_way(site: CopySite, lowering: Lowering, options: Options) -> TableWay 
     match lowering.record.lower(site, options):
         case (RunCopy() as run,):
             return TableWay(route, run.method, run.kernels)
+        case (RunTable(rows=(row,)),) if route == "device":
+            # Among others, a small memset joins their launch.
+            return TableWay(route, "fastest", frozenset([ELEMENTS]), variant=row.variant)
+        case (RunTable(rows=(row,)),):
+            return TableWay(route, row.way, row.kernels, variant=row.variant)
         case (Memcpy() | Memcpy2D() as call,):
             return TableWay(route, "memcpy", one_call=isinstance(call, Memcpy) == site.layout.dense)
     if lowering.method == "memcpy":
@@ -70,9 +74,15 @@ def table_way(site: CopySite, lowering: Lowering, options: Options) -> TableWay 
     return Declined(f"{lowering.implementation} has code of its own")
 
 
+def batch_kind(site: CopySite) -> Hashable:
+    """What the members of a batch share."""
+    return route_of(site), site.plain
+
+
 def is_large(site: CopySite) -> bool:
     """Whether a copy is known to cross the bus for so long that overlapping it gains more than a call."""
-    return site.crossing and ((site.layout.run * site.layout.runs).value or 0) >= _LARGE
+    layout = costed_layout(site)
+    return site.crossing and ((layout.run * layout.runs).value or 0) >= _LARGE
 
 
 def worth_lifting(
@@ -92,6 +102,6 @@ def worth_lifting(
         duplex = len({site.src.on_host for site in sites if site and is_large(site)}) == 2
         return [not duplex] * len(sites)
     return [
-        site is not None and (not site.crossing or (site.layout.literal and not is_large(site)))
+        site is not None and (not site.crossing or (costed_layout(site).literal and not is_large(site)))
         for site in sites
     ]

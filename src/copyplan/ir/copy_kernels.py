@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Literal, NamedTuple, TypeAlias
 
-Family: TypeAlias = Literal["words", "gather", "rows", "tiles", "batch", "inline_batch", "wide"]
+Family: TypeAlias = Literal["words", "gather", "rows", "tiles", "batch", "inline_batch", "elements", "wide"]
 
 BLOCK_THREADS = 256
 """`kBlockThreads` of support/common/walk.h."""
@@ -24,6 +24,9 @@ class CopyKernel(NamedTuple):
 WIDE = CopyKernel("wide", 0, 0)
 """The one that can do every copy."""
 
+ELEMENTS = CopyKernel("elements", 0, 0)
+"""The one that fills, converts and looks up indices."""
+
 BATCH_KERNELS = frozenset([CopyKernel("batch", 0, 0), CopyKernel("inline_batch", 0, 0), WIDE])
 """Those that `run_batch` wants, beside the ones that its members want by themselves."""
 
@@ -34,6 +37,7 @@ EVERY_KERNEL = frozenset(
         *(CopyKernel("rows", 0, rank) for rank in RANKS),
         *(CopyKernel("tiles", word, rank) for word in WORDS for rank in RANKS[1:]),
         *BATCH_KERNELS,
+        ELEMENTS,
     ]
 )
 

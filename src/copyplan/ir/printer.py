@@ -57,7 +57,16 @@ def _row(row: s.TableRow) -> str:
     loops = "".join(f"for {name} in {values}, " for name, values in row.loops)
     when = "" if row.when is True else f"if {_condition(row.when)}, "
     ends = _ends(Address(row.src, layout.src_offset), Address(row.dst, layout.dst_offset))
-    return f"{quoted(row.name)}: {loops}{when}{row.way} {row.route} {ends}, {layout}"
+    how = f"{row.way} {row.route or 'host'}"
+    return f"{quoted(row.name)}: {loops}{when}{how} {ends}, {layout}{_variant(row.variant)}"
+
+
+def _variant(variant: s.Variant | None) -> str:
+    if variant is None:
+        return ""
+    src, dst, fill = variant.src_dtype, variant.dst_dtype, variant.fill
+    parts = [f"fill with the bytes {fill.hex()}"] if fill else [f"{src.name} to {dst.name}"] * (src != dst)
+    return "".join(f", {part}" for part in [*parts, *(f"by {each.pointer}" for each in variant.indices)])
 
 
 def _line(step: s.Step) -> str:

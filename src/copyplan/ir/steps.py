@@ -232,11 +232,34 @@ class RunCopy:
     kernels: frozenset[CopyKernel] = frozenset()
 
 
+class IndexArray(NamedTuple):
+    """The index array of `end`, at `pointer`. `entry` is the symbol that stands for it in the layout."""
+
+    pointer: str
+    entry: str
+    end: End
+
+
+class Variant(NamedTuple):
+    """What a row does beside moving bytes.
+
+    Attributes:
+        fill: The element that it writes, if it reads no source.
+        node: What its bad indices are reported for. In a copy's function they go to that function's alarm.
+    """
+
+    src_dtype: DType
+    dst_dtype: DType
+    fill: bytes | None
+    indices: tuple[IndexArray, ...]
+    node: IndexedNode | None = None
+
+
 class TableRow(NamedTuple):
     """A copy between two arrays, as `RunCopy` has it, for each trip of `loops` in which `when` holds."""
 
     name: str
-    route: Route
+    route: Route | None
     way: Way
     src: str
     dst: str
@@ -244,17 +267,18 @@ class TableRow(NamedTuple):
     when: Condition
     loops: tuple[tuple[str, Range], ...]
     kernels: frozenset[CopyKernel]
+    variant: Variant | None = None
 
 
 @dataclass(frozen=True)
 class RunTable:
-    """Many copies as data.
+    """Many copies as data. Either all are variants, or none is.
 
     Attributes:
         order: `calls` is one loop around the flat or pitched call that all rows share. `in_turn` gives the
             runtime the rows in order. In a `batch` they are independent and share a route. If `tested`,
             the runtime finds out which are independent.
-        touched: The source and the destination of each row, over all trips of its loops.
+        touched: The ends of each row, over all trips of its loops. In a copy's function there are none.
         site: The number of a batch, under which the handle keeps what it has prepared.
     """
 
@@ -283,7 +307,8 @@ class RunTable:
     @property
     def kernels(self) -> frozenset[CopyKernel]:
         """Those that the runtime may want."""
-        together = BATCH_KERNELS if self.order not in ("calls", "in_turn") else frozenset()
+        batched = self.order not in ("calls", "in_turn") and not self.rows[0].variant
+        together = BATCH_KERNELS if batched else frozenset()
         return together.union(*(row.kernels for row in self.rows))
 
 

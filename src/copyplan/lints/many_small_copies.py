@@ -19,7 +19,7 @@ from copyplan.analysis.loop_nests import (
 )
 from copyplan.diagnostics import Diagnostic, duration, quoted
 from copyplan.implementations.policies import by_cost
-from copyplan.implementations.together import TableWay, is_large, table_way
+from copyplan.implementations.together import TableWay, batch_kind, is_large, table_way
 from copyplan.model.nodes import Node, Region, Transfer
 from copyplan.model.scopes import Scope
 from copyplan.plan import CopyChoice, Plan
@@ -56,7 +56,7 @@ class _Adviser:
         ):
             if nest := self._independent(node, scope):
                 nests[node], site = nest, self.plan.choice_of[nest.copy].site
-                siblings.append(Sibling(node, self.open[nest.copy].route, is_large(site)))
+                siblings.append(Sibling(node, batch_kind(site), is_large(site)))
             else:
                 siblings.append(Sibling(node))
                 yield from self._within(node, scope)

@@ -26,15 +26,15 @@ def needless_copies(plan: Plan) -> Iterator[Diagnostic]:
     for choice in plan.copies:
         if found := waste.get(choice.site.node):
             code, verdict, help = _verdict(found[-1])
-            message = f"copy {quoted(choice.name)} {verdict}: {found[-1].reason}; {_cost(plan.bound, choice)}"
+            message = f"{choice.site.subject} {verdict}: {found[-1].reason}; {_cost(plan.bound, choice)}"
             yield plan.graph.diagnostic(code, choice.site.node.origin, message, f"{help}; {_TOOLS}")
 
 
 def _verdict(waste: Waste) -> tuple[str, str, str]:
     """The code, what to say of the copy, and what to do."""
     match waste:
-        case Unused():
-            return "dead-copy", "is dead", "remove the copy"
+        case Unused(node):
+            return "dead-copy", "is dead", f"remove the {type(node).__name__.lower()}"
         case Unchanging():
             return "dead-copy", "changes nothing", "remove the copy"
         case Bypassed():

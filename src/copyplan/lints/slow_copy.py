@@ -4,8 +4,7 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from copyplan.cost.estimate import flat_microseconds, route_of
-from copyplan.cost.shape import measure
+from copyplan.cost.estimate import costed_shape, flat_microseconds, route_of
 from copyplan.diagnostics import Diagnostic, duration
 from copyplan.graph.graph import Graph
 from copyplan.implementations.policies import by_cost, predicted_us
@@ -36,7 +35,7 @@ def slow_copy(graph: Graph, choice: CopyChoice) -> Diagnostic | None:
         fastest = predicted_us(site, tuned, best)
         if fastest is None or own < _SLOWDOWN * fastest:
             return None
-        if own < _OVER_FLAT * flat_microseconds(options.profile, route, measure(site.layout)):
+        if own < _OVER_FLAT * flat_microseconds(options.profile, route, costed_shape(site)):
             return None
         calls = lowering.calls.constant
         message = (

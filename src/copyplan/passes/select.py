@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import assert_never
 
@@ -205,7 +205,10 @@ class _Selection:
         if node.left_alone is not None:
             return replace(undecided, reason=f"left alone: {node.left_alone}")
         recorded = self.options.capturable and not site.empty
-        if recorded and self._report(node.origin, capture_requirements(self.bound, node, site.scope)):
+        if recorded and (
+            self._report(node.origin, capture_requirements(self.bound, node, site.scope))
+            or self._report(node.origin, self._recordable_way(site))
+        ):
             return replace(undecided, reason="refused: not-capturable")
         if self.graph.separate_copies:
             site = self.bound.detached(site)
@@ -225,6 +228,12 @@ class _Selection:
         code = "not-capturable" if only_eager else "forced-implementation"
         self.findings[self.graph.diagnostic(code, node.origin, message, help)] = None
         return replace(undecided, reason=f"refused: {code}", legal=True)
+
+    def _recordable_way(self, site: CopySite) -> Iterator[Requirement]:
+        if site.crossing and not (site.plain or site.scope.kernel or possible(site, self.options)):
+            message = f"{site.subject} needs the host's work, since zero-copy kernels are turned off"
+            help = "allow them, or let a plain copy cross the bus and do the rest on the device"
+            yield Requirement("not-capturable", False, (message,), help)
 
     def _legal_unbound(self, site: CopySite) -> bool:
         unbound = self.bound.as_written

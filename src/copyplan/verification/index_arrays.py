@@ -10,8 +10,8 @@ from copyplan.graph.graph import Graph
 from copyplan.model.dtypes import DTYPES
 from copyplan.model.nodes import Copy
 from copyplan.model.scopes import body_accesses, walk
+from copyplan.runtime.conversion import converted
 from copyplan.verification.contents import Contents
-from copyplan.verification.conversion import converted
 from copyplan.verification.indexing import Values
 
 

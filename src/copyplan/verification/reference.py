@@ -13,8 +13,8 @@ from copyplan.graph.graph import Graph
 from copyplan.model.nodes import Access, Copy, Fill, Map, Node, Schedule, Tasklet, Transfer
 from copyplan.model.scopes import body_accesses, walk
 from copyplan.model.values import value_bytes
+from copyplan.runtime.conversion import converted
 from copyplan.verification.contents import Certainty, Contents, NDArray
-from copyplan.verification.conversion import converted
 from copyplan.verification.index_arrays import choose_indices
 from copyplan.verification.indexing import Batch, Values, as_batch, element_offsets, iterations, steps, subset
 from copyplan.verification.legality import BadIndicesError, paired_shapes

@@ -14,9 +14,9 @@ from copyplan.waste.survey import Survey, is_plain
 
 
 def unused(survey: Survey) -> Iterator[Unused]:
-    """The copies whose result is overwritten, or left in a transient, before anything but these reads it."""
+    """Copies and fills whose result is overwritten, or left in a transient, before any other reads it."""
     dead: set[Node] = set()
-    for copy, scope in reversed(survey.copies.items()):
+    for copy, scope in reversed(survey.removable.items()):
         if survey.liveness.is_dead(copy, copy.dst, scope, dead) and not survey.site(copy).empty:
             dead.add(copy)
             yield Unused(copy)

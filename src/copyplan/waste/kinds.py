@@ -6,15 +6,15 @@ from dataclasses import dataclass, replace
 from typing import Literal, NamedTuple, TypeAlias
 
 from copyplan.diagnostics import quoted
-from copyplan.model.nodes import Access, Copy, Map, Order, Tasklet
+from copyplan.model.nodes import Access, Copy, Map, Order, Tasklet, Transfer
 from copyplan.model.scopes import Scope
 
 
 @dataclass(frozen=True)
 class Unused:
-    """A copy whose result nothing uses."""
+    """A copy or fill whose result nothing uses."""
 
-    copy: Copy
+    copy: Transfer
 
     @property
     def reason(self) -> str:

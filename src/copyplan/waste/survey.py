@@ -10,8 +10,8 @@ from copyplan.analysis.footprints import Footprint, Footprints
 from copyplan.analysis.liveness import Liveness
 from copyplan.analysis.site import BoundGraph, CopySite, Place
 from copyplan.implementations.record import Options
-from copyplan.model.nodes import Access, Copy, Map, Node, Schedule
-from copyplan.model.scopes import Scope, body_accesses
+from copyplan.model.nodes import Access, Copy, Fill, Map, Node, Schedule, Transfer
+from copyplan.model.scopes import Scope, accesses, body_accesses
 
 
 def is_plain(node: Node) -> TypeGuard[Copy]:
@@ -68,22 +68,29 @@ class Survey:
     @cached_property
     def copies(self) -> dict[Copy, Scope]:
         """The copies that could go, in program order. Those in kernels and multicore maps all stay."""
+        return {node: scope for node, scope in self.removable.items() if isinstance(node, Copy)}
+
+    @cached_property
+    def removable(self) -> dict[Transfer, Scope]:
+        """Those copies, and the fills that could go if they are dead."""
         body = self.bound.graph.body
         # Whether the graph writes an index array decides when its entries are checked.
         indices = {access.indices.entries.array for access, _ in body_accesses(body) if access.indices}
         found = self._copies(body, Scope())
-        return {copy: scope for copy, scope in found if indices.isdisjoint((copy.src.array, copy.dst.array))}
+        return {
+            node: scope for node, scope in found if indices.isdisjoint(a.array for a, _ in accesses(node))
+        }
 
-    def _copies(self, body: tuple[Node, ...], scope: Scope) -> Iterator[tuple[Copy, Scope]]:
+    def _copies(self, body: tuple[Node, ...], scope: Scope) -> Iterator[tuple[Transfer, Scope]]:
         for node in body:
-            if is_movable(node):
+            if is_movable(node) or (isinstance(node, Fill) and not (node.dst.indices or node.implementation)):
                 yield node, scope
             elif is_loop(node) and self.bound.runs(node, scope):
                 yield from self._copies(node.body, scope.enter(node))
 
-    def site(self, copy: Copy) -> CopySite:
-        """One of `copies`, resolved."""
-        return self.bound.site(copy, self.copies[copy])
+    def site(self, copy: Transfer) -> CopySite:
+        """One of `removable`, resolved."""
+        return self.bound.site(copy, self.removable[copy])
 
     def region(self, access: Access, scope: Scope, *, written: bool) -> Footprint | None:
         """The footprint of an access of a node in `scope`, in one trip; None if it is empty."""

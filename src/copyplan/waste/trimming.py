@@ -12,7 +12,7 @@ from copyplan.analysis.site import BoundGraph
 from copyplan.diagnostics import quoted
 from copyplan.implementations.record import Options
 from copyplan.model.data import GraphData
-from copyplan.model.nodes import Copy, Node, Tasklet
+from copyplan.model.nodes import Copy, Node, Tasklet, Transfer
 from copyplan.model.scopes import walk
 from copyplan.waste.dead import unchanging, unused
 from copyplan.waste.edits import Edit
@@ -51,9 +51,9 @@ class Trimmed:
     def __init__(self, bound: BoundGraph, options: Options) -> None:
         self._written = graph = bound.graph
         self.waste: dict[Node, list[Waste]] = defaultdict(list)
-        self.steps: dict[Copy, list[str]] = defaultdict(list)
-        self.successors: dict[Copy, Copy | None] = {}
-        self._originals: dict[Copy, Copy] = {}
+        self.steps: dict[Transfer, list[str]] = defaultdict(list)
+        self.successors: dict[Transfer, Transfer | None] = {}
+        self._originals: dict[Transfer, Transfer] = {}
         self._aligned: set[str] = set()
         self._needs_apart = False
         written = survey = Survey(bound, options)
@@ -93,19 +93,19 @@ class Trimmed:
                     verb = "writes" if each.written else "reads"
                     self._note(each.node, f"{verb} {quoted(str(each.new))} directly")
         for old, new in edit.successors.items():
-            if isinstance(old, Copy):
+            if isinstance(old, Transfer):
                 assert not isinstance(new, Tasklet)
                 original = self._originals.get(old, old)
                 self.successors[original] = new
                 if new is not None:
                     self._originals[new] = original
 
-    def _note(self, copy: Copy, step: str) -> Copy:
+    def _note(self, copy: Transfer, step: str) -> Transfer:
         original = self._originals.get(copy, copy)
         self.steps[original].append(step)
         self.successors.setdefault(original, copy)
         return original
 
 
-def _copies(node: Node) -> Iterator[Copy]:
-    return (inner for inner, _ in walk([node]) if isinstance(inner, Copy))
+def _copies(node: Node) -> Iterator[Transfer]:
+    return (inner for inner, _ in walk([node]) if isinstance(inner, Transfer))

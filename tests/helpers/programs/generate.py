@@ -1,9 +1,9 @@
 """The program of a seed."""
 
-from tests.helpers.programs import batches, kernels, transfers, waste
+from tests.helpers.programs import batches, kernels, kinds, transfers, waste
 from tests.helpers.programs.draft import Draft
 
-PARTS = (*kernels.PARTS, *transfers.PARTS, *waste.PARTS, *batches.PARTS)
+PARTS = (*kernels.PARTS, *transfers.PARTS, *waste.PARTS, *batches.PARTS, *kinds.PARTS)
 
 
 def program(seed):

@@ -11,7 +11,7 @@ from copyplan.ir.effects import Effect
 from copyplan.ir.operands import Operand
 from copyplan.ir.steps import Parallel, RunTasklet, Step, Steps
 from copyplan.ir.traversal import effect
-from copyplan.model.nodes import Copy, Fill, Map, Node, Region, Tasklet
+from copyplan.model.nodes import Copy, Fill, Map, Node, Region, Tasklet, Transfer
 from copyplan.model.scopes import Scope, starts_kernel
 from copyplan.passes.lower.functions import Functions
 from copyplan.passes.lower.kernel import lower_kernel
@@ -43,7 +43,7 @@ class HostLowering:
                 choices = [self.functions.plan.choice_of[copy] for copy in shared.copies]
                 steps.append(table(choices, scope, "tested" if shared.tested else "batch", shared.number))
             elif shared and len(nodes) >= FEWEST_ROWS:
-                choices = [self.functions.choice(node, scope) for node in nodes if isinstance(node, Copy)]
+                choices = [self.functions.choice(node, scope) for node in nodes if isinstance(node, Transfer)]
                 steps.append(
                     table(choices, scope, "in_turn" if self.functions.plan.policy == "tuned" else "calls")
                 )
@@ -55,7 +55,7 @@ class HostLowering:
         """What a node shares with the neighbours that it can be in a table with."""
         if batch := self._batches.get(node):
             return batch
-        return likeness(self.functions.choice(node, scope)) if isinstance(node, Copy) else None
+        return likeness(self.functions.choice(node, scope)) if isinstance(node, Transfer) else None
 
     def _node(self, node: Node, scope: Scope) -> Steps:
         if node in self.functions.plan.collapsed:

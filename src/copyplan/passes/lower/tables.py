@@ -5,10 +5,11 @@ from __future__ import annotations
 from collections.abc import Hashable, Sequence
 
 from copyplan.analysis.loop_nests import over_trips
+from copyplan.analysis.site import CopySite
 from copyplan.implementations.record import Declined
 from copyplan.implementations.together import TableWay, table_way
 from copyplan.ir.operands import Operand
-from copyplan.ir.steps import RunTable, TableOrder, TableRow
+from copyplan.ir.steps import IndexedNode, RunTable, TableOrder, TableRow, Variant
 from copyplan.model.scopes import Scope
 from copyplan.plan import CopyChoice
 from copyplan.symbolic.conditions import nonempty
@@ -30,8 +31,16 @@ def likeness(choice: CopyChoice) -> Hashable | None:
     if isinstance(way := _way(choice), Declined):
         return None
     if choice.options.policy == "tuned":
-        return "any way"
+        return "any way", choice.site.plain
     return (way.route, len(choice.site.layout.axes)) if way.one_call else None
+
+
+def _in_entry(variant: Variant, site: CopySite) -> Variant:
+    """With the arrays' own names, and an alarm of its own."""
+    indices = (
+        each._replace(pointer=each.end.indices.array.name) for each in variant.indices if each.end.indices
+    )
+    return variant._replace(indices=tuple(indices), node=IndexedNode.of(site) if site.indexed else None)
 
 
 def table(choices: Sequence[CopyChoice], scope: Scope, order: TableOrder, site: int = 0) -> RunTable:
@@ -43,7 +52,8 @@ def table(choices: Sequence[CopyChoice], scope: Scope, order: TableOrder, site: 
         loops = at.place.loops[len(scope.loops) :]
         ends = at.src.array.name, at.dst.array.name
         moves = nonempty(at.views[0].extents, at.place.facts)
-        rows.append(TableRow(choice.name, way.route, way.way, *ends, at.layout, moves, loops, way.kernels))
-        for end, written in ((at.src, False), (at.dst, True)):
+        row = TableRow(choice.name, way.route, way.way, *ends, at.layout, moves, loops, way.kernels)
+        rows.append(row._replace(variant=way.variant and _in_entry(way.variant, at)))
+        for end, written in at.ends:
             touched.append(Operand.of(over_trips(end, loops, at.place.facts), written))
     return RunTable(order, tuple(rows), tuple(touched), site, choices[0].options.zero_copy)

@@ -12,7 +12,7 @@ from copyplan.analysis.loop_nests import host_loop, may_have_independent_trips, 
 from copyplan.cost.estimate import route_of
 from copyplan.diagnostics import quoted
 from copyplan.implementations.record import Declined
-from copyplan.implementations.together import is_large, table_way
+from copyplan.implementations.together import batch_kind, is_large, table_way
 from copyplan.model.nodes import Node, Transfer
 from copyplan.model.scopes import Scope
 from copyplan.passes.optimize.versions import with_graph
@@ -84,7 +84,9 @@ class _Batcher:
                 return Sibling(node)
             self.doubtful.add(node)
         self.choices[node] = choice
-        return Sibling(node, way.route, self.plan.options.streams != 1 and is_large(choice.site))
+        return Sibling(
+            node, batch_kind(choice.site), self.plan.options.streams != 1 and is_large(choice.site)
+        )
 
     def _batch(self, group: Group, scope: Scope, obstacles: Mapping[Node, Node]) -> Batch | None:
         choices = [self.choices[node] for node in group.nodes]

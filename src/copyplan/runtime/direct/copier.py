@@ -9,15 +9,33 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from copyplan.model.dtypes import DTYPES
 from copyplan.model.nodes import Side
 from copyplan.runtime import array_reader, streams
 from copyplan.runtime.arrays import ArrayView, view_of
 from copyplan.runtime.build.toolchain import gpu_available
+from copyplan.runtime.conversion import converted
 from copyplan.runtime.direct import refusals
 from copyplan.runtime.direct.refusals import is_empty, pairs_of, refusal
 
 if TYPE_CHECKING:
     from copyplan.runtime.direct.engine import Engine
+
+
+_HOST_CHUNK = 1 << 16
+"""The elements that NumPy converts at a time, so that its temporaries stay in the cache."""
+
+
+def _copy_on_host(dst: ArrayView, src: ArrayView) -> None:
+    to, start = refusals.opaque(dst, src)
+    if dst.dtype == src.dtype:
+        return np.copyto(to, start)
+    chunks = np.nditer(
+        [to, start], ["external_loop", "buffered"], [["writeonly"], ["readonly"]], buffersize=_HOST_CHUNK
+    )
+    with chunks:
+        for written, read in chunks:
+            written[...] = converted(read, DTYPES[src.dtype], DTYPES[dst.dtype]).view(written.dtype)
 
 
 class Copier:
@@ -31,7 +49,7 @@ class Copier:
         self._by_homes: dict[int, tuple[Engine, streams.Producer] | None] = {}
         self._read: Callable[[tuple[Any, ...]], array_reader.Reading | None] | None = None
 
-    def copy_many(self, pairs: Iterable[tuple[Any, Any]], stream: Any) -> None:
+    def copy_many(self, pairs: Iterable[tuple[Any, Any]], stream: Any, convert: bool = False) -> None:
         """As `copyplan.copy_many`."""
         listed = list(pairs) if isinstance(pairs, Iterable) else [pairs]
         # An array of two rows would unpack as a pair.
@@ -39,10 +57,11 @@ class Copier:
         if not sequences or set(map(len, listed)) - {2}:
             message, help = "`pairs` is no list of pairs", "write copy_many([(dst, src), ...])"
             raise refusal("invalid-argument", message, help)
-        self.copy(tuple(chain.from_iterable(listed)), stream)
+        self.copy(tuple(chain.from_iterable(listed)), stream, convert)
 
-    def copy(self, arrays: tuple[Any, ...], stream: Any) -> None:
+    def copy(self, arrays: tuple[Any, ...], stream: Any, convert: bool = False) -> None:
         """Do the copies. `arrays` has the destination and the source of each."""
+        convert = bool(convert)
         try:
             chosen = None if stream is None else streams.stream_handle(stream)
         except TypeError:
@@ -53,17 +72,17 @@ class Copier:
                 self._by_homes[homes] = self._on_one_device(homes)
             if found := self._by_homes[homes]:
                 engine, current_stream = found
-                if status := engine.run(addresses, layouts, chosen, current_stream):
-                    raise engine.error(status, lambda: refusals.views_of(arrays, chosen))
+                if status := engine.run(addresses, layouts, convert, chosen, current_stream):
+                    raise engine.error(status, lambda: refusals.views_of(arrays, chosen), convert)
                 return
         views = refusals.views_of(arrays, chosen)
         queues = chosen is not None and (self._target == "sim" or bool(self._engines) or gpu_available())
         if queues or any(view.producer and not is_empty(view) for view in views):
-            return self._copy_views(views, chosen)
-        refusals.check(views)
+            return self._copy_views(views, convert, chosen)
+        refusals.check(views, convert)
         for dst, src in pairs_of(views):
             if not is_empty(dst):
-                np.copyto(*refusals.opaque(dst, src))
+                _copy_on_host(dst, src)
 
     def _on_one_device(self, homes: int) -> tuple[Engine, streams.Producer] | None:
         devices = array_reader.devices_of(homes)
@@ -72,9 +91,9 @@ class Copier:
         engine = self._engine(*devices)
         return engine, engine.joined(array_reader.producers_of(homes))
 
-    def _copy_views(self, views: Sequence[ArrayView], chosen: int | None) -> None:
+    def _copy_views(self, views: Sequence[ArrayView], convert: bool, chosen: int | None) -> None:
         if not self._engines:  # A mistake should not have to wait for the build.
-            refusals.check(views)
+            refusals.check(views, convert)
         device_of = self._engine(None).device_of
         devices = [
             device_of(view.address) if view.side is Side.DEVICE and not is_empty(view) else None
@@ -82,19 +101,24 @@ class Copier:
         ]
         used = sorted({device for device in devices if device is not None}) or [device_of(0, chosen)]
         if len(used) == 1:
-            return self._run(used[0], views, chosen)
-        refusals.check(views)
+            return self._run(used[0], views, convert, chosen)
+        refusals.check(views, convert)
         if chosen is not None:
             message = f"the arrays are on GPUs {', '.join(map(str, used))}, and a stream belongs to one"
             raise refusal("wrong-side-access", message, "leave `stream` out, or make a call for each GPU")
         for device, steps in groupby(self._steps(views, devices), key=lambda step: step[0]):
-            self._run(used[0] if device is None else device, [end for _, pair in steps for end in pair], None)
+            self._run(
+                used[0] if device is None else device,
+                [end for _, pair in steps for end in pair],
+                convert,
+                None,
+            )
 
-    def _run(self, device: int, views: Sequence[ArrayView], chosen: int | None) -> None:
+    def _run(self, device: int, views: Sequence[ArrayView], convert: bool, chosen: int | None) -> None:
         engine = self._engine(device)
         current_stream = engine.joined(view.producer for view in views if not is_empty(view))
-        if status := engine.run(*array_reader.described(views), chosen, current_stream):
-            raise engine.error(status, lambda: views)
+        if status := engine.run(*array_reader.described(views), convert, chosen, current_stream):
+            raise engine.error(status, lambda: views, convert)
 
     def _engine(self, device: int | None) -> Engine:
         """That of a device; with None, any."""

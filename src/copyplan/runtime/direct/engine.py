@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import struct
 import sys
 from collections.abc import Callable, Iterable, Sequence
 from ctypes import byref, c_int32, c_void_p
@@ -20,6 +21,7 @@ from copyplan.runtime.direct import refusals
 from copyplan.runtime.handle import Session
 from copyplan.runtime.targets import support_backend
 
+_HEAD = struct.Struct("2q")
 # Where the advice for a program does not fit.
 _HELP = {
     "wrong-side-access": "pass a stream of the GPU that holds the arrays",
@@ -56,19 +58,21 @@ class Engine:
         """What gives the stream for a call without one."""
         return calls.joined(producers, self._session)
 
-    def run(self, addresses: bytes, layouts: bytes, chosen: int | None, current: streams.Producer) -> int:
+    def run(
+        self, addresses: bytes, layouts: bytes, convert: bool, chosen: int | None, current: streams.Producer
+    ) -> int:
         """Do the copies, and return the status."""
         self._require_own()
-        words = (len(addresses) // 16).to_bytes(8, sys.byteorder) + addresses + layouts
+        words = _HEAD.pack(len(addresses) // 16, convert) + addresses + layouts
         stream = (current() or streams.DEFAULT) if chosen is None else chosen
         return self._session.backend.prepare(partial(self._copy, words, stream, chosen is None), ())()
 
-    def error(self, status: int, views: Callable[[], Sequence[ArrayView]]) -> CopyPlanError:
+    def error(self, status: int, views: Callable[[], Sequence[ArrayView]], convert: bool) -> CopyPlanError:
         """The exception for a status that `run` has just returned."""
         (finding,) = self._session.error(status).diagnostics
         if abi.STATUSES[status].is_refusal:
             try:
-                refusals.check(views())
+                refusals.check(views(), convert)
             except CopyPlanError as explained:
                 return explained
         return CopyPlanError([replace(finding, help=_HELP.get(finding.code, finding.help))])

@@ -9,7 +9,9 @@ from typing import Any
 
 import numpy as np
 
+from copyplan.checks.dtypes import no_conversion
 from copyplan.diagnostics import CopyPlanError, Diagnostic
+from copyplan.model.dtypes import DTYPES
 from copyplan.runtime.arrays import ArrayView, NotAnArrayError, has_gaps, view_of
 
 _MOST_FINDINGS = 10
@@ -38,12 +40,12 @@ def views_of(arrays: Sequence[Any], stream: int | None) -> list[ArrayView]:
     return views
 
 
-def check(views: Sequence[ArrayView]) -> None:
+def check(views: Sequence[ArrayView], convert: bool) -> None:
     """Raise `CopyPlanError` for the pairs that cannot be copied, as support/direct/pairs.h finds them."""
     findings = [
         Diagnostic(fault[0], _place(number, len(views)) + fault[1], fault[2])
         for number, pair in enumerate(pairs_of(views))
-        if (fault := _fault(*pair))
+        if (fault := _fault(*pair, convert))
     ]
     if findings:
         raise CopyPlanError(findings[:_MOST_FINDINGS])
@@ -76,10 +78,22 @@ def _place(number: int, arrays: int) -> str:
     return f"pair {number}: " if arrays > 2 else ""
 
 
-def _fault(dst: ArrayView, src: ArrayView) -> tuple[str, str, str] | None:
-    if dst.dtype != src.dtype:
+def _no_conversion(dst: str, src: str) -> str | None:
+    if unknown := next((name for name in (dst, src) if name not in DTYPES), None):
+        return f"{unknown} is only moved as bytes: convert the source yourself, or view both as one dtype"
+    if src.startswith("complex") and no_conversion(DTYPES[src], DTYPES[dst]):
+        return "a conversion would drop the imaginary parts: copy the part that you want, such as src.real"
+    return no_conversion(DTYPES[src], DTYPES[dst])
+
+
+def _fault(dst: ArrayView, src: ArrayView, convert: bool) -> tuple[str, str, str] | None:
+    if dst.dtype != src.dtype and ((help := _no_conversion(dst.dtype, src.dtype)) or not convert):
         message = f"the destination has dtype {dst.dtype}, and the source {src.dtype}"
-        return "dtype-mismatch", message, "convert the source, or view both as one dtype: a copy moves bytes"
+        return (
+            "dtype-mismatch",
+            message,
+            help or "a copy moves bytes: pass convert=True, or view both as one dtype",
+        )
     if has_gaps(dst.dtype):
         message = f"the dtype is {dst.dtype}, and a copy would overwrite the bytes between the fields"
         return "invalid-argument", message, f"copy each field, or view both arrays as 'V{dst.itemsize}'"

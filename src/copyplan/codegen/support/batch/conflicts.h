@@ -1,8 +1,8 @@
 // Which rows of a table share a byte that one of them writes. Only ends whose spans meet are compared.
 #ifndef COPYPLAN_CONFLICTS_H
 #define COPYPLAN_CONFLICTS_H
-#include "copy/table.h"
 #include "handle/overlap.h"
+#include "variants/row.h"
 
 namespace cp {
 inline namespace CP_SUPPORT {
@@ -11,13 +11,13 @@ inline namespace CP_SUPPORT {
 struct Footprint {
   const Row* row;
   End end;
-  int64_t number, address;
+  int64_t number, address, run;
   Span span;
   Span key;  // Of addresses, or of their remainders. Footprints whose keys do not meet share no byte.
 
   Footprint(const Table& table, const Row& row, End end, int64_t number)
-      : row(&row), end(end), number(number), address(int64_t(table.bases[row.ends[end].slot]) + row.ends[end].offset) {
-    span = {address, address + row.run};
+      : row(&row), end(end), number(number), address(int64_t(table.bases[row.ends[end].slot]) + row.ends[end].offset), run(run_of(row, end)) {
+    span = {address, address + run};
     for (int at = 0; at < row.rank; ++at) {
       const int64_t reach = (extent(at) - 1) * stride(at);
       (reach < 0 ? span.low : span.high) += reach;
@@ -31,7 +31,7 @@ struct Footprint {
   // Holds the remainder of each byte's distance from `origin`, which is at or below all of them.
   Span remainders(int64_t origin, int64_t period) const {
     const int64_t low = (span.low - origin) % period;
-    int64_t high = low + row->run;
+    int64_t high = low + run;
     for (int at = 0; at < row->rank; ++at) high += stride(at) % period ? (extent(at) - 1) * magnitude(stride(at)) : 0;
     return high > period ? Span{0, period} : Span{low, high};
   }
@@ -42,7 +42,7 @@ struct Footprint {
     Equation equation(other.address - address, steps);
     for (int at = 0; at < row->rank; ++at) equation.add(stride(at), 0, extent(at) - 1);
     for (int at = 0; at < other.row->rank; ++at) equation.add(-other.stride(at), 0, other.extent(at) - 1);
-    equation.add(1, 1 - other.row->run, row->run - 1);
+    equation.add(1, 1 - other.run, run - 1);
     const bool shares = equation.solvable() || overflowed();
     overflowed() = false;
     return shares;

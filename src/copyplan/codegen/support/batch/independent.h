@@ -7,7 +7,7 @@
 namespace cp {
 inline namespace CP_SUPPORT {
 
-// A table's rows in groups. Each group is independent and has one route, and follows those that it depends on.
+// A table's rows in groups. Each group is independent and has one route and kind, and follows those that it depends on.
 class Schedule {
  public:
   bool is_for(const Table& table) const { return table.size && words_.equals(table.words, table.size) && bases_.equals(table.bases, table.slots); }
@@ -31,12 +31,17 @@ class Schedule {
     return bases_.add(table.bases, table.slots) && words_.add(table.words, table.size);
   }
 
-  int32_t run(Context& cx, int site, bool zero_copy) const {
+  // `run_variants` does the groups that are not plain.
+  int32_t run(Context& cx, int site, bool zero_copy, int32_t (*run_variants)(Context&, const Table&, bool) = nullptr) const {
     int64_t start = 0, batches = 0;
     for (const int64_t end : group_ends_) {
       const Table group = {grouped_.items + start, end - start, bases_.items, bases_.size};
       const bool alone = group.first()->next() == group.end();
-      CP_TRY(alone ? run_rows(cx, group, zero_copy) : run_batch(cx, int(kSitesEach * site + batches++ % kSitesEach), group, zero_copy));
+      if (group.first()->variant) {
+        CP_TRY(run_variants(cx, group, zero_copy));
+      } else {
+        CP_TRY(alone ? run_rows(cx, group, zero_copy) : run_batch(cx, int(kSitesEach * site + batches++ % kSitesEach), group, zero_copy));
+      }
       start = end;
     }
     return kOk;
@@ -52,7 +57,7 @@ class Schedule {
     const Row* row;
     int64_t number, level;
   };
-  static int64_t group(const Place& place) { return place.level * (kWithinHost + 1) + place.row->route; }
+  static int64_t group(const Place& place) { return (place.level * (kWithinHost + 1) + place.row->route) * 2 + (place.row->variant > 0); }
   static int64_t position(const Place& place) { return group(place) << 30 | place.number; }
   static int64_t later(const Conflict& conflict) { return conflict.later; }
 
@@ -60,8 +65,9 @@ class Schedule {
     LocalList<Footprint> footprints;
     LocalList<Conflict> conflicts;
     for (const Place& place : places) {
-      if (place.row->variant) return false;  // Its words do not say all that it touches.
+      if (!is_affine(*place.row)) return false;
       for (const End end : {kSrc, kDst}) {
+        if (end == kSrc && is_fill(*place.row)) continue;
         if (!footprints.add(Footprint(table, *place.row, end, place.number))) return false;
       }
     }

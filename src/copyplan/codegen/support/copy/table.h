@@ -13,7 +13,8 @@ enum Way { kByMemcpy, kByKernel, kByTiles, kByZeroCopy, kByStaged, kByFastest, k
 // One copy of a table, as 9 words and then 3 for each axis:
 //   route, way, variant, source slot and offset, destination slot and offset, run, rank,
 //   extent, source stride, destination stride, ...
-// Offsets, run and strides count bytes. Axes may come in any order. `variant` is 0 for a plain copy.
+// Offsets, run and strides count bytes. Axes may come in any order. `variant` is 0 for a plain copy, and else
+// the number of further words, which variants/row.h describes.
 struct Row {
   int64_t route, way, variant;
   struct {
@@ -22,9 +23,10 @@ struct Row {
   int64_t run, rank;
 
   const Axis* axes() const { return reinterpret_cast<const Axis*>(this + 1); }
-  const Row* next() const { return reinterpret_cast<const Row*>(axes() + rank); }
+  const int64_t* more() const { return reinterpret_cast<const int64_t*>(axes() + rank); }
+  const Row* next() const { return reinterpret_cast<const Row*>(more() + variant); }
 
-  // A run or an extent below 1 makes it so. Its other words then mean nothing, but for `rank`.
+  // A run or an extent below 1 makes it so. Its other words then mean nothing, but for `rank` and `variant`.
   bool empty() const {
     bool none = run < 1;
     for (int at = 0; at < rank; ++at) none |= axes()[at].extent < 1;

@@ -1,20 +1,20 @@
 // The functions behind `copyplan.copy` and `copyplan.copy_many`. Their handle has every copy kernel.
 #ifndef COPYPLAN_DIRECT_H
 #define COPYPLAN_DIRECT_H
-#include "batch/independent.h"
 #include "direct/pairs.h"
 #include "handle/call.h"
+#include "variants/mixed.h"
 
 namespace cp {
 inline namespace CP_SUPPORT {
 
-// `words` are the number of pairs, then the addresses, then the layouts.
+// `words` are the number of pairs, whether they may convert, then the addresses, then the layouts.
 extern "C" int32_t copyplan_direct_copy(void* handle, const int64_t* words, void* stream) {
-  const int64_t pairs = words[0], *const addresses = words + 1;
+  const int64_t pairs = words[0], *const addresses = words + 2;
   static const DeviceArray none[] = {{}};
-  PairTable copies;
+  PairTable copies(words[1]);
   const auto check = [&] { return copies.add_all(addresses, reinterpret_cast<const ArrayLayout*>(addresses + 2 * pairs), pairs); };
-  const auto steps = [&](Context& cx) { return copies.several() ? run_where_independent(cx, 0, copies.table(), true) : run_in_turn(cx, copies.table()); };
+  const auto steps = [&](Context& cx) { return copies.several() ? run_any_where_independent(cx, 0, copies.table(), true) : run_any_in_turn(cx, copies.table(), true); };
   return call(handle, stream, addresses, none, check, steps);
 }
 

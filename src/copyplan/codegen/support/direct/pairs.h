@@ -55,6 +55,8 @@ inline bool writes_once(const Copy& copy) {
 // A refusal's message is brief: runtime/direct/refusals.py finds the fault again, and explains it.
 class PairTable {
  public:
+  explicit PairTable(bool convert) : convert_(convert) {}
+
   Table table() const { return {words_.items, words_.size, bases_.items, bases_.size}; }
   bool several() const { return bases_.size > 2; }
 
@@ -68,13 +70,15 @@ class PairTable {
 
  private:
   int32_t add(char* to, const ArrayLayout& dst, char* from, const ArrayLayout& src) {
-    if (dst.dtype != src.dtype || dst.dtype < 0) return fail(kInvalidArgument, "", "the dtypes do not allow a copy");
+    const bool converts = dst.dtype != src.dtype;
+    if (converts ? !convert_ || !can_convert(dst.dtype, src.dtype) : dst.dtype < 0) return fail(kInvalidArgument, "", "the dtypes do not allow a copy");
     if (!dst.writable) return fail(kInvalidArgument, "", "the destination is read-only");
     if (!src.broadcasts_to(dst)) return fail(kShapeMismatch, "", "the source does not broadcast to the destination");
     if (dst.empty()) return kOk;
     if (!to || !from) return fail(kInvalidArgument, "", "an array is null");
 
-    Copy copy(from, to, dst.itemsize);
+    // A conversion's run stays one element, so until the axes are ordered it is a length that none continues.
+    Copy copy(from, to, converts ? -1 : dst.itemsize);
     int64_t bytes = dst.itemsize;
     for (int at = 0; at < dst.rank; ++at) {
       // This also keeps the rank within `kMostAxes`.
@@ -82,11 +86,13 @@ class PairTable {
       copy.add({dst.shape()[at], {src.stride_along(dst, at), dst.strides()[at]}});
     }
     copy.order_by(kDst);
+    if (converts) copy.run = dst.itemsize;
     if (!writes_once(copy)) return fail(kOverlap, "", "elements of the destination share memory");
 
     const int64_t start = words_.size;
-    const Row row = {route(copy, src, dst), kByFastest, 0, {{bases_.size, 0}, {bases_.size + 1, 0}}, copy.run, copy.rank};
-    if (!append(&row, 1) || !append(copy.axes, copy.rank) || !bases_.add(copy.base, 2)) {
+    const RowVariant variant = {{src.dtype, dst.dtype}, false, {0, 0}, {0, 0}, 0};
+    const Row row = {route(copy, src, dst), kByFastest, converts * int64_t(sizeof variant / sizeof(int64_t)), {{bases_.size, 0}, {bases_.size + 1, 0}}, copy.run, copy.rank};
+    if (!append(&row, 1) || !append(copy.axes, copy.rank) || !append(&variant, converts) || !bases_.add(copy.base, 2)) {
       return fail(kOutOfMemory, "", "cannot allocate a table of copies");
     }
     const Row& added = *reinterpret_cast<const Row*>(&words_[start]);
@@ -104,10 +110,13 @@ class PairTable {
   static Route route(const Copy& copy, const ArrayLayout& src, const ArrayLayout& dst) {
     if (src.on_device == dst.on_device) return dst.on_device ? kDevice : kWithinHost;
     const End host = dst.on_device ? kSrc : kDst;
-    const bool pinned = device_address(copy.base[host], copy.span(host));
+    Span span = copy.span(host);
+    if (host == kSrc) span.high += src.itemsize - dst.itemsize;
+    const bool pinned = device_address(copy.base[host], span);
     return host == kSrc ? (pinned ? kPinnedUpload : kPageableUpload) : (pinned ? kPinnedDownload : kPageableDownload);
   }
 
+  const bool convert_;
   LocalList<int64_t> words_;
   LocalList<char*> bases_;
 };

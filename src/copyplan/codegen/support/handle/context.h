@@ -70,7 +70,7 @@ struct Context {
   int transient_count;
   int64_t options[kOptionCount];
   Attachment checked_calls;
-  Attachment pool, lanes, batches, alarms;
+  Attachment pool, lanes, batches, variants, alarms;
   Captures captures;
 
   // The current lane. Where work overlaps, both change from one step to the next.

@@ -33,6 +33,7 @@ CP_API void destroy(void* handle) {
   const RelaxedCapture relaxed;
   cx->release_scratch();
   cx->batches.release();
+  cx->variants.release();
   cx->captures.release();
   cx->alarms.release();
   cx->checked_calls.release();

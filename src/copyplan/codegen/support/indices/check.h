@@ -3,23 +3,10 @@
 #define COPYPLAN_INDICES_CHECK_H
 #include "handle/alarms.h"
 #include "handle/overlap.h"
+#include "indices/entries.h"
 
 namespace cp {
 inline namespace CP_SUPPORT {
-
-// `count` indices of `width` bytes, `step` bytes apart, for an axis of `extent`.
-struct Entries {
-  const char* first;
-  int64_t width, count, step, extent;
-
-  int64_t operator[](int64_t at) const {
-    CP_HOST_ACCESS(first + at * step, width, false);
-    int32_t narrow;
-    int64_t wide;
-    return width == 4 ? (memcpy(&narrow, first + at * step, 4), narrow) : (memcpy(&wide, first + at * step, 8), wide);
-  }
-  Span covered() const { return span(first, 0, width, {{count, step}}); }
-};
 
 // An end: the elements at index 0 of its indexed axis, repeated at `stride` for each entry. Without an index
 // array, `entries.first` is null.
@@ -67,6 +54,7 @@ class IndexSet {
 CP_API int32_t check_indices(Context& cx, const IndexedNode& node, const char* array, const Entries& entries, bool written) {
   if (cx.capturing) return kOk;
   CP_TRY(cx.before_host(entries.covered(), kRead));
+  if (!written && entries.all_fit()) return kOk;
   IndexSet seen(written ? entries.count : 0);
   CP_TRY(seen.status());
   for (int64_t at = 0; at < entries.count; ++at) {

@@ -23,13 +23,14 @@ constexpr int64_t kTransferCost = 300 << 10;  // A piece costs the bus as much a
 
 // Kept between calls. Starts as all zeros.
 struct Scratch {
-  Buffer ring, box;
+  Buffer ring, box, indices;
   cudaEvent_t slot_done[kMostSlots], bus_done;
   cudaEvent_t last_upload;  // One of `slot_done`, while a transfer may still read the ring.
 
   void close() {
     ring.release();
     box.release();
+    indices.release();
     for (cudaEvent_t event : slot_done) {
       if (event) succeeded(cudaEventDestroy(event));
     }
@@ -81,6 +82,7 @@ struct alignas(kCacheLine) Stream {
   bool streaming = false;
   Scratch* scratch = nullptr;
   Pool* pool = nullptr;
+  void (*own_blocks)(const Stream&, int64_t, int64_t, char*) = nullptr;  // If set, it stands in for `exchange_block`.
 
   explicit Stream(End host) : host(host) {}
 
@@ -105,6 +107,7 @@ struct alignas(kCacheLine) Stream {
 
   // Moves at most a block, from `position` on, between the host's arrays and `buffer`.
   void exchange_block(int64_t position, int64_t size, char* buffer) const {
+    if (own_blocks) return own_blocks(*this, position, size, buffer);
     const Part* const first = parts + last_at_most(part_count, position, [&](int64_t at) { return parts[at].position; });
     if (streaming && host == kSrc && (first->run < kLongStream || first->position + first->size < position + size)) {
       alignas(kCacheLine) char gathered[kLargestBlock];

@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+from typing import Any, TypeAlias
+
 import numpy as np
 
 from copyplan.model.dtypes import DType
-from copyplan.verification.contents import NDArray
+
+NDArray: TypeAlias = np.ndarray[Any, Any]
 
 
 def converted(items: NDArray, src: DType, dst: DType) -> NDArray:
