@@ -15,7 +15,7 @@ REVERSE = EXAMPLE["REVERSE"]
 
 
 def chosen(policy, *own, symbols=None, **options):
-    select = copyplan.SelectCopies(policy, symbols, implementations=own, **options)
+    select = copyplan.SelectCopies(policy, symbols, implementations=own, optimize=False, **options)
     return select.apply(EXAMPLE["reversal"]())
 
 

@@ -161,7 +161,11 @@ def test_an_assumption_removes_the_fallback():
 
     def calls(*assume):
         plan = copyplan.SelectCopies().apply(graph(arrays, copy("h", "d"), symbols="R W P", assume=assume))
-        return copyplan.emit(plan).host.count("CP_CUDA(cudaMemcpy")
+        return (
+            copyplan.emit(plan)
+            .host.rpartition("// end copyplan support: handle/")[2]
+            .count("CP_CUDA(cudaMemcpy")
+        )
 
     assert (calls(), calls("P > W", "P < 1000")) == (3, 1)
 

@@ -133,6 +133,24 @@ def test_the_layers_of_the_kv_cache_go_together(target, zero_copy):
             )
 
 
+def test_long_streams_are_shared_by_threads_and_cut_into_boxes(target):
+    arrays = {"ids": array(HEAP, 700), "table": array(HEAP, 900, 600, dtype="float32")}
+    arrays |= {
+        "rows": array(DEVICE, 700, 600, dtype="bfloat16"),
+        "wide": array(HEAP, 900, 600, dtype="float32"),
+    }
+    arrays |= {
+        "nhwc": array(HEAP, 9, 64, 64, 3, dtype="uint8"),
+        "nchw": array(DEVICE, 9, 3, 64, 64, dtype="float16"),
+    }
+    body = [copy("table[ids]", "rows", convert=True), copy("nhwc", "nchw", axes=[0, 3, 1, 2], convert=True)]
+    body += [fill("wide", 1.5), copy("rows[:, ::-1]", "wide[ids]", convert=True)]
+    with copyplan.compile(
+        graph(arrays, *body), "tuned", target=target, threads=3, device_scratch=50000
+    ) as program:
+        assert_call_is_right(program, {}, target)
+
+
 def test_consecutive_indices_share_a_call():
     arrays = {"h": array(PINNED, 16, 8), "d": array(DEVICE, 7, 8), "ids": array(HEAP, 7)}
     h, d, ids = (

@@ -47,7 +47,7 @@ class Draft:
     def __init__(self, seed):
         self.seed, self.random = seed, Random(f"program {seed}")
         self.arrays, self.body, self.bound, self.aliases = {}, [], {}, {}
-        self.needs_mirrors = False
+        self.needs_mirrors, self.index_arrays = False, set()
         self._values, self._pool, self._refusals = {}, [], []
         self._dtypes = self.random.sample(sorted(FORMULAS), 2)
         self.dtype = self._dtypes[0]
@@ -109,6 +109,12 @@ class Draft:
             fields["strides"] = [f"-{strides[0]}", *strides[1:]] if layout == "backwards" else strides
         name = f"p{self.seed}_{'t' if fields.get('transient') else 'a'}{len(self.arrays)}"
         self.arrays[name] = array(storage, *shape, dtype=dtype or self.dtype, **fields)
+        return name
+
+    def indices(self):
+        """An argument that holds a new permutation of the rows in each call."""
+        name = self.new(self.pick(*ANYWHERE), ROWS, dtype=self.pick("int32", "int64"), plain=True)
+        self.index_arrays.add(name)
         return name
 
     def temporary(self, storage, *shape, **fields):

@@ -24,7 +24,7 @@ def ghost_fills(p):
 
 def pages(p):
     """Layers that share their indices, and loops over single entries, which gather or scatter."""
-    ids = p.new(p.pick(*ANYWHERE), ROWS, dtype=p.pick("int32", "int64"))
+    ids = p.indices()
     (src, dst), count, nodes = p.two(), p.pick(3, p.trips), []
     for first in (0, 6, p.pick(12, 9)):
         rows = p.pick(*list(product([f"{ids}[0:{count}]", f"0:{count}"], repeat=2))[:3])

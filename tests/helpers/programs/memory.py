@@ -11,7 +11,7 @@ from copyplan.verification.contents import GUARD_BYTES, Contents
 
 
 class Arena:
-    """One buffer of random bytes, in which arrays of one dtype start at given elements.
+    """One buffer of random bytes, or of `indices`, in which arrays of one dtype start at given elements.
 
     Attributes:
         expected: The whole buffer for the reference.
@@ -19,7 +19,7 @@ class Arena:
         arguments: Each array for the program.
     """
 
-    def __init__(self, starts, values, memory, target, shift, random):
+    def __init__(self, starts, values, memory, target, shift, random, indices=None):
         self.members = {array.name: Contents(array, values) for array, _ in starts}
         length = max(start + len(self.members[array.name].slots) for array, start in starts)
         whole = replace(
@@ -27,6 +27,8 @@ class Arena:
         )
         self.expected = Contents(whole, {})
         self.expected.data[:] = np.frombuffer(random.bytes(self.expected.data.size), np.uint8)
+        if indices is not None:
+            self.expected.slots[:] = indices.view(np.uint8).reshape(len(indices), -1)
         self._buffer = place(self.expected, memory, target, shift)
         self.arguments = {}
         for array, start in starts:

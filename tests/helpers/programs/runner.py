@@ -5,13 +5,14 @@ from dataclasses import replace
 import numpy as np
 
 import copyplan
-from copyplan.model.nodes import Storage, Tasklet
+from copyplan.model.nodes import Copy, Fill, Storage, Tasklet
 from copyplan.model.scopes import accesses, walk
 from copyplan.passes import InsertMirrors
 from copyplan.runtime.sim import SimulatorError
 from copyplan.verification.contents import Certainty, Contents
 from copyplan.verification.reference import run_reference
 from tests.helpers.graph_kit import graph
+from tests.helpers.programs.draft import ROWS
 from tests.helpers.programs.generate import program
 from tests.helpers.programs.memory import Arena
 
@@ -53,6 +54,12 @@ def faults(seeds, **options):
 def faults_together(seeds, **options):
     """The faults of one build of all the programs. An array's name starts with its program's seed."""
     return _Pack(seeds, options).faults()
+
+
+def _is_variant(node):
+    return isinstance(node, Fill) or (
+        isinstance(node, Copy) and (node.convert or node.src.indices or node.dst.indices)
+    )
 
 
 class _Pack:
@@ -124,11 +131,11 @@ class _Pack:
         return self.transients
 
     def _arenas(self, plan, label, calls, values):
-        """Arrays start at any byte, or at any element if a tasklet or a kernel of the graph uses them."""
+        """Arrays start at any byte, or at any element if anything but a plain copy at host level uses them."""
         typed = {
             access.array
             for node, scope in walk(self.graph.body)
-            if scope.kernel or isinstance(node, Tasklet)
+            if scope.kernel or isinstance(node, Tasklet) or _is_variant(node)
             for access, _ in accesses(node)
         }
         # Mirrors may rely on arguments being apart.
@@ -145,4 +152,8 @@ class _Pack:
                 array = starts[0][0]
                 unit = array.dtype.alignment if any(each.name in typed for each, _ in starts) else 1
                 shift = int(random.choice(_SHIFTS)) * unit
-                yield Arena(starts, values, plan.memory[array.name], self.options["target"], shift, random)
+                held = array.name in draft.index_arrays
+                indices = random.permutation(ROWS).astype(array.dtype.name) if held else None
+                yield Arena(
+                    starts, values, plan.memory[array.name], self.options["target"], shift, random, indices
+                )
