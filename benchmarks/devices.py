@@ -120,7 +120,7 @@ def machine(device: Device) -> dict[str, Any]:
     cpu = models[0].partition(": ")[2] if models else platform.machine()
     packages = {
         name: sys.modules[name].__version__
-        for name in ("numpy", "cupy", "torch", "dace")
+        for name in ("numpy", "cupy", "torch", "nvmath", "dace")
         if name in sys.modules
     }
     return {**device.describe(), "cpu": cpu, "cores": CORES, "python": platform.python_version(), **packages}

@@ -22,10 +22,11 @@ from benchmarks.copies.cases import Cell, load_cases
 from benchmarks.copies.dace_peer import DaCe
 from benchmarks.copies.direct import Direct
 from benchmarks.copies.memory import Buffers, Pools
-from benchmarks.copies.names import CONTENDERS, GROUPS, METHODS, PEERS
+from benchmarks.copies.names import CONTENDERS, GROUPS, METHODS, PEERS, REPLAYED
 from benchmarks.copies.ours import CopyPlan, Variant
-from benchmarks.copies.peers import CuPy, Limit, PyTorch
+from benchmarks.copies.peers import CuPy, Limit, NvMath, PyTorch
 from benchmarks.copies.random_cases import random_cases
+from benchmarks.copies.replay import ReplayedCopyPlan, ReplayedLimit, TorchCompile
 from benchmarks.copies.timing import Contender, measure
 from benchmarks.devices import CORES, Device, Gpu, Simulator, machine
 from benchmarks.timing import progress
@@ -46,6 +47,11 @@ def _parser() -> argparse.ArgumentParser:
     add("--contenders", default="all", help=f"of {', '.join((*GROUPS, *CONTENDERS))}, joined by commas")
     add("--baseline", type=Path, metavar="PATH", help="another checkout, whose bound calls are timed too")
     add("--quick", action="store_true", help="only tuned, copy, the baseline, CuPy and PyTorch, in a minute")
+    add(
+        "--replay",
+        action="store_true",
+        help="on the device: the limit, tuned and torch.compile as CUDA graphs",
+    )
     add("--random", type=int, metavar="N", help="N random cases in place of the file's")
     add("--seed", type=int, default=0, help="of the random cases")
     add("--one-route", action="store_true", help="run each case on one random route")
@@ -86,18 +92,20 @@ def _names(options: argparse.Namespace) -> list[str]:
     if unknown := wanted.difference(CONTENDERS):
         raise ValueError(f"unknown contenders: {', '.join(sorted(unknown))}")
     wanted -= {"baseline"} if options.baseline is None else set()
-    wanted -= {"copy"} if options.target == "sim" else set()
-    absent = [
-        n for n in PEERS if n in wanted and (options.target == "sim" or not importlib.util.find_spec(n))
-    ]
+    wanted -= {"copy", *REPLAYED} if options.target == "sim" else set()
+    packages = {name: "torch" if name == "inductor" else name for name in PEERS if name in wanted}
+    absent = [n for n in packages if options.target == "sim" or not importlib.util.find_spec(packages[n])]
     if absent:
         progress(f"not available: {', '.join(absent)}")
     return [name for name in CONTENDERS if name in wanted and name not in absent]
 
 
 def _contender(name: str, cells: list[Cell], arch: str | None, folder: Path, options: Any) -> Contender:
-    if plain := {"limit": Limit, "copy": Direct, "cupy": CuPy, "torch": PyTorch}.get(name):
-        return plain()
+    for plain in (Limit, ReplayedLimit, Direct, CuPy, PyTorch, NvMath):
+        if plain.name == name:
+            return plain()
+    if name == "inductor":
+        return TorchCompile([] if options.build_only else cells)
     if name == "dace":
         return DaCe(cells, str(arch), folder, options.cap)
     if name == "baseline":
@@ -107,6 +115,8 @@ def _contender(name: str, cells: list[Cell], arch: str | None, folder: Path, opt
     profile = copyplan.DeviceProfile.load(options.profile) if options.profile else None
     select = copyplan.SelectCopies("rules" if name == "rules" else "tuned", profile=profile, force=force)
     variant = Variant(name, select, options.target, arch, name == "symbolic", options.threads)
+    if name in REPLAYED:
+        return ReplayedCopyPlan(variant, [cell for cell in cells if cell.route.on_device], options.cap)
     return CopyPlan(variant, cells, options.forced_cap if force else options.cap)
 
 
@@ -149,6 +159,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
     parser = _parser()
     if parser.parse_args(arguments).quick:
         parser.set_defaults(contenders="quick", budget=0.024)
+    if parser.parse_args(arguments).replay:
+        parser.set_defaults(contenders="limit,replayed", routes="gpu-gpu", budget=0.024)
     options = parser.parse_args(arguments)
     if options.baseline and options.target == "sim":
         parser.error("--baseline needs a GPU: one process cannot hold two simulators")

@@ -22,6 +22,11 @@ class Route(NamedTuple):
     src: Storage
     dst: Storage
 
+    @property
+    def on_device(self) -> bool:
+        """Whether both ends are."""
+        return self.src is self.dst is Storage.GPU_Global
+
     def __str__(self) -> str:
         return f"{PLACES[self.src]}-{PLACES[self.dst]}"
 

@@ -15,6 +15,8 @@ SERIES = {
     "dace": ("DaCe", "s", "#009E73"),
     "cupy": ("CuPy", "^", "#CC79A7"),
     "torch": ("PyTorch", "D", "#E69F00"),
+    "inductor": ("torch.compile, replayed", "x", "#D55E00"),
+    "nvmath": ("nvmath-python", "v", "#56B4E9"),
     "tuned": ("copyplan, tuned", "o", "#0050A0"),
 }
 

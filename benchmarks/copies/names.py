@@ -9,7 +9,12 @@ METHODS = (
     "MappedTasklet",
     "TiledTranspose",
 )
-PEERS = ("cupy", "torch", "dace")
-CONTENDERS = ("limit", "tuned", "symbolic", "copy", "baseline", *METHODS, "rules", *PEERS)
+PEERS = ("cupy", "torch", "inductor", "nvmath", "dace")
+REPLAYED = ("limit-graph", "tuned-graph", "inductor")
+"""These are replayed from a CUDA graph, and only on the device. `inductor` is `torch.compile`."""
+CONTENDERS = (
+    *("limit", "limit-graph", "tuned", "tuned-graph", "symbolic", "copy", "baseline"),
+    *(*METHODS, "rules", *PEERS),
+)
 QUICK = ("tuned", "copy", "baseline", "cupy", "torch")
-GROUPS = {"quick": QUICK, "all": CONTENDERS, "forced": METHODS, "peers": PEERS}
+GROUPS = {"quick": QUICK, "all": CONTENDERS, "forced": METHODS, "peers": PEERS, "replayed": REPLAYED}

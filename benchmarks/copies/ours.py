@@ -92,6 +92,10 @@ class CopyPlan(Contender):
         return {**details, "reason": choice.reason, "alternatives": alternatives}
 
     def bind(self, cell: Cell, buffers: Buffers) -> Call:
+        return self.bind_on(cell, buffers, None)
+
+    def bind_on(self, cell: Cell, buffers: Buffers, stream: Any) -> Call:
+        """With a stream, the call only queues the copy."""
         if cell not in self._places:
             raise NotRun("skipped", "predicted to take longer than the cap")
         at, key = self._places[cell]
@@ -100,4 +104,6 @@ class CopyPlan(Contender):
             self._programs[at] = self._variant.compile(self._batches[at])
         program, symbols = self._programs[at]
         src, dst = buffers.arrays(cell.route)
-        return program.entries[key].bind({f"{key}_src": src, f"{key}_dst": dst, **symbols[key]})
+        return program.entries[key].bind(
+            {f"{key}_src": src, f"{key}_dst": dst, **symbols[key]}, stream=stream
+        )

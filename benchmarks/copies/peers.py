@@ -1,4 +1,4 @@
-"""The contenders that need no build: the flat-transfer limit, CuPy and PyTorch."""
+"""The contenders that need no build: the flat-transfer limit, CuPy, PyTorch and nvmath-python."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from benchmarks.copies.cases import Cell
+from benchmarks.copies.cases import Case, Cell
 from benchmarks.copies.memory import Buffers
 from benchmarks.copies.timing import Contender
 from benchmarks.timing import Call, NotRun
@@ -73,23 +73,51 @@ class CuPy(Contender):
         return _then_wait(lambda: cupy.copyto(dst, cupy.asarray(src)))
 
 
+def has_negative_strides(case: Case) -> bool:
+    """Whether a subset runs backwards along some axis."""
+    return any(axis.step < 0 and len(axis) > 1 for axis in case.src.ranges + case.dst.ranges)
+
+
+def tensor_views(cell: Cell, buffers: Buffers) -> tuple[Any, Any]:
+    """The source's and the destination's subset as tensors."""
+    import torch
+
+    if has_negative_strides(cell.case):
+        raise NotRun("refused", "tensors have no negative strides")
+    src, dst = (
+        torch.from_numpy(array) if isinstance(array, np.ndarray) else torch.from_dlpack(array)
+        for array in buffers.arrays(cell.route)
+    )
+    return cell.case.src.subset(src), cell.case.dst.subset(dst)
+
+
 class PyTorch(Contender):
     """`dst.copy_(src)` on views."""
 
     name = "torch"
 
     def bind(self, cell: Cell, buffers: Buffers) -> Call:
-        import torch
-
-        case = cell.case
-        if any(axis.step < 0 and len(axis) > 1 for axis in case.src.ranges + case.dst.ranges):
-            raise NotRun("refused", "tensors have no negative strides")
-        whole_src, whole_dst = (
-            torch.from_numpy(array) if isinstance(array, np.ndarray) else torch.from_dlpack(array)
-            for array in buffers.arrays(cell.route)
-        )
-        src, dst = case.src.subset(whole_src), case.dst.subset(whole_dst)
+        src, dst = tensor_views(cell, buffers)
         # A transfer over the bus blocks; only a kernel that comes last is still queued on return.
         ends_in_kernel = dst.is_cuda and (src.is_cuda or not dst.is_contiguous())
         call = partial(dst.copy_, src)
         return _then_wait(call) if ends_in_kernel else call
+
+
+class NvMath(Contender):
+    """nvmath-python's `NDBuffer.copy_` on views."""
+
+    name = "nvmath"
+
+    def bind(self, cell: Cell, buffers: Buffers) -> Call:
+        from cuda.core import Device
+        from nvmath.internal.ndbuffer import NDBuffer
+
+        device = Device()
+        device.set_current()
+        whole_src, whole_dst = buffers.arrays(cell.route)
+        src, dst = (
+            NDBuffer.from_numpy(view) if isinstance(view, np.ndarray) else NDBuffer.from_cupy(view)
+            for view in (cell.case.src.subset(whole_src), cell.case.dst.subset(whole_dst))
+        )
+        return partial(dst.copy_, src, stream=device.create_stream(), blocking=True)

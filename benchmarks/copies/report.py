@@ -29,6 +29,8 @@ class Row:
     case: str
     route: str
     results: Mapping[str, Mapping[str, Any]]
+    turns_bytes: bool = False
+    """Whether it permutes the axes of an array of single bytes."""
 
     def us(self, *contenders: str) -> float | None:
         """The least time of those contenders that have one."""
@@ -43,7 +45,7 @@ class Row:
     @property
     def chosen(self) -> str:
         """The implementation that `tuned` picked."""
-        return self.results.get("tuned", {}).get("implementation") or "-"
+        return (self.results.get("tuned") or self.results.get("tuned-graph", {})).get("implementation") or "-"
 
     @property
     def regret(self) -> float | None:
@@ -64,9 +66,16 @@ class Row:
         return f"{self.case} {self.route}"
 
 
+def _turns_bytes(case: Mapping[str, Any]) -> bool:
+    return case.get("dtype") in ("uint8", "int8") and case["src"]["layout"] != case["dst"]["layout"]
+
+
 def rows(results: Mapping[str, Any]) -> list[Row]:
     """The cells of a results file."""
-    return [Row(cell["case"]["name"], cell["route"], cell["results"]) for cell in results["cells"]]
+    return [
+        Row(cell["case"]["name"], cell["route"], cell["results"], _turns_bytes(cell["case"]))
+        for cell in results["cells"]
+    ]
 
 
 def faults(table: Iterable[Row], peers: bool = False) -> Iterator[str]:
@@ -82,6 +91,22 @@ def _listed(items: Sequence[str], joint: str = ", ") -> str:
     return joint.join([*items[:_MOST_LISTED], *more])
 
 
+def _replay_figures(table: Sequence[Row]) -> Iterator[tuple[str, str, str, bool]]:
+    if raced := [
+        (row, ours, peer) for row in table if (ours := row.us("tuned-graph")) and (peer := row.us("inductor"))
+    ]:
+        lost = [f"{row.case} {ours / peer:.2f}" for row, ours, peer in raced if ours > 1.05 * peer + 1]
+        value = f"{len(lost)} of {len(raced)}" + (f" ({_listed(lost)})" if lost else "")
+        yield "replayed cells over 5% + 1 us slower than torch.compile", value, "0", not lost
+    if ratios := {
+        row.case: ratio
+        for row in table
+        if row.turns_bytes and (ratio := row.ratio(["tuned-graph"], ["limit", "limit-graph"]))
+    }:
+        value = _listed([f"{case} {ratio:.2f}" for case, ratio in ratios.items()])
+        yield "replayed byte transposes / the faster limit", value, "<= 1.4", max(ratios.values()) <= 1.4
+
+
 def figures(table: Sequence[Row]) -> Iterator[tuple[str, str, str, bool]]:
     """What is measured, its value, its goal and whether that is met, for each figure that has data."""
     short = [row for row in table if (row.us("tuned") or SHORT_US) < SHORT_US]
@@ -90,6 +115,7 @@ def figures(table: Sequence[Row]) -> Iterator[tuple[str, str, str, bool]]:
         ("best peer / tuned", table, PEERS, ["tuned"], ">=", 2.0),
         ("tuned / limit", table, ["tuned"], ["limit"], "<=", 1.55),
         ("PyTorch / tuned, device to device", on_device, ["torch"], ["tuned"], ">=", 1.15),
+        ("torch.compile / tuned, both replayed", on_device, ["inductor"], ["tuned-graph"], ">=", 1.0),
         ("symbolic / literal", table, ["symbolic"], ["tuned"], "<=", 1.1),
         ("better of CuPy and PyTorch / copy", table, ["cupy", "torch"], ["copy"], ">=", 1.8),
         ("tuned / baseline", table, ["tuned"], ["baseline"], "<=", 1.03),
@@ -111,6 +137,7 @@ def figures(table: Sequence[Row]) -> Iterator[tuple[str, str, str, bool]]:
         lost = [f"{row} {ours / peer:.2f}" for row, ours, peer in raced if ours > 1.1 * peer + 3]
         value = f"{len(lost)} of {len(raced)}" + (f" ({_listed(lost)})" if lost else "")
         yield "cells over 10% + 3 us slower than the best peer", value, "0", not lost
+    yield from _replay_figures(table)
     if regrets := [regret for row in table if (regret := row.regret)]:
         good = sum(regret <= 1.15 for regret in regrets)
         met = 10 * good >= 9 * len(regrets)
@@ -122,7 +149,7 @@ def figures(table: Sequence[Row]) -> Iterator[tuple[str, str, str, bool]]:
 
 def text(table: Sequence[Row], predictions: bool = False) -> str:
     """A compact table in microseconds, then the figures. `!` marks a pick over 15% behind the fastest."""
-    order = ("limit", "tuned", "symbolic", "copy", "baseline", "rules", *PEERS)
+    order = ("limit", "limit-graph", "tuned", "tuned-graph", "symbolic", "copy", "baseline", "rules", *PEERS)
     columns = [name for name in order if any(name in row.results for row in table)]
     lines = [" ".join([" " * 11, *(f"{name[:7]:>7}" for name in columns), "forced (* is tuned's pick)"])]
     for at, row in enumerate(table):
@@ -148,6 +175,8 @@ def markdown(table: Sequence[Row]) -> str:
     """The figures, then each cell's times in microseconds."""
     titles = {"limit": "Limit", "tuned": "`tuned`", "symbolic": "Symbolic", "copy": "`copy`"}
     titles |= {"baseline": "Baseline", "rules": "`rules`", "dace": "DaCe", "cupy": "CuPy", "torch": "PyTorch"}
+    titles |= {"nvmath": "nvmath", "limit-graph": "Limit, replayed", "tuned-graph": "`tuned`, replayed"}
+    titles |= {"inductor": "`torch.compile`, replayed"}
     columns = [name for name in titles if any(name in row.results for row in table)]
     summary = [
         ["Figure", "Measured"],

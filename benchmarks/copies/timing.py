@@ -8,7 +8,7 @@ from typing import Any
 
 from benchmarks.copies.cases import Cell
 from benchmarks.copies.memory import Buffers
-from benchmarks.copies.names import PEERS
+from benchmarks.copies.names import PEERS, REPLAYED
 from benchmarks.timing import Call, Result, in_turns, recording
 from copyplan.model.nodes import Storage
 
@@ -62,8 +62,7 @@ def measure(
             else:
                 results[contender.name] = {"status": "wrong"}
     # A peer's threads go on spinning after its call, which slows ours for milliseconds.
-    results |= in_turns(
-        {name: call for name, call in calls.items() if name not in PEERS}, budget_s, rewarm=True
-    )
-    results |= in_turns({name: call for name, call in calls.items() if name in PEERS}, budget_s)
+    last = {name: calls.pop(name) for name in PEERS if name in calls and name not in REPLAYED}
+    results |= in_turns(calls, budget_s, rewarm=True)
+    results |= in_turns(last, budget_s)
     return {each.name: results[each.name] for each in contenders}

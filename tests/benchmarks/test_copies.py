@@ -54,6 +54,18 @@ def test_figures_of_copy_and_of_a_baseline():
     ]
 
 
+def test_figures_of_replays():
+    def cell(name, dtype, ours, peer):
+        times = {"limit": 12, "limit-graph": 10, "tuned-graph": ours, "inductor": peer}
+        case = {"name": name, "dtype": dtype, "src": {"layout": [0, 1]}, "dst": {"layout": [1, 0]}}
+        results = {key: {"status": "ok", "us": us} for key, us in times.items()}
+        return {"case": case, "route": "gpu-gpu", "results": results}
+
+    cells = [cell("near", "float32", 21.9, 20), cell("far", "int32", 23, 20), cell("bytes", "uint8", 15, 60)]
+    figures = [(value, met) for _, value, _, met in report.figures(report.rows({"cells": cells}))]
+    assert figures == [("1.470", True), ("1 of 3 (far 1.15)", False), ("bytes 1.50", False)]
+
+
 def test_a_checkout_is_imported_beside_this_one(tmp_path, monkeypatch):
     monkeypatch.setattr(sys, "path", sys.path.copy())
     baseline.install(ROOT, tmp_path)
