@@ -225,7 +225,7 @@ def test_threads_take_several_iterations_unless_a_tasklet_can_tell(code, count):
 
 
 def test_no_check_walks_over_the_tiles_of_ordinary_sizes():
-    (entry,) = module_of(copyplan.load(EXAMPLES / "tiled_stencil.json")).entries
+    (entry,) = module_of(copyplan.load(EXAMPLES / "kernels/tiled_stencil.json")).entries
     walks = [check for check in entry.checks if any(visit.which == "all" for visit in check.visits)]
     assert walks
     assert all(leaf.right.constant >= 1 << 24 for check in walks for leaf in comparisons(check.only_if))
