@@ -42,7 +42,7 @@ class Kinds:
     def node(self, src, dst, indices):
         """A copy or fill between two storages. `indices` are the storages that index arrays may have."""
         draw = self.draw
-        extents = draw.choices([1, 2, 4, 6, 17, *SIZES], k=draw.randint(1, 3))
+        extents = draw.choices([1, 2, 4, 6, 17, 16, *SIZES], k=draw.randint(1, 3))
         to, name = draw.choice(list(DTYPES.values())), f"node {len(self.arrays)}"
         by = [draw.choice(indices) if draw.random() < 0.4 else None for _ in range(2)]
         if draw.random() < 0.2:

@@ -125,7 +125,8 @@ def test_the_layers_of_the_kv_cache_go_together(target, zero_copy):
         KV_CACHE["swap"](60 if zero_copy else 3, 4, to_gpu=False)
     )
     assert len(plan.running.batches) == 1
-    assert not zero_copy or plan_total(plan).calls == 2
+    sized = SelectCopies("tuned", {"K": 3, "GPU_PAGES": 6, "CPU_PAGES": 6}).apply(plan.graph)
+    assert plan_total(sized).calls == 1 + zero_copy
     with copyplan.compile(plan, target=target) as program:
         for pages in (3, 3, 300 if not zero_copy else 5):
             assert_call_is_right(
@@ -144,6 +145,11 @@ def test_long_streams_are_shared_by_threads_and_cut_into_boxes(target):
         "nchw": array(DEVICE, 9, 3, 64, 64, dtype="float16"),
     }
     body = [copy("table[ids]", "rows", convert=True), copy("nhwc", "nchw", axes=[0, 3, 1, 2], convert=True)]
+    arrays |= {
+        "block": array(DEVICE, 3, 64, 2, 20, dtype="int32"),
+        "turned": array(DEVICE, 20, 3, 2, 64, dtype="float32"),
+    }
+    body += [copy("block", "turned", axes=[3, 0, 2, 1], convert=True)]
     body += [fill("wide", 1.5), copy("rows[:, ::-1]", "wide[ids]", convert=True)]
     with copyplan.compile(
         graph(arrays, *body), "tuned", target=target, threads=3, device_scratch=50000

@@ -131,7 +131,7 @@ class _Pack:
         return self.transients
 
     def _arenas(self, plan, label, calls, values):
-        """Arrays start at any byte, or at any element if anything but a plain copy at host level uses them."""
+        """Arrays start at any byte, or at any element if more than plain copies at host level use them."""
         typed = {
             access.array
             for node, scope in walk(self.graph.body)

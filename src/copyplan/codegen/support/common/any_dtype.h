@@ -23,12 +23,6 @@ template <> struct FormatOf<kFloat64> { using Type = Plain<double>; };
 
 CP_INLINE constexpr int pair_of(int to, int from) { return to * kDtypeCount + from; }
 
-CP_INLINE bool is_common_pair(int to, int from) {
-#define CP_IS_PAIR(To, From) || pair_of(to, from) == pair_of(To, From)
-  return false CP_COMMON_PAIRS(CP_IS_PAIR);
-#undef CP_IS_PAIR
-}
-
 // The bytes of an element, or of a few in a row, from the first on.
 struct Bits {
   uint64_t low, high;

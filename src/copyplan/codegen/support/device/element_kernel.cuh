@@ -91,28 +91,55 @@ CP_DEVICE void access_items(const ElementEnd& end, const Items& items, const int
   }
 }
 
+// The device has instructions for `float16`, which round as convert.h does.
+template <int To, int From>
+CP_DEVICE Word<size_of(To)> converted_word(Word<size_of(From)> word) {
+  using Source = typename FormatOf<From>::Type;
+#ifdef __CUDA_ARCH__
+  if constexpr (From == kFloat16) {
+    float value;
+    asm("cvt.f32.f16 %0, %1;" : "=f"(value) : "h"(word));
+    return converted_word<To, kFloat32>(same_bits<uint32_t>(value));
+  } else if constexpr (To == kFloat16) {
+    uint16_t half;
+    asm("cvt.rn.f16.f32 %0, %1;" : "=h"(half) : "f"(float(Source::widen(same_bits<typename Source::Stored>(word)))));
+    return half;
+  } else
+#endif
+  return same_bits<Word<size_of(To)>>(converted<typename FormatOf<To>::Type, Source>(same_bits<typename Source::Stored>(word)));
+}
+
 template <int To, int From>
 CP_DEVICE Bits converted_lanes(Bits bits, int lanes) {
-  using Source = typename FormatOf<From>::Type;
   constexpr int kFrom = size_of(From), kTo = size_of(To);
   Bits result = {0, 0};
 #pragma unroll
   for (int lane = 0; lane < 16 / (kFrom < kTo ? kTo : kFrom); ++lane) {
     if (lane == 1 && lanes == 1) break;
     const Word<kFrom> word = Word<kFrom>((lane * kFrom < 8 ? bits.low : bits.high) >> lane * kFrom % 8 * 8);
-    const auto stored = converted<typename FormatOf<To>::Type, Source>(same_bits<typename Source::Stored>(word));
-    (lane * kTo < 8 ? result.low : result.high) |= uint64_t(same_bits<Word<kTo>>(stored)) << lane * kTo % 8 * 8;
+    (lane * kTo < 8 ? result.low : result.high) |= uint64_t(converted_word<To, From>(word)) << lane * kTo % 8 * 8;
   }
   return result;
 }
 
-// Only the common pairs have more than one lane.
+CP_DEVICE Bits converted_lanes(int to, int from, Bits bits, int lanes) {
+  const int read = 8 * size_of(from), written = 8 * size_of(to);
+  Bits result = {0, 0};
+#pragma unroll 1
+  for (int lane = 0; lane < lanes; ++lane) {
+    const Bits one = converted_bits(to, from, {(lane * read < 64 ? bits.low : bits.high) >> lane * read % 64, bits.high});
+    result.low |= lane * written < 64 ? one.low << lane * written : 0;
+    result.high |= lane * written < 64 ? one.high : one.low << lane * written % 64;
+  }
+  return result;
+}
+
 CP_DEVICE Bits converted_item(int to, int from, Bits bits, int lanes) {
 #define CP_CONVERT_LANES(To, From) \
   case pair_of(To, From): return converted_lanes<To, From>(bits, lanes);
   switch (pair_of(to, from)) {
     CP_COMMON_PAIRS(CP_CONVERT_LANES)
-    default: return converted_bits(to, from, bits);
+    default: return converted_lanes(to, from, bits, lanes);
   }
 #undef CP_CONVERT_LANES
 }

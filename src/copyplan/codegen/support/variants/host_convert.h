@@ -50,11 +50,11 @@ CP_AVX2 inline void narrow_eight(char* dst, const Eight<float>& lanes) {
 // Converts whole groups of eight from a dense row, and leaves the rest in it.
 template <int To, int From>
 CP_AVX2 void convert_eights(ElementRow& row) {
-  constexpr int64_t kAhead = 2048;
+  constexpr int64_t kAhead = 4096;
   char* dst = row.dst;
   const char* src = row.src;
   for (int64_t left = row.count / 8; left > 0; --left, dst += 8 * size_of(To), src += 8 * size_of(From)) {
-    __builtin_prefetch(src + kAhead);
+    __builtin_prefetch(src + kAhead, 0, 2);
     if constexpr (size_of(To) == 8 || size_of(From) == 8) {
       Eight<typename FormatOf<From>::Type::Stored> lanes;
       memcpy(&lanes, src, sizeof lanes);

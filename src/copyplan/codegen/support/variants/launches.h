@@ -18,7 +18,6 @@ inline int64_t row_alignment(const EndWalk& walk) {
 // The most elements that an item can have. The end `lead`, which is walked in order, moves them in one access.
 inline int64_t lanes_of(const Pairing& pairing, End lead) {
   const EndWalk* const ends = pairing.ends;
-  if (pairing.converts() && !is_common_pair(ends[kDst].dtype, ends[kSrc].dtype)) return 1;
   int64_t lanes = min(kWidestWord / max(ends[kSrc].size(), ends[kDst].size()), max(row_alignment(ends[lead]) / ends[lead].size(), 1));
   for (const End end : {kSrc, kDst}) {
     const EndWalk& walk = ends[end];

@@ -29,13 +29,12 @@ class Cursor {
     return index_fits(index, walk_.entries.extent, bad, BadIndex::kOnHost) ? address_ + index * walk_.index_stride : nullptr;
   }
 
-  // The processor cannot guess where a later index leads.
-  void prefetch(int64_t bytes) const {
-    constexpr int64_t kEntriesAhead = 8, kMostBytes = 8 * kCacheLine;
-    const int64_t later = entry_ + kEntriesAhead * (walk_.axes[0].entry || walk_.rank < 2 ? walk_.axes[0] : walk_.axes[1]).entry;
-    if (later == entry_ || later < 0 || later >= walk_.entries.count) return;
-    const char* const row = reinterpret_cast<const char*>(uint64_t(address_) + uint64_t(walk_.entries[later]) * walk_.index_stride);
-    for (int64_t at = -(int64_t(row) & (kCacheLine - 1)); at < min(bytes, kMostBytes); at += kCacheLine) __builtin_prefetch(row + at);
+  // Asks for the start of the next `count` elements, of at most `ahead`.
+  void prefetch(int64_t count) const {
+    constexpr int64_t kMostBytes = 16 * kCacheLine;
+    const char* const row = address(nullptr);
+    const int64_t bytes = walk_.contiguous() ? min(count * walk_.size(), kMostBytes) : 1;
+    for (int64_t at = -(int64_t(row) & (kCacheLine - 1)); row && at < bytes; at += kCacheLine) __builtin_prefetch(row + at, 0, 2);
   }
 
   // By at most `ahead`.
@@ -60,10 +59,16 @@ template <class Visit>
 int32_t each_element_row(const Pairing& pairing, int64_t low, int64_t high, const int64_t (&origins)[2], bool prefetch, Visit visit) {
   const EndWalk &read = pairing.ends[pairing.fills ? kDst : kSrc], &written = pairing.ends[kDst];
   Cursor src(read, low), dst(written, low);
+  // The processor cannot guess where a later index leads.
+  constexpr int64_t kRowsAhead = 16;
+  Cursor later(read.indexed() ? read : written, low);
+  int64_t asked = prefetch && (read.indexed() || written.indexed()) ? low : high, rows_ahead = 0;
   for (int64_t count; low < high; low += count, src.advance(count), dst.advance(count)) {
     count = min(min(src.ahead(), dst.ahead()), high - low);
-    if (prefetch && read.indexed()) src.prefetch(count * read.size());
-    if (prefetch && written.indexed()) dst.prefetch(count * written.size());
+    for (int64_t row; asked < high && rows_ahead < kRowsAhead; asked += row, later.advance(row), ++rows_ahead) {
+      later.prefetch(row = min(later.ahead(), high - asked));
+    }
+    rows_ahead -= count == (read.indexed() ? src : dst).ahead();
     const char* const from = src.address(pairing.bad);
     char* const to = dst.address(pairing.bad);
     if ((read.indexed() && !from) || (written.indexed() && !to)) continue;
@@ -74,7 +79,7 @@ int32_t each_element_row(const Pairing& pairing, int64_t low, int64_t high, cons
 }
 
 // Lets the simulator see one end of a row.
-inline void announce_elements(const char* first, int64_t stride, int64_t count, int64_t size, [[maybe_unused]] bool written) {
+inline void announce_elements([[maybe_unused]] const char* first, int64_t stride, int64_t count, int64_t size, [[maybe_unused]] bool written) {
   if (stride == size) size *= count, count = 1;
   for (int64_t at = 0; at < count; ++at) CP_HOST_ACCESS(first + at * stride, size, written);
 }
@@ -89,13 +94,18 @@ inline void fill_row(const Pairing& pairing, const ElementRow& row, int size) {
   for (; done < row.count; ++done) move_sized(row.dst + done * row.dst_stride, &value, size);
 }
 
+// Whether a row leaves few cache lines half written.
+inline bool suits_streaming(const char* row, int64_t bytes) {
+  return bytes >= kLongStream || (bytes >= 4 * kCacheLine && (int64_t(row) | bytes) % kCacheLine == 0);
+}
+
 // With `streaming`, long rows of the destination pass by the cache.
 inline void move_element_row(const Pairing& pairing, ElementRow row, bool streaming) {
   const int from = pairing.ends[kSrc].dtype, to = pairing.ends[kDst].dtype, size = size_of(to);
   if (!pairing.fills) announce_elements(row.src, row.src_stride, row.count, size_of(from), false);
   announce_elements(row.dst, row.dst_stride, row.count, size, true);
   if (pairing.fills) return fill_row(pairing, row, size);
-  streaming &= row.dst_stride == size && row.count * size >= kLongStream;
+  streaming &= row.dst_stride == size && suits_streaming(row.dst, row.count * size);
   if (from == to && row.dst_stride == size && row.src_stride == size) {
     return streaming ? stream_bytes(row.dst, row.src, row.count * size) : void(memcpy(row.dst, row.src, row.count * size));
   }
@@ -122,7 +132,7 @@ inline int32_t reach_indices(Context& cx, HostLists& lists, Side& side) {
 }
 
 inline int32_t run_on_host(Context& cx, Pairing& pairing) {
-  constexpr int64_t kChunk = 8192, kBytesPerItem = 8;
+  constexpr int64_t kChunk = 16384, kBytesPerItem = 8;
   HostLists lists;
   for (const End end : {kSrc, kDst}) {
     if (end == kSrc && pairing.fills) continue;

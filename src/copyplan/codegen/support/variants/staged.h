@@ -23,8 +23,7 @@ inline bool needs_packing(const Context& cx, Route route, const Pairing& pairing
 class VariantStream : Stream {
  public:
   // Every member `packs`, or none does.
-  VariantStream(Context& cx, const Table& table, End host, bool packs, bool zero_copy)
-      : Stream(host), cx_(cx), table_(table), packs_(packs), direct_(packs && zero_copy && host == kDst) {
+  VariantStream(Context& cx, const Table& table, End host, bool packs) : Stream(host), cx_(cx), table_(table), packs_(packs) {
     own_blocks = [](const Stream& self, int64_t position, int64_t size, char* buffer) {
       static_cast<const VariantStream&>(self).exchange_block(position, size, buffer);
     };
@@ -67,15 +66,16 @@ class VariantStream : Stream {
     member->group = group(inner);
     whole.stream_for(host, dtype);
     whole.order_by(kDst, inner);
+    whole.interleave(inner);
     whole.pair(member->device_half);
-    direct_ &= lanes_of(member->device_half, kDst) * member->element >= 4;
     return members_.size < kMostMembers ? kOk : run();
   }
 
   // Does the members so far, and starts anew.
   int32_t run() {
     parts = parts_.items, part_count = parts_.size;
-    if (members_.size && reserve(cx_, packs_, !direct_)) {
+    if (members_.size && reserve(cx_, packs_, true)) {
+      if (piece >= 4 * kLongBlock) block = kLongBlock, piece -= piece % kLongBlock;
       CP_TRY(cross());
     } else {
       for (const Member& member : members_) CP_TRY(by_calls(*member.row));
@@ -87,6 +87,7 @@ class VariantStream : Stream {
 
  private:
   static constexpr int64_t kMostMembers = 256, kLargestGroup = 8 << 20;
+  static constexpr int64_t kLongBlock = 64 << 10;  // Prefetching starts anew in each block.
 
   struct Member {
     const Row* row;
@@ -101,20 +102,7 @@ class VariantStream : Stream {
     bool boxed() const { return true; }
     char* place() const { return stream.scratch->box.data; }
     int64_t size_at(int64_t position) const { return stream.box_end(position) - position; }
-    int32_t reorder(Context&, int64_t position) const { return stream.launch(position, stream.box_end(position), place()); }
-  };
-
-  // In the place of `Transfers`: kernels that write the ring.
-  struct Direct {
-    VariantStream& stream;
-    int64_t position;
-
-    int32_t cross(char* buffer, int64_t size) {
-      void* on_device = nullptr;
-      CP_CUDA(cudaHostGetDevicePointer(&on_device, buffer, 0));
-      position += size;
-      return stream.launch(position - size, position, static_cast<char*>(on_device));
-    }
+    int32_t reorder(Context&, int64_t position) const { return stream.launch_box(position); }
   };
 
   static int32_t no_memory() { return fail(kOutOfMemory, "", "cannot allocate a list of copies"); }
@@ -129,7 +117,6 @@ class VariantStream : Stream {
 
   int32_t cross() {
     CP_TRY(on_device_.send(cx_));
-    if (Direct direct = {*this, 0}; direct_) return download(cx_, *this, direct);
     Transfers transfers(cx_, static_cast<const Stream&>(*this), Boxes{*this});
     if (packs_) return host == kSrc ? upload(cx_, *this, transfers, SharedUpload(cx_)) : download(cx_, *this, transfers);
     for (const Part& part : parts_) {
@@ -160,37 +147,40 @@ class VariantStream : Stream {
     return within >= parts_[at].size ? end : end - within % members_[at].group;
   }
 
-  // Moves the stream's bytes from `start` up to `end`, which lie from `buffer` on.
-  int32_t launch(int64_t start, int64_t end, char* buffer) {
+  int32_t launch_box(int64_t start) {
     launches_.clear();
-    const bool described = each_member(start, end, [&](Member& member, int64_t low, int64_t high, int64_t position) {
+    const bool described = each_member(start, box_end(start), [&](Member& member, int64_t low, int64_t high, int64_t position) {
       char*& base = member.device_half.ends[host].base;
       char* const in_stream = base;
-      base = reinterpret_cast<char*>(int64_t(in_stream) + int64_t(buffer) + position - start);
+      base = reinterpret_cast<char*>(int64_t(in_stream) + int64_t(scratch->box.data) + position - start);
       const bool added = launches_.add(member.device_half, kDst, low, high, on_device_);
       base = in_stream;
       return added;
     });
-    return described ? launches_.run(cx_, on_device_, direct_) : no_memory();
+    return described ? launches_.run(cx_, on_device_, false) : no_memory();
+  }
+
+  void exchange(int64_t start, int64_t size, char* buffer, bool streams) const {
+    each_member(start, start + size, [&](const Member& member, int64_t low, int64_t high, int64_t position) {
+      int64_t origins[2] = {0, 0};
+      origins[other(host)] = int64_t(buffer) + position - start;
+      return move_on_host(member.host_half, low, high, origins, streams), true;
+    });
   }
 
   void exchange_block(int64_t start, int64_t size, char* buffer) const {
-    const auto exchange = [&](char* block, bool streams) {
-      each_member(start, start + size, [&](const Member& member, int64_t low, int64_t high, int64_t position) {
-        int64_t origins[2] = {0, 0};
-        origins[other(host)] = int64_t(block) + position - start;
-        return move_on_host(member.host_half, low, high, origins, streams), true;
-      });
-    };
-    const Pairing& first = members_[member_at(start)].host_half;
-    const EndWalk& near = first.ends[host];
-    if (streaming && host == kSrc && !(near.contiguous() && near.axes[0].extent * first.ends[kDst].size() >= kLongStream)) {
+    const Member& first = members_[member_at(start)];
+    const EndWalk& near = first.host_half.ends[host];
+    if (streaming && host == kSrc && !(near.contiguous() && suits_streaming(buffer, near.axes[0].extent * first.element))) {
       alignas(kCacheLine) char gathered[kLargestBlock];
-      exchange(gathered, false);
-      CP_HOST_ACCESS(buffer, size, true);
-      stream_bytes(buffer, gathered, size);
+      for (int64_t done = 0; done < size; done += kLargestBlock) {
+        const int64_t part = min(size - done, kLargestBlock);
+        exchange(start + done, part, gathered, false);
+        CP_HOST_ACCESS(buffer + done, part, true);
+        stream_bytes(buffer + done, gathered, part);
+      }
     } else {
-      exchange(buffer, streaming);
+      exchange(start, size, buffer, streaming);
     }
     finish_streaming();
   }
@@ -198,7 +188,6 @@ class VariantStream : Stream {
   Context& cx_;
   const Table& table_;
   const bool packs_;
-  bool direct_;  // Kernels write the ring as fast as the copy engine does, unless their words are narrow.
   LocalList<Member> members_;
   LocalList<Part> parts_;  // One for each member.
   HostLists on_host_;

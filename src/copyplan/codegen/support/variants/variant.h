@@ -117,6 +117,25 @@ class Variant {
   }
   void order_by(End end) { order_by(end, rank_); }
 
+  // After `order_by(kDst, axes)`. If the source runs fastest along another of those axes, that one comes after a short
+  // stretch of the first, so that the threads of a block use whole sectors of both ends.
+  void interleave(int axes) {
+    const int64_t stretch = kCacheLine / sides_[kDst].size();
+    int fastest = 1;
+    while (fastest < axes && magnitude(axes_[fastest].of[kSrc].stride) != sides_[kSrc].size()) ++fastest;
+    if (knotted_ || fills_ || fastest >= axes || magnitude(axes_[0].of[kSrc].stride) < kCacheLine) return;
+    Steps rest = axes_[0];
+    if (rest.of[kDst].extent % stretch) return;
+    for (const End end : {kSrc, kDst}) {
+      axes_[0].of[end].extent = stretch;
+      rest.of[end] = {rest.of[end].extent / stretch, rest.of[end].stride * stretch, rest.of[end].entry * stretch};
+    }
+    const Steps second = axes_[fastest];
+    memmove(axes_ + fastest + 2, axes_ + fastest + 1, (rank_++ - fastest - 1) * sizeof *axes_);
+    memmove(axes_ + 3, axes_ + 1, (fastest - 1) * sizeof *axes_);
+    axes_[1] = second, axes_[2] = rest;
+  }
+
   // Puts a dense stream of `dtype`, which counts from null, in the place of `end`.
   void stream_for(End end, int dtype) {
     sides_[end] = {nullptr, dtype, {}, false, 0, 0};

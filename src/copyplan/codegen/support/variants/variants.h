@@ -18,7 +18,10 @@ inline Way fastest_way(const Context& cx, Route route, const Pairing& pairing, b
   const End host = host_end(route);
   const EndWalk& near = pairing.ends[host];
   const bool large = pairing.converts() && pairing.count * near.size() >= kLargeTransfer;
-  if (is_pinned(route) && zero_copy) return large && (converts_on_host(cx, pairing, host) || !(pairing.ends[kSrc].indexed() || needs_packing(cx, route, pairing))) ? kByStaged : kByZeroCopy;
+  if (is_pinned(route) && zero_copy) {
+    const bool by_copy_engine = !pairing.ends[kSrc].indexed() && !needs_packing(cx, route, pairing);
+    return large && (converts_on_host(cx, pairing, host) || by_copy_engine) ? kByStaged : kByZeroCopy;
+  }
   const auto is_long = [](const EndWalk& end) { return end.contiguous() && end.axes[0].extent * end.size() >= kLargeTransfer; };
   return is_pinned(route) && !cx.capturing && !pairing.converts() && is_long(pairing.ends[kSrc]) && is_long(dst) ? kByMemcpy : kByStaged;
 }
@@ -56,7 +59,7 @@ class PreparedVariants {
     CP_TRY(launches_.run(cx, lists_, route != kDevice));
     if (!others_.size) return kOk;
     HostLists on_host;
-    VariantStream packed(cx, table, host_end(route), true, zero_copy_), dense(cx, table, host_end(route), false, zero_copy_);
+    VariantStream packed(cx, table, host_end(route), true), dense(cx, table, host_end(route), false);
     for (const Other& each : others_) {
       const Row& row = *reinterpret_cast<const Row*>(table.words + each.word);
       CP_TRY(each.way == kByStaged ? (each.packs ? packed : dense).add(row) : run_alone(cx, table, row, on_host));
@@ -90,6 +93,7 @@ class PreparedVariants {
     Variant variant(table, row);
     Pairing pairing;
     variant.order_by(lead);
+    if (route == kDevice) variant.interleave(variant.rank());
     variant.pair(pairing);
     const bool alone = table.first()->next() == table.end();
     Way way = row.way < kByFastest ? Way(row.way) : fastest_way(cx, route, pairing, zero_copy_ && row.way == kByFastest, alone);
