@@ -31,9 +31,9 @@ class Graph(GraphData):
         disjoint: Pairs of arguments that must share no memory; checked at call time.
         signed: Symbols that may be negative. Only DaCe graphs have any.
         separate_copies: Whether each copy is compiled by itself, with an entry point of its own.
-        from_dace: Whether it was read from an SDFG, whose authors get advice in its terms.
         findings: What the reader found wrong without having to give up.
         source: The file that the graph came from.
+        from_dace: Whether it was read from an SDFG, whose authors get advice in its terms.
         complete: Whether it is the whole reading of an SDFG, which is for analysis and not for checks.
     """
 

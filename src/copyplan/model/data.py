@@ -44,9 +44,9 @@ class GraphData:
     disjoint: tuple[tuple[str, str], ...] = ()
     signed: frozenset[str] = frozenset()
     separate_copies: bool = False
-    from_dace: bool = False
     findings: tuple[Diagnostic, ...] = field(default=(), compare=False)
     source: Source | None = field(default=None, compare=False, repr=False)
+    from_dace: bool = False
     complete: bool = field(default=False, kw_only=True)
     read_whole: Callable[[], GraphData] | None = field(default=None, compare=False, repr=False, kw_only=True)
 
