@@ -59,7 +59,9 @@ CASES = [
     case("scratch beyond proof", "private", "private", each(loop(put("k*k%7"), k="0:7"), get(4))),
     case("ring", "private", "private", each(loop(put("(3*k+i)%7"), k="0:7"), get(4))),
     case("sliding scratch", "private", "private", each(put("i"), put("i+1"), get("i"), get("i+1"))),
-    case("sliding scratch beyond proof", UNKNOWN, "private", each(loop(put("i+k*k"), k="0:3"), get("i+4"))),
+    case("sliding scratch, unrolled", "private", "private", each(loop(put("i+k*k"), k="0:3"), get("i+4"))),
+    case("sliding scratch with a hole", UNKNOWN, "private", each(loop(put("i+k*k"), k="0:3"), get("i+3"))),
+    case("sliding scratch beyond proof", UNKNOWN, "private", each(loop(put("i+k*k"), k="0:M"), get("i+4"))),
     case("diagonal scratch beyond proof", UNKNOWN, "private",
          kernel(loop(bump("i+j"), k="0:M"), i="0:4", j="0:4")),
     case("own elements and another's", UNKNOWN, "private", each(put("i"), get(0))),
@@ -75,7 +77,8 @@ CASES = [
     case("between launches", "global", "global", loop(each(bump("i")), k="0:M")),
     case("between calls", "global", "global", each(get("i"), put("i"))),
     case("one iteration between calls", "global", "global", kernel(get(0), put(0), i="0:1")),
-    case("scratch between calls", GONE, GONE, each(get(0), put(0))),
+    case("scratch that is read first", GONE, "private", each(get(0), put(0))),
+    case("scratch between launches", GONE, GONE, loop(each(get(0), put(0)), k="0:M")),
     case("scratch between kernels", GONE, GONE, each(put(0)), each(loop(bump(0), k="0:M"))),
     case("half from another kernel", GONE, GONE,
          each(put(0), get(0)), each(put(1), copy("t[0:2]", "a[2*i:2*i+2]"))),
@@ -126,6 +129,14 @@ def test_what_a_block_cannot_hold_is_global_if_it_is_dealt_out():
 def test_shared_memory_does_not_outlast_a_launch():
     assert GONE in outcome("GPU_Shared", [loop(each(get(0), put(0)), k="0:M")])
     assert GONE in outcome("GPU_Shared", [each(put(0)), each(put(1), get(0))])
+
+
+@pytest.mark.parametrize("storage", ["Register", "GPU_Shared"])
+def test_chosen_scratch_that_is_read_first_is_a_warning(storage):
+    built = graph({"a": array(DEVICE, 1), "t": transient(storage, 1)}, each(bump(0)), symbols="N")
+    assert [found.code for found in copyplan.SelectCopies().apply(built).diagnostics] == [
+        "uninitialized-read"
+    ]
 
 
 def test_bound_symbols_serve_the_proofs():

@@ -92,6 +92,7 @@ def test_placement_delivers_or_refuses():
         plan = copyplan.SelectCopies().analyze(built)
         refused = any(found.severity == "error" for found in plan.diagnostics)
         assert refused or plan.memory["t"] in right, seed
+        assert not refused or "private" not in right, seed
         outcomes["refused" if refused else plan.memory["t"]] += 1
     assert min(outcomes[memory] for memory in ("private", "shared", "global")) > 0
     assert outcomes["refused"] < outcomes.total() / 10

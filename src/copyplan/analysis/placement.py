@@ -20,6 +20,7 @@ from copyplan.analysis.sharing import (
     repeated,
     same_thread,
 )
+from copyplan.analysis.unrolling import stay_in_their_iteration
 from copyplan.model.data import GraphData
 from copyplan.model.nodes import Array, Map, Node, Schedule, Side, Storage
 from copyplan.model.scopes import accesses, walk
@@ -189,7 +190,7 @@ class _Transient:
     """How values travel through an array that only kernels use."""
 
     def __init__(self, array: Array, uses: Sequence[Use]) -> None:
-        self.array = array
+        self.array, self.uses = array, uses
         self.writes = [use for use in uses if use.written]
         self.kernels: dict[int, list[Use]] = {}
         self.block_maps: dict[int, list[Use]] = {}
@@ -202,9 +203,9 @@ class _Transient:
         """The reads that would miss values in `memory`."""
         if memory is Memory.GLOBAL:
             return
-        for read in self.open_reads:
-            if flow := self._inherited(read):
-                yield read, flow
+        inherited = [(read, flow) for read in self.open_reads if (flow := self._inherited(read))]
+        if inherited and not stay_in_their_iteration(self.uses):
+            yield from inherited
         if memory is Memory.PRIVATE:
             yield from ((read, Flow.BETWEEN_THREADS) for read in self.reads_across_threads)
 
@@ -267,14 +268,17 @@ class _Transient:
         sources = [write for write in self.writes if may_meet(write, read, 0)]
         feeding = [write for write in sources if may_feed(write, read, read.kernel)]
         foreign = [write for write in sources if _kernel(write) != _kernel(read)]
+        scratch = all(repeated(w, w.kernel) or (w.block and repeated(w, w.block)) for w in sources)
+        chosen = self.array.storage is not Storage.Default
+        if chosen and scratch and not foreign and read.kernel == 1:  # No other launch writes it.
+            return None
         if (sources and not feeding) or not all(map(self._read_at_home, foreign)):
             return Flow.BETWEEN_KERNELS
         for element in elements(read) if foreign else ():
             unfed = not any(may_meet(write, element, read.kernel) for write in feeding)
             if unfed and any(may_meet(write, element, 0) for write in foreign):
                 return Flow.BETWEEN_KERNELS
-        scratch = all(repeated(w, w.kernel) or (w.block and repeated(w, w.block)) for w in sources)
-        return Flow.UNKNOWN if self.array.storage is Storage.Default and not scratch else None
+        return None if chosen or scratch else Flow.UNKNOWN
 
     def _read_at_home(self, write: Use) -> bool:
         return any(not u.written and may_feed(write, u, write.kernel) for u in self.kernels[_kernel(write)])
