@@ -1,6 +1,7 @@
 """`copy` and `copy_many`."""
 
 import os
+import struct
 from concurrent.futures import ThreadPoolExecutor
 from itertools import product
 from random import Random
@@ -223,6 +224,13 @@ def test_the_compiled_reader_agrees_with_the_python_one(memory):
             assert reading[:2] == array_reader.described([view_of(array)])
             compared += 1
     assert compared > 50
+
+
+@pytest.mark.parametrize("fields", ["qiqqqq4xi", "xqiqqqqi", "99q"])
+def test_a_numpy_with_other_fields_is_left_to_python(monkeypatch, fields):
+    assert array_reader.reader.__wrapped__().read((np.zeros(3),))
+    monkeypatch.setattr(array_reader, "_NUMPY_FIELDS", struct.Struct(fields))
+    assert array_reader.reader.__wrapped__().read((np.zeros(3),)) is None
 
 
 def test_the_compiled_reader_leaves_unusual_tensors_to_python():

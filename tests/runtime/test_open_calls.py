@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import copyplan
-from copyplan.runtime import arguments
+from copyplan.runtime import arguments, array_reader
 from tests.helpers.runtime import OnlyDLPack, array, graph, new_stream, refusal
 
 
@@ -89,7 +89,10 @@ def test_a_partly_bound_call_keeps_its_stream(program):
 
 @pytest.mark.parametrize("left_out", [{}, {"K": 2}])
 @pytest.mark.parametrize("size", [0, 8, 4096])
-def test_a_bound_tensor_whose_storage_moves_is_refused(program, size, left_out):
+@pytest.mark.parametrize("recognised", [True, False])
+def test_a_bound_tensor_whose_storage_moves_is_refused(program, size, left_out, recognised, monkeypatch):
+    if not recognised:
+        monkeypatch.setattr(array_reader, "_STORAGE_WORDS", 0)
     b = pytest.importorskip("torch").zeros(3)
     call = program.bind(a=full(2, 1), b=b, c=full(1, 2), **({} if left_out else {"K": 2}))
     call(**left_out)

@@ -11,7 +11,7 @@ import itertools
 import struct
 import sys
 from collections.abc import Callable, Iterable, Sequence
-from functools import cache
+from functools import cache, partial
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -28,6 +28,7 @@ Bit 0 of the homes is for PyTorch's host tensors. Each device then has a bit for
 """
 
 _NUMPY, _CUPY, _PYTORCH = range(3)
+_NUMPY_FIELDS = struct.Struct("qiqqqqi")
 _STORAGE_WORDS, _POINTER_TO_SIZE = 8, 4
 _dtype_numbers = {name: number for number, name in enumerate(DTYPES)}
 _unused_numbers = itertools.count(len(DTYPES))
@@ -60,13 +61,27 @@ class _Table(dict[Any, bytes]):
 
 def _kind(kind: type) -> Sequence[int]:
     if kind in (np.ndarray, np.memmap):
-        return _NUMPY, object.__basicsize__
+        return (_NUMPY, object.__basicsize__) if _numpy_is_as_expected() else ()
     if kind is getattr(sys.modules.get("cupy"), "ndarray", None):
         return _CUPY, 0
     if (torch := sys.modules.get("torch")) and kind in (torch.Tensor, torch.nn.Parameter):
         describe = dlpack.describing_function(kind)
         return (_PYTORCH, describe) if describe else ()
     return ()
+
+
+def _numpy_is_as_expected() -> bool:
+    """Whether an array's fields lie where `NumPyFields` has them. No pointer is followed before it is known."""
+    if np.ndarray.__basicsize__ < object.__basicsize__ + _NUMPY_FIELDS.size:
+        return False
+    probe = np.zeros((5, 7), np.int16)[1:, ::-2]
+    fields = ctypes.string_at(id(probe) + object.__basicsize__, _NUMPY_FIELDS.size)
+    data, rank, shape, strides, *rest = _NUMPY_FIELDS.unpack(fields)
+    return (
+        (data, rank, *rest) == (probe.ctypes.data, 2, id(probe.base), id(probe.dtype), probe.flags.num)
+        and strides == shape + 16
+        and ctypes.string_at(shape, 32) == packed((*probe.shape, *probe.strides))
+    )
 
 
 def _dtype(dtype: Any) -> Sequence[int]:
@@ -114,19 +129,30 @@ def _pytorchs_stream() -> int | None:
     return streams.torch_producer(torch._C._cuda_getDevice())() if torch.cuda.is_initialized() else None
 
 
-def watches(views: Iterable[ArrayView]) -> bytes:
-    """What `any_moved` takes, to tell whether the storage of a tensor has since been freed, moved or shrunk.
+def watcher(views: Iterable[ArrayView]) -> Callable[[], bool] | None:
+    """What tells whether the storage of a tensor has since been freed, moved or shrunk; None without tensors.
 
-    Asking PyTorch would take 0.1 us for each tensor in each call. So the words of the storage's C++ object
-    that hold its pointer and its size are watched. The views keep that object alive.
+    Asking PyTorch takes 0.1 us for each tensor in each call. So the words of the storage's C++ object
+    that hold its pointer and its size are watched, where they are found. The views keep that object alive.
     """
-    words: list[int] = []
-    storages = {view.lease._cdata: view.lease for view in views if is_instance(view.owner, "torch", "Tensor")}
-    for start, storage in storages.items():
-        fields = (ctypes.c_int64 * _STORAGE_WORDS).from_address(start)
-        values = storage.data_ptr(), storage.nbytes()
-        # The header before them differs between versions.
-        for at in range(_STORAGE_WORDS - _POINTER_TO_SIZE):
-            if values[1] and (fields[at], fields[at + _POINTER_TO_SIZE]) == values:
-                words += (start + 8 * at, start + 8 * (at + _POINTER_TO_SIZE), *values)
-    return packed(words)
+    tensors = (view for view in views if is_instance(view.owner, "torch", "Tensor") and 0 not in view.shape)
+    storages = {view.lease._cdata: view.lease for view in tensors}
+    if not storages:
+        return None
+    values = {start: (storage.data_ptr(), storage.nbytes()) for start, storage in storages.items()}
+    watches = [_watch(start, *own) for start, own in values.items()]
+    if all(watches):
+        return partial(reader().any_moved, b"".join(watches))
+    return lambda: any(
+        storages[start].data_ptr() != pointer or storages[start].nbytes() < size
+        for start, (pointer, size) in values.items()
+    )
+
+
+def _watch(start: int, pointer: int, size: int) -> bytes:
+    """A `Watch` of native/array_reader.h, or nothing. The header before its words differs between versions."""
+    fields = (ctypes.c_int64 * _STORAGE_WORDS).from_address(start)
+    for at in range(_STORAGE_WORDS - _POINTER_TO_SIZE):
+        if (fields[at], fields[at + _POINTER_TO_SIZE]) == (pointer, size):
+            return packed((start + 8 * at, start + 8 * (at + _POINTER_TO_SIZE), pointer, size))
+    return b""

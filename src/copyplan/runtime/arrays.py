@@ -61,7 +61,7 @@ def view_of(value: Any, stream: int | None = None) -> ArrayView:
             return _cuda_view(value, interface)
         if hasattr(value, "__dlpack__"):
             return _dlpack_view(value, stream)
-    except (BufferError, RuntimeError, TypeError, ValueError, KeyError) as error:
+    except (BufferError, RuntimeError, TypeError, ValueError, KeyError, AttributeError) as error:
         raise NotAnArrayError(f"does not share its memory: {error}") from error
     raise NotAnArrayError(f"is of type {type(value).__name__}, which is no array")
 

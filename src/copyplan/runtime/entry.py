@@ -84,8 +84,7 @@ def _bound_call(
     )
     current_stream = joined((view.producer for _, view in checked.arrays), session)
     queue = queue_on(None if bound_stream is None else stream_address(session, bound_stream))
-    watches = array_reader.watches(view for _, view in checked.arrays)
-    any_moved = array_reader.reader().any_moved if watches else None
+    any_moved = array_reader.watcher(view for _, view in checked.arrays)
 
     def call(arguments: Mapping[str, Any] | None = None, /, *, stream: Any = None, **named: Any) -> None:
         if arguments is not None or named:  # A symbol may be repeated. Anything else is refused.
@@ -93,7 +92,7 @@ def _bound_call(
         handle = session.handle  # Until it is let go, `close` on another thread destroys nothing.
         if handle is None:
             raise session.closed_error()
-        if any_moved and any_moved(watches):
+        if any_moved and any_moved():
             del handle
             raise _moved_error(session)
         if stream is not None:
@@ -133,7 +132,7 @@ class _OpenCall:
         self._known, self._stream = known, stream
         self._slots = {name: slot for slot, name in enumerate(signature.arrays) if name not in known.arrays}
         self._takes_stream = signature.takes("stream") and "stream" not in known.given
-        self._watches = array_reader.watches(view for _, view in known.arrays.values())
+        self._any_moved = array_reader.watcher(view for _, view in known.arrays.values())
         self._accepted: dict[tuple[object, ...], _Accepted] = {}
         self._last: tuple[object, _Accepted | None] = None, None
 
@@ -165,7 +164,7 @@ class _OpenCall:
         named, stream = self.by_name(arguments, stream, named)
         stream = self._stream if stream is None else stream
         chosen = None if stream is None else stream_address(session, stream)
-        if self._watches and reader.any_moved(self._watches):
+        if self._any_moved and self._any_moved():
             raise _moved_error(session)
         try:
             arrays, symbols = tuple(map(named.__getitem__, self._slots)), self._symbols(named)

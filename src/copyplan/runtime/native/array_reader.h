@@ -24,7 +24,7 @@ class Table {
   const Words* last_ = nullptr;
 };
 
-struct NumPyFields {  // They follow the object's header, in NumPy 1 and 2 alike.
+struct NumPyFields {  // They follow the object's header, in NumPy 1 and 2 alike. array_reader.py makes sure.
   int64_t data;
   int rank;
   const int64_t *shape, *strides;
