@@ -172,40 +172,53 @@ def test_a_pending_error_outlasts_a_large_staged_copy(target):
 
 
 FORK = """
-import ctypes, os, signal, threading
+import os, signal, threading
+import numpy as np
 import copyplan
-from helpers.runtime import SMOOTH, refusal, smooth_case
+from helpers.graph_kit import DEVICE, HEAP, array, copy, graph
 
-program = copyplan.compile(copyplan.load(SMOOTH), target="sim")
-arguments, _ = smooth_case("sim", 40)
-again = program.bind(**arguments)
-library = ctypes.CDLL(program.backend.load().library._name)
-handle = ctypes.c_void_p(program._session.handle.address)
-called, stop = threading.Event(), threading.Event()
+arrays = {"h": array(HEAP, 1 << 21), "d": array(DEVICE, 1 << 21), "out": array(HEAP, 1 << 21)}
+plan = copyplan.SelectCopies(force="StagedMemcpy").apply(graph(arrays, copy("h", "d"), copy("d", "out")))
+program, h = copyplan.compile(plan, target="sim", threads=2), np.arange(1 << 21, dtype=np.int32)
+out = 0 * h
+again = program.bind(h=h, d=0 * h, out=out)
+
+def in_a_child():
+    if (child := os.fork()) == 0:
+        signal.alarm(20)
+        h[...] += 1
+        try:
+            again()
+        except copyplan.CopyPlanError as error:
+            os._exit(2 if "fork" in str(error) else 1)
+        program.close()
+        os._exit(0 if (out == h).all() else 1)
+    print(os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]), flush=True)
 
 def keep_calling():
     while not stop.is_set():
         again()
         called.set()
 
+in_a_child()
+again()
+in_a_child()
+called, stop = threading.Event(), threading.Event()
 thread = threading.Thread(target=keep_calling)
 thread.start()
 called.wait()
 for _ in range(5):
-    if (child := os.fork()) == 0:
-        signal.alarm(10)
-        messages = [refusal(again).message, refusal(program, **arguments).message]
-        status = library.cp_smooth_run_packed(handle, (ctypes.c_int64 * 3)(), None)
-        library.cp_smooth_error_message.restype = ctypes.c_char_p
-        messages.append(library.cp_smooth_error_message().decode())
-        library.cp_smooth_destroy(handle)
-        program.close()
-        os._exit(0 if status == 6 and all("fork" in message for message in messages) else 1)
-    print(os.waitpid(child, 0)[1])
+    in_a_child()
 stop.set()
 thread.join()
 """
 
 
-def test_a_child_that_was_forked_during_a_call_is_told_so():
-    assert output_of(start_python(FORK)).split()[-5:] == ["0"] * 5
+def test_a_forked_child_can_call_or_is_told_why_not():
+    bound, idle, *busy = output_of(start_python(FORK)).split()[-7:]
+    assert (bound, idle) == ("0", "0") and {*busy} <= {"0", "2"}
+
+
+def test_cuda_that_refuses_a_forked_child_is_explained(smooth):
+    with control.failing("cudaLaunchKernel", error=3):
+        assert "forked" in refusal(smooth, **smooth_case("sim", 3)[0]).message

@@ -80,7 +80,7 @@ _sessions: weakref.WeakSet[Session] = weakref.WeakSet()
 
 def _after_fork() -> None:
     for session in _sessions:
-        session.leave_to_parent()
+        session.after_fork()
 
 
 os.register_at_fork(after_in_child=_after_fork)
@@ -143,11 +143,11 @@ class Session:
         if status:
             raise self.error(status)
 
-    def leave_to_parent(self) -> None:
-        """In a forked child, which has neither the context nor the threads: refuse calls if it was open."""
-        if self.handle is not None or self._lock.locked():
+    def after_fork(self) -> None:
+        """In the child, which lacks the other threads. The host code sees to a handle that is open."""
+        if self._lock.locked() and self.handle is None:
             self._closed = self._inherited = True
-            self.handle, self._lock = None, threading.Lock()
+        self._lock = threading.Lock()
 
     def export(self, function: abi.Function) -> Export:
         """A function of the loaded library."""
@@ -164,7 +164,7 @@ class Session:
         """The refusal of a call after `close` or a fork."""
         if self._inherited:
             return self.refusal(
-                "the program was first called before a fork, and belongs to the parent process",
+                "this process was forked while another thread was loading the program",
                 "start processes with multiprocessing's `spawn`, or fork before anything uses CUDA",
             )
         return self.refusal("the program is closed", "compile it again")

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import chain, groupby
@@ -46,6 +47,7 @@ class Copier:
         self._target, self._allocate = target, allocate
         self._engines: dict[int, Engine] = {}
         self._making = threading.Lock()
+        os.register_at_fork(after_in_child=lambda: setattr(self, "_making", threading.Lock()))
         self._by_homes: dict[int, tuple[Engine, streams.Producer] | None] = {}
         self._read: Callable[[tuple[Any, ...]], array_reader.Reading | None] | None = None
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import struct
 import sys
 from collections.abc import Callable, Iterable, Sequence
@@ -41,6 +42,7 @@ class Engine:
             arch = f"sm_{import_cupy().cuda.Device(device).compute_capability}"
         plan = SelectCopies().apply(Graph(INTERFACE.name, (), {}, (), separate_copies=True))
         self._session = session = Session(plan, support_backend(target, arch, _show_progress), {})
+        os.register_at_fork(after_in_child=session.close)
         self._copy = calls.caller(session, _function("copy"))
         self._device_of = session.export(_function("device_of")).call
         self.device = self.device_of(0) if device is None else device

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ctypes
+import os
 import threading
 import weakref
 from collections import Counter
@@ -75,10 +76,17 @@ _outstanding: list[_Loan] = []
 _capturing: list[Graph] = []
 _outstanding_lock = threading.RLock()  # A program may be collected, and so checked, while it is held.
 _loading_lock = threading.Lock()
+os.register_at_fork(
+    before=_outstanding_lock.acquire,
+    after_in_parent=_outstanding_lock.release,
+    after_in_child=_outstanding_lock.release,
+)
 
 
 def library() -> ctypes.CDLL:
     """The simulator, loaded once. Programs share it, as they would a device."""
+    if _load.cache_info().currsize:  # A forked child may have inherited the lock as held.
+        return _load()
     with _loading_lock:
         return _load()
 

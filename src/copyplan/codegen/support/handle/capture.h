@@ -20,8 +20,7 @@ inline int32_t is_capturing(cudaStream_t stream, bool& capturing) {
   if (error == cudaErrorStreamCaptureImplicit) {
     return fail(kNotCapturable, "", "the default stream cannot be used while a blocking stream is capturing");
   }
-  // A program that stays on the host runs without a device.
-  return error == cudaErrorNoDevice || error == cudaErrorInsufficientDriver ? kOk : cuda_status(error, "cudaStreamIsCapturing");
+  return lacks_cuda(error) ? kOk : cuda_status(error, "cudaStreamIsCapturing");
 }
 
 // A function object of any type, which must outlive this.

@@ -60,7 +60,7 @@ inline int32_t refuse_capture(const char* why) { return fail(kNotCapturable, "",
 // Starts as all zeros.
 struct Context {
   pthread_mutex_t lock;
-  int generation;               // Of the process that first used it.
+  int generation;               // Of the process that last used it.
   int devices, device_plus_one;  // How many there are, and its own. 0 until that is known.
   cudaLibrary_t* libraries;  // Ends with null.
   const void** kernels;   // By slot; null where the program lacks one.

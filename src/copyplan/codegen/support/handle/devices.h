@@ -25,8 +25,7 @@ class OnDevice {
   int32_t enter() {
     if (!(devices_ = __atomic_load_n(&cx_.devices, __ATOMIC_RELAXED))) {
       const cudaError_t error = cudaGetDeviceCount(&devices_);
-      // A program that stays on the host runs without a device.
-      if (!succeeded(error) && error != cudaErrorNoDevice && error != cudaErrorInsufficientDriver) return cuda_status(error, "cudaGetDeviceCount");
+      if (!succeeded(error) && !lacks_cuda(error)) return cuda_status(error, "cudaGetDeviceCount");
       if (error != cudaSuccess) devices_ = 1;
       __atomic_store_n(&cx_.devices, devices_, __ATOMIC_RELAXED);
     }

@@ -13,17 +13,31 @@ constexpr int64_t kDefaultScratch = 64 << 20;
 // One more in the child of each fork. Asking for the process's id would cost every call a system call.
 inline int generation = 1;
 
-// A forked child has neither the CUDA context nor the threads, and one of those may have held the lock.
+inline pthread_mutex_t adopting = PTHREAD_MUTEX_INITIALIZER;
+
 inline bool inherited(const Context& cx) {
-  const int first = __atomic_load_n(&cx.generation, __ATOMIC_RELAXED);
-  return first && first != generation;
+  const int last = __atomic_load_n(&cx.generation, __ATOMIC_ACQUIRE);
+  return last && last != generation;
+}
+
+// A forked child has none of its parent's other threads. If one of them held the lock, the handle is half changed.
+inline bool adopt(Context& cx) {
+  pthread_mutex_lock(&adopting);
+  if (inherited(cx) && pthread_mutex_trylock(&cx.lock) == 0) {
+    cx.pool = {};
+    cx.devices = 0;
+    __atomic_store_n(&cx.generation, generation, __ATOMIC_RELEASE);
+    pthread_mutex_unlock(&cx.lock);
+  }
+  pthread_mutex_unlock(&adopting);
+  return !inherited(cx);
 }
 
 CP_API int32_t start_using(void* handle) {
   if (!handle) return fail(kInvalidArgument, "", "the handle is null");
   Context& cx = *static_cast<Context*>(handle);
-  if (inherited(cx)) return fail(kInvalidArgument, "", "the handle was used before a fork, and belongs to the parent process");
-  __atomic_store_n(&cx.generation, generation, __ATOMIC_RELAXED);
+  if (inherited(cx) && !adopt(cx)) return fail(kInvalidArgument, "", "this process was forked during another thread's call of the handle");
+  __atomic_store_n(&cx.generation, generation, __ATOMIC_RELEASE);
   return kOk;
 }
 
@@ -70,7 +84,7 @@ CP_API int32_t create(void** handle, const void* image, KernelList list, int ker
   if (!handle) return fail(kInvalidArgument, "", "the place for the handle is null");
   *handle = nullptr;
   static pthread_once_t counting_forks = PTHREAD_ONCE_INIT;
-  pthread_once(&counting_forks, [] { pthread_atfork(nullptr, nullptr, [] { ++generation; }); });
+  pthread_once(&counting_forks, [] { pthread_atfork(nullptr, nullptr, [] { ++generation, pthread_mutex_init(&adopting, nullptr); }); });
   const size_t lists = transients * sizeof(Buffer) + kernels * sizeof(void*) + (kernels + 1) * sizeof(cudaLibrary_t);
   Context* const cx = static_cast<Context*>(calloc(1, sizeof(Context) + lists));
   if (!cx) return fail(kOutOfMemory, "", "cannot allocate a handle");

@@ -55,6 +55,11 @@ inline bool succeeded(cudaError_t error) {
   return error == cudaSuccess;
 }
 
+// A program that stays on the host runs all the same. The last is what the child of a process that used CUDA gets.
+inline bool lacks_cuda(cudaError_t error) {
+  return error == cudaErrorNoDevice || error == cudaErrorInsufficientDriver || error == cudaErrorInitializationError;
+}
+
 CP_API int32_t cuda_status(cudaError_t error, const char* call) {
   if (succeeded(error)) return kOk;
   constexpr int kLoaderTooOld = 227;  // Only CUDA's newer headers name it.
@@ -62,8 +67,9 @@ CP_API int32_t cuda_status(cudaError_t error, const char* call) {
                         error == cudaErrorInvalidKernelImage || error == cudaErrorInvalidPtx || int(error) == kLoaderTooOld ||
                         error == cudaErrorJitCompilerNotFound || error == cudaErrorJitCompilationDisabled;
   const Status status = no_image ? kWrongArchitecture : error == cudaErrorMemoryAllocation ? kOutOfMemory : kCudaError;
-  return fail(status, "", "%s%.*s failed: %s (%s)", no_image ? "the kernels were not built for this device: " : "",
-              int(strcspn(call, "(")), call, cudaGetErrorString(error), cudaGetErrorName(error));
+  return fail(status, "", "%s%.*s failed: %s (%s)%s", no_image ? "the kernels were not built for this device: " : "",
+              int(strcspn(call, "(")), call, cudaGetErrorString(error), cudaGetErrorName(error),
+              error == cudaErrorInitializationError ? "; a process that was forked after its parent had used CUDA cannot use it" : "");
 }
 
 }  // namespace

@@ -12,6 +12,10 @@ std::mutex state_lock;
 
 namespace {
 
+// A forked child gets a whole state, and a lock that no thread holds.
+void release_state() { state_lock.unlock(); }
+const int guards_forks = pthread_atfork([] { state_lock.lock(); }, release_state, release_state);
+
 constexpr size_t violations_kept = 8;
 
 thread_local cudaError_t last_error = cudaSuccess;
