@@ -264,7 +264,12 @@ def functions(interface: Interface) -> tuple[Function, ...]:
             "destroy", VOID, (handle,), "Waits for work on the handle's memory, then frees it. Takes NULL."
         ),
         fixed("configure", INT32, setting, "Sets one COPYPLAN_OPTION value."),
-        fixed("wait", INT32, (handle, stream), "Synchronises the stream. Refuses one that is capturing."),
+        fixed(
+            "wait",
+            INT32,
+            (handle, stream),
+            "Synchronises the stream, and reports a bad index that work skipped. Refuses a capturing stream.",
+        ),
         fixed("captured", INT64, (handle,), "1 if a CUDA graph has recorded a call, and may use the handle."),
         fixed("error_message", TEXT, (), "Describes this thread's last failure."),
         fixed("error_pointer", TEXT, (), "The JSON pointer of the node of this thread's last failure."),

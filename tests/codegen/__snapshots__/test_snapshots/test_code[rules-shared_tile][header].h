@@ -47,7 +47,7 @@ void cp_shared_tile_destroy(cp_shared_tile_handle* handle);
 /* Sets one COPYPLAN_OPTION value. */
 int32_t cp_shared_tile_configure(cp_shared_tile_handle* handle, int32_t option, int64_t value);
 
-/* Synchronises the stream. Refuses one that is capturing.
+/* Synchronises the stream, and reports a bad index that work skipped. Refuses a capturing stream.
  *   stream: a cudaStream_t; NULL is the default stream */
 int32_t cp_shared_tile_wait(cp_shared_tile_handle* handle, void* stream);
 

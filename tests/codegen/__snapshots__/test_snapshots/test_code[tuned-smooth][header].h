@@ -47,7 +47,7 @@ void cp_smooth_destroy(cp_smooth_handle* handle);
 /* Sets one COPYPLAN_OPTION value. */
 int32_t cp_smooth_configure(cp_smooth_handle* handle, int32_t option, int64_t value);
 
-/* Synchronises the stream. Refuses one that is capturing.
+/* Synchronises the stream, and reports a bad index that work skipped. Refuses a capturing stream.
  *   stream: a cudaStream_t; NULL is the default stream */
 int32_t cp_smooth_wait(cp_smooth_handle* handle, void* stream);
 
