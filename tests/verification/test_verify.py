@@ -61,7 +61,7 @@ def test_example(path, policy, target):
 
 def test_tasklets_of_every_type_agree_on_both_sides(target):
     arrays, body = {}, []
-    for dtype in DTYPES:
+    for dtype in (name for name, each in DTYPES.items() if each.has_values):
         arrays |= {f"{side}_{dtype}": array(side, 2, "N", dtype=dtype) for side in (HEAP, DEVICE)}
         code = "x * z + x / z - i % N"
         if dtype.startswith("complex"):
