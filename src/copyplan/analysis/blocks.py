@@ -6,6 +6,7 @@ A box (regions.py) may hold more elements than are touched; a block never does.
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
+from itertools import islice, product
 from typing import NamedTuple, TypeAlias
 
 from copyplan.analysis.regions import Box, Span
@@ -16,6 +17,7 @@ from copyplan.symbolic.ranges import Loops
 
 _MOST_PIECES = 64
 _MOST_INTERLEAVED = 8
+_MOST_CORNERS = 64
 
 
 class Slice(NamedTuple):
@@ -171,6 +173,37 @@ def contains(outer: Block, inner: Block, facts: Facts) -> bool:
     return all(
         a == b or (facts.proves(b.low - a.low) and facts.proves(a.high - b.high) and b.in_step_with(a))
         for a, b in zip(outer, inner, strict=True)
+    )
+
+
+def covered(block: Block, cuts: Iterable[Block], facts: Facts) -> bool:
+    """Whether the cuts together provably hold every element of `block`."""
+    pending = []
+    for cut in cuts:
+        if contains(cut, block, facts):
+            return True
+        pending.append(cut)
+    return not _sticks_out(block, pending, facts) and remainder(block, pending, facts) == []
+
+
+def _sticks_out(block: Block, cuts: Sequence[Block], facts: Facts) -> bool:
+    """Whether a corner lies in no cut at sample values of the symbols, which is quicker than any proof."""
+    if (sample := facts.sample) is None:
+        return False
+    try:
+        own, *others = (
+            [
+                range(low.evaluate(sample), high.evaluate(sample) + 1, step.evaluate(sample) or 1)
+                for low, high, step in each
+            ]
+            for each in (block, *cuts)
+        )
+    except ExprError:
+        return False
+    corners = product(*({axis[0], axis[-1]} if axis else () for axis in own))
+    return not all(
+        any(all(map(range.__contains__, cut, corner)) for cut in others)
+        for corner in islice(corners, _MOST_CORNERS)
     )
 
 

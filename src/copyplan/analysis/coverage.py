@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import assert_never
 
-from copyplan.analysis.blocks import Block, Touched, block_of, box_of, nonempty, over_loops, remainder, within
+from copyplan.analysis.blocks import Block, Touched, block_of, box_of, covered, nonempty, over_loops, within
 from copyplan.analysis.box_index import BoxIndex
 from copyplan.model.nodes import Access, Array, Copy, Fill, Leaf, Map, Node, Region, Tasklet
 from copyplan.model.scopes import Scope, accesses
@@ -142,7 +142,7 @@ def _holds(written: list[_Written], block: Block, facts: Facts) -> bool:
     box, given = box_of(block), facts.assuming(nonempty(block))
     near = (touched for each in reversed(written) for touched in each.index.near(box, given))
     try:
-        if remainder(block, (t.block for t in near if all(map(given.proves, t.needs))), given) != []:
+        if not covered(block, (t.block for t in near if all(map(given.proves, t.needs))), given):
             return False
     except ExprError:
         return False

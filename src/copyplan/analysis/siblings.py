@@ -88,8 +88,9 @@ class Siblings:
             free = max(free - steps, 0)
 
         users = self.users(footprint.memory, only_writers=not footprint.written)
+        nearest = 0 if (footprint.memory, not footprint.written) in self._indexes else _NEAREST
         for count, user in enumerate(_beyond(users, at, backwards)):
-            if count == _NEAREST or self._sizes[user] > _FREE_STEPS:
+            if count == nearest or self._sizes[user] > _FREE_STEPS:
                 break
             at = user
             if any(footprint.conflicts(other, self.place.facts) for other in self.touched(at)):

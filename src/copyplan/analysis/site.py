@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from copyplan.analysis.placement import Memory, place_arrays
 from copyplan.diagnostics import quoted
@@ -208,6 +208,8 @@ class BoundGraph:
         self.memory = place_arrays(graph, symbols)
         self._arrays: dict[str, Array] = {}
         self._places: dict[tuple[int, ...], Place] = {}
+        self.footprints: dict[Hashable, Any] = {}
+        """What footprints.py has worked out, which holds for every body over these arrays."""
 
     def with_graph(self, graph: GraphData) -> BoundGraph:
         """Another body over the same arrays, each of which stays in the memory where this graph has it.
@@ -216,7 +218,9 @@ class BoundGraph:
         """
         other = object.__new__(BoundGraph)
         other.graph, other.symbols, other.memory = graph, self.symbols, self.memory
-        other._arrays, other._places = self._arrays if graph.arrays is self.graph.arrays else {}, {}
+        same = graph.arrays is self.graph.arrays
+        other._arrays, other.footprints = (self._arrays, self.footprints) if same else ({}, {})
+        other._places = {}
         return other
 
     def array(self, name: str) -> Array:

@@ -81,15 +81,15 @@ class Expr:
         return Expr, (dict(self.terms),)
 
     def __add__(self, other: ExprLike) -> Expr:
-        return self if other is ZERO else _add(self, other, 1)
+        return _sum(self, other, 1)
 
     __radd__ = __add__
 
     def __sub__(self, other: ExprLike) -> Expr:
-        return self if other is ZERO else _add(self, other, -1)
+        return _sum(self, other, -1)
 
     def __rsub__(self, other: int) -> Expr:
-        return _add(as_expr(other), self, -1)
+        return _sum(as_expr(other), self, -1)
 
     def __neg__(self) -> Expr:
         return _multiply(self, -1)
@@ -275,11 +275,19 @@ ZERO = as_expr(0)
 ONE = as_expr(1)
 
 
+def _sum(left: Expr, other: ExprLike, sign: int) -> Expr:
+    """Pairs of numbers are too many to remember, and quicker to add than to look up."""
+    number = other.value if isinstance(other, Expr) else int(other)
+    if number == 0:
+        return left
+    if number is not None and left.value is not None:
+        return _integer(left.value + sign * number)
+    return _add(left, other, sign)
+
+
 @lru_cache(maxsize=_CACHE_SIZE, typed=True)
 def _add(left: Expr, other: ExprLike, sign: int) -> Expr:
     right = as_expr(other)
-    if left.value is not None and right.value is not None:
-        return _integer(left.value + sign * right.value)
     total = dict(left.terms)
     for monomial, coefficient in right.terms:
         total[monomial] = total.get(monomial, 0) + sign * coefficient

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterator
+from collections.abc import Iterator
 from functools import cached_property
 from typing import TypeGuard
 
 from copyplan.analysis.footprints import Footprint, Footprints
 from copyplan.analysis.liveness import Liveness
-from copyplan.analysis.site import BoundGraph, CopySite, Place
+from copyplan.analysis.site import BoundGraph, CopySite
 from copyplan.implementations.record import Options
 from copyplan.model.nodes import Access, Copy, Fill, Map, Node, Schedule, Transfer
 from copyplan.model.scopes import Scope, accesses, body_accesses
@@ -37,21 +37,6 @@ def is_loop(node: Node) -> TypeGuard[Map]:
     return isinstance(node, Map) and node.schedule is Schedule.Sequential
 
 
-class _Remembered(Footprints):
-    """Footprints that are worked out once, for all graphs that are made from one."""
-
-    def __init__(self, bound: BoundGraph, known: dict[Hashable, Footprint | None]) -> None:
-        super().__init__(bound)
-        self.known = known
-
-    def of_access(self, access: Access, written: bool, scope: Scope, seen_from: Place) -> Footprint | None:
-        key = access, scope.parents, len(seen_from.scope.parents)
-        if key not in self.known:
-            self.known[key] = super().of_access(access, written, scope, seen_from)
-        found = self.known[key]
-        return found._replace(written=written) if found and found.written != written else found
-
-
 class Survey:
     """A legal graph and its analyses.
 
@@ -62,7 +47,7 @@ class Survey:
 
     def __init__(self, bound: BoundGraph, options: Options, written: Survey | None = None) -> None:
         self.bound, self.options = bound, options
-        self.footprints: _Remembered = _Remembered(bound, written.footprints.known if written else {})
+        self.footprints = Footprints(bound)
         self.liveness: Liveness = Liveness(bound, self.footprints, written.liveness if written else None)
 
     @cached_property
