@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import gc
 import operator
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from typing import assert_never
 
@@ -34,6 +36,18 @@ from copyplan.symbolic import ExprError
 
 POLICIES = ("rules", "tuned")
 _DEPEND_ON_SIZES = ("out-of-bounds", "shape-mismatch", "overlap", "invalid-graph")
+
+
+@contextmanager
+def _collector_paused() -> Iterator[None]:
+    """A plan is many small objects that all stay, which the collector would scan again and again."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
 
 
 @dataclass(frozen=True)
@@ -100,6 +114,7 @@ class SelectCopies:
             raise CopyPlanError(plan.diagnostics)
         return plan
 
+    @_collector_paused()
     def analyze(self, graph: Graph) -> Plan:
         """Plan as much of `graph` as is legal. Errors are only listed in the plan's `diagnostics`."""
         require_graph(graph)
