@@ -50,6 +50,7 @@ ARRAYS = {
     "tm": transient(DEVICE, "N", "N"),
     "flat": transient(DEVICE, "N*N"),
     "ids": array(HEAP, "N"),
+    "device_ids": array(DEVICE, "N"),
     "wide": transient(DEVICE, "N", dtype="int64"),
     "tile": transient(SHARED, 4),
 }
@@ -87,6 +88,7 @@ GOES = {
     "overwritten by a kernel": ([copy("h", "t"), each("t", "a"), copy("t", "h")], "t=f(a) t>h"),
     "overwritten in parts": ([copy("h", "b"), copy("a[0:4]", "b[0:4]"), each("b", "c", "4:N")], "a>b b=f(c)"),
     "read only by dead copies": ([copy("h", "a"), copy("a", "b"), copy("c", "b"), copy("c", "a")], "c>b c>a"),
+    "overwritten by a checked gather": ([copy("h", "b"), copy("a[ids[0:N]]", "b")], "a>b"),
     "round trip": ([copy("m[1:-1, 2:]", "tm[2:, 2:]"), copy("tm[2:, 2:]", "m[1:-1, 2:]")], ""),
     "round trip of a part": ([copy("a", "h"), copy("h[2:5]", "a[2:5]")], "a>h"),
     "round trip by two hops": ([copy("a", "tp"), copy("tp", "th"), copy("th", "a")], ""),
@@ -158,6 +160,7 @@ STAYS = {
 INDEXED = {
     "gathered and never read": [copy("a[ids[0:N]]", "t")],
     "overwritten by a scatter": [copy("h", "b"), copy("a", "b[ids[0:N]]")],
+    "overwritten by a gather that may skip": [copy("h", "b"), copy("a[device_ids[0:N]]", "b")],
     "read by a gather": [copy("a", "t"), copy("t[ids[0:N]]", "b")],
     "an index array put back": [copy("ids", "th"), copy("th", "ids"), copy("a[ids[0:N]]", "b")],
 }

@@ -54,6 +54,7 @@ class Coverage:
         symbols: The bound symbols.
         views: The arrays that share its memory. Reads through them are always exposed.
         assigned: The symbols that may change between regions, although none lists them.
+        skipping: The index arrays that may hold a bad entry, for which a gather writes nothing.
     """
 
     def __init__(
@@ -63,7 +64,9 @@ class Coverage:
         symbols: Mapping[str, int] | None = None,
         views: Collection[str] = (),
         assigned: frozenset[str] = frozenset(),
+        skipping: Collection[str] = (),
     ) -> None:
+        self._skipping = skipping
         self._array, self._symbols, self._views, self._assigned = array, symbols or {}, views, assigned
         self._outermost = _Written(facts)
 
@@ -96,11 +99,15 @@ class Coverage:
                         elif not writes:
                             if not self._covers(self._block(access, own.facts), written):
                                 yield access, scope
-                        elif writes_every_element(node, access):
+                        elif writes_every_element(node, access) and not self._may_skip(node):
                             block = self._block(access, own.facts)
                             own.add(None if block is None else Touched(block))
                 case _:
                     assert_never(node)
+
+    def _may_skip(self, node: Leaf) -> bool:
+        indices = node.src.indices if isinstance(node, Copy) else None
+        return indices is not None and indices.entries.array in self._skipping
 
     def _map(
         self, node: Map, scope: Scope, written: list[_Written], assigned: frozenset[str]

@@ -149,7 +149,8 @@ class Liveness:
         bound = self._bound
         assigned = frozenset() if scope.in_state else bound.graph.unlisted
         facts = bound.place(scope).facts
-        return Coverage(bound.array(memory), facts, bound.symbols, self._views[memory], assigned)
+        views, skipping = self._views[memory], bound.checked_as_used
+        return Coverage(bound.array(memory), facts, bound.symbols, views, assigned, skipping)
 
     def _block(self, access: Access, scope: Scope) -> Block | None:
         if self._bound.graph.arrays[access.array].view_of is not None:

@@ -13,7 +13,7 @@ from copyplan.layout import CopyLayout, View, pair
 from copyplan.layout.view import Dim
 from copyplan.model.data import GraphData
 from copyplan.model.nodes import Access, Array, Copy, Fill, Map, Node, Order, Side, Transfer
-from copyplan.model.scopes import Scope, walk
+from copyplan.model.scopes import Scope, body_accesses, walk
 from copyplan.model.values import value_bytes, value_text
 from copyplan.symbolic import ONE, ZERO, Expr, Facts, Range, symbol
 
@@ -281,6 +281,17 @@ class BoundGraph:
     def as_written(self) -> BoundGraph:
         """The same graph with no symbol bound."""
         return BoundGraph(self.graph, {}) if self.symbols else self
+
+    @cached_property
+    def checked_as_used(self) -> frozenset[str]:
+        """The index arrays that a call cannot check first: all but host arguments that nothing writes."""
+        uses = list(body_accesses(self.graph.body))
+        written = {access.array for access, writes in uses if writes}
+        return frozenset(
+            name
+            for name in {access.indices.entries.array for access, _ in uses if access.indices}
+            if name in written or self.graph.arrays[name].transient or self.memory[name] not in _ON_HOST
+        )
 
     def live(self, body: Sequence[Node], scope: Scope) -> Iterator[tuple[Node, Scope]]:
         """Every node at any depth, but for maps without iterations and what they hold."""

@@ -8,7 +8,7 @@ from copyplan.analysis.site import BoundGraph, CopySite, End
 from copyplan.checks.subsets import may_share
 from copyplan.ir.steps import CheckIndices, CheckSlabsApart, IndexedNode, Steps, branch
 from copyplan.model.nodes import Copy, Node, Transfer
-from copyplan.model.scopes import Scope, body_accesses
+from copyplan.model.scopes import Scope
 from copyplan.passes.lower.nests import sequential
 from copyplan.symbolic import Range, minimum
 from copyplan.symbolic.conditions import nonempty
@@ -17,11 +17,9 @@ from copyplan.symbolic.ranges import Loops
 
 def index_checks(bound: BoundGraph, body: Sequence[Node], scope: Scope) -> Steps:
     """Those of every index array that is an argument, lies in host memory, and is not written."""
-    written = {access.array for access, writes in body_accesses(body) if writes}
 
     def known(end: End) -> bool:
-        held = end.indices
-        return held is None or (held.on_host and not held.array.transient and held.array.name not in written)
+        return end.indices is None or end.indices.array.name not in bound.checked_as_used
 
     steps: dict[object, Steps] = {}
     for node, inner in bound.live(body, scope):
