@@ -24,6 +24,7 @@ from tests.helpers.graph_kit import (
     assert_call_is_right,
     compute,
     copy,
+    fill,
     graph,
     kernel,
     loop,
@@ -212,6 +213,7 @@ def scenarios():
         "pages": [loop(copy("h[i, 1:9]", "a[i+2, 0:8]"), i="0:T")],
         "ragged": [loop(copy("h[i, 0:min(i, 20)]", "a[i, 0:min(i, 20)]"), i="0:T")],
         "ring": [loop(copy("b[i]", "a[(i+3)%G]"), i="0:T")],
+        "beside_fills": [*halo(), fill("b[0, 0:G]", 1), work(0), fill("c[1, 0:G]", 2)],
         "many": [loop(copy("b[0, i:i+1-min(i%1000, 1)]", "c[1, i:i+1-min(i%1000, 1)]"), i="0:N")],
     }
     with copyplan.compile(switched(ARRAYS, bodies, "N T G"), policy="tuned", target="sim") as program:
@@ -244,13 +246,20 @@ def test_the_bytes_are_right_and_the_calls_few(scenarios, name, values, most):
     assert min(most, 1) <= sum(count for call, count in counts.items() if call.startswith(moving)) <= most
 
 
+def test_rows_are_kept_only_for_the_same_table_and_symbols(scenarios):
+    bodies, program = scenarios
+    for n, g in ((24, 3), (24, 3), (24, 2), (30, 2), (24, 3)):
+        assert assert_call_is_right(program, only(bodies, "beside_fills") | {"N": n, "T": 0, "G": g}) is None
+
+
 def test_more_trips_than_one_table_holds(scenarios):
     bodies, program = scenarios
     n = 130_000
     arguments = {each: np.zeros((40, n), np.int32) for each in ARRAYS}
-    arguments["b"][0] = np.arange(n)
-    program(arguments | only(bodies, "many") | {"N": n, "T": 0, "G": 1})
-    assert np.array_equal(arguments["c"][1], np.arange(n) * (np.arange(n) % 1000 == 0))
+    for factor in (1, 2):  # The second call must not take the last part for the whole table.
+        values = arguments["b"][0] = factor * np.arange(n)
+        program(arguments | only(bodies, "many") | {"N": n, "T": 0, "G": 1})
+        assert np.array_equal(arguments["c"][1], values * (np.arange(n) % 1000 == 0))
 
 
 def test_random_programs_hold_every_optimisation():

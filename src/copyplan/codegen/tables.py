@@ -9,7 +9,8 @@ from itertools import groupby
 from copyplan.codegen import cpp, names, variant_rows
 from copyplan.codegen.cpp import Lines
 from copyplan.ir.steps import RunTable, TableRow
-from copyplan.symbolic import Expr
+from copyplan.symbolic import Expr, Range
+from copyplan.symbolic.conditions import comparisons
 
 _COLUMNS = "route, way, variant,  source, offset,  destination, offset,  run, rank,  extent, strides, ..."
 _RUNS = {
@@ -47,6 +48,13 @@ def _sizes(row: TableRow) -> Iterator[Expr]:
     layout = variant_rows.at_index_zero(row.layout) if row.variant else row.layout
     yield from (layout.src_offset, layout.dst_offset, *layout.sizes())
     yield from variant_rows.index_sizes(row)
+
+
+def _symbols(row: TableRow) -> frozenset[str]:
+    """Those that decide a row's words, from outside its own loops."""
+    sides = (side for test in comparisons(row.when) for side in (test.left, test.right))
+    parts: list[Expr | Range] = [*_sizes(row), *sides, *(values for _, values in row.loops)]
+    return frozenset().union(*(part.symbols for part in parts)).difference(dict(row.loops))
 
 
 def _is_literal(row: TableRow) -> bool:
@@ -99,22 +107,34 @@ def _write_words(lines: Lines, table: RunTable, slots: Mapping[Hashable, int]) -
         lines.add(run(f"{{words, sizeof words / sizeof *words, arrays, {len(slots)}}}"))
         return
     grown = f"rows.over(arrays, {len(slots)})"
-    lines.add("GrowingTable rows;")
-    for literal, rows in groupby(table.rows, _is_literal):
-        if literal:
-            with lines.block():
-                literal_words(rows)
-                lines.add("CP_TRY(rows.add(words, sizeof words / sizeof *words));")
-            continue
-        for row in rows:
-            with ExitStack() as loops:
-                for name, values in row.loops:
-                    loops.enter_context(lines.loop(name, values))
-                lines.noted(f"CP_TRY(rows.add({{{_words(row, slots)}}}));", row.name)
-                if row.loops:
-                    with lines.block("if (rows.full())"):
-                        lines.add(run(grown))
-                        lines.add("rows.clear();")
+
+    def add_rows() -> None:
+        for literal, rows in groupby(table.rows, _is_literal):
+            if literal:
+                with lines.block():
+                    literal_words(rows)
+                    lines.add("CP_TRY(rows.add(words, sizeof words / sizeof *words));")
+                continue
+            for row in rows:
+                with ExitStack() as loops:
+                    for name, values in row.loops:
+                        loops.enter_context(lines.loop(name, values))
+                    lines.noted(f"CP_TRY(rows.add({{{_words(row, slots)}}}));", row.name)
+                    if row.loops:
+                        with lines.block("if (rows.full())"):
+                            lines.add(run(grown))
+                            lines.add("rows.clear();")
+
+    if batch and table.touched:
+        values = ", ".join(map(cpp.variable, sorted(frozenset().union(*map(_symbols, table.rows)))))
+        lines.add("static char identity;")
+        lines.add(f"GrowingTable rows(cx, {table.site}, &identity, {{{values}}});")
+        with lines.block("if (!rows.whole())"):
+            add_rows()
+            lines.add("rows.finish();")
+    else:
+        lines.add("GrowingTable rows;")
+        add_rows()
     lines.add(run(grown))
 
 

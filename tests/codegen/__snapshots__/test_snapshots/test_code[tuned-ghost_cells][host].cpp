@@ -43,13 +43,17 @@ static int32_t steps_of_run(Context& cx, const int64_t* words, bool) {
   {
     char* const arrays[] = {(char*)u_};
     // route, way, variant,  source, offset,  destination, offset,  run, rank,  extent, strides, ...
-    GrowingTable rows;
-    CP_TRY(rows.add({kDevice, kByFastest, 8,  0, 0,  0, 0,  16*N_*N_ + 128*N_ + 256, 0,  kFloat64, kFloat64, 1, int64_t(0x3ff8000000000000u), 0, 0, 0, 0}));  // inflow
-    CP_TRY(rows.add({kDevice, kByFastest, 8,  0, 8*N_*N_*N_ + 80*N_*N_ + 256*N_ + 256,  0, 8*N_*N_*N_ + 80*N_*N_ + 256*N_ + 256,  16*N_*N_ + 128*N_ + 256, 0,  kFloat64, kFloat64, 1, 0, 0, 0, 0, 0}));  // outflow
-    CP_TRY(rows.add({kDevice, kByFastest, 8,  0, 16*N_*N_ + 128*N_ + 256,  0, 16*N_*N_ + 128*N_ + 256,  N_ >= 1 ? 16*N_ + 64 : 0, 1,  N_, 8*N_*N_ + 64*N_ + 128, 8*N_*N_ + 64*N_ + 128,  kFloat64, kFloat64, 1, 0, 0, 0, 0, 0}));  // south
-    CP_TRY(rows.add({kDevice, kByFastest, 8,  0, 24*N_*N_ + 176*N_ + 320,  0, 24*N_*N_ + 176*N_ + 320,  N_ >= 1 ? 16*N_ + 64 : 0, 1,  N_, 8*N_*N_ + 64*N_ + 128, 8*N_*N_ + 64*N_ + 128,  kFloat64, kFloat64, 1, 0, 0, 0, 0, 0}));  // north
-    CP_TRY(rows.add({kDevice, kByFastest, 8,  0, 16*N_*N_ + 144*N_ + 320,  0, 16*N_*N_ + 144*N_ + 320,  N_ >= 1 ? 16 : 0, 2,  N_, 8*N_ + 32, 8*N_ + 32,  N_, 8*N_*N_ + 64*N_ + 128, 8*N_*N_ + 64*N_ + 128,  kFloat64, kFloat64, 1, 0, 0, 0, 0, 0}));  // floor
-    CP_TRY(rows.add({kDevice, kByFastest, 8,  0, 16*N_*N_ + 152*N_ + 336,  0, 16*N_*N_ + 152*N_ + 336,  N_ >= 1 ? 16 : 0, 2,  N_, 8*N_ + 32, 8*N_ + 32,  N_, 8*N_*N_ + 64*N_ + 128, 8*N_*N_ + 64*N_ + 128,  kFloat64, kFloat64, 1, int64_t(0x3ff0000000000000u), 0, 0, 0, 0}));  // lid
+    static char identity;
+    GrowingTable rows(cx, 0, &identity, {N_});
+    if (!rows.whole()) {
+      CP_TRY(rows.add({kDevice, kByFastest, 8,  0, 0,  0, 0,  16*N_*N_ + 128*N_ + 256, 0,  kFloat64, kFloat64, 1, int64_t(0x3ff8000000000000u), 0, 0, 0, 0}));  // inflow
+      CP_TRY(rows.add({kDevice, kByFastest, 8,  0, 8*N_*N_*N_ + 80*N_*N_ + 256*N_ + 256,  0, 8*N_*N_*N_ + 80*N_*N_ + 256*N_ + 256,  16*N_*N_ + 128*N_ + 256, 0,  kFloat64, kFloat64, 1, 0, 0, 0, 0, 0}));  // outflow
+      CP_TRY(rows.add({kDevice, kByFastest, 8,  0, 16*N_*N_ + 128*N_ + 256,  0, 16*N_*N_ + 128*N_ + 256,  N_ >= 1 ? 16*N_ + 64 : 0, 1,  N_, 8*N_*N_ + 64*N_ + 128, 8*N_*N_ + 64*N_ + 128,  kFloat64, kFloat64, 1, 0, 0, 0, 0, 0}));  // south
+      CP_TRY(rows.add({kDevice, kByFastest, 8,  0, 24*N_*N_ + 176*N_ + 320,  0, 24*N_*N_ + 176*N_ + 320,  N_ >= 1 ? 16*N_ + 64 : 0, 1,  N_, 8*N_*N_ + 64*N_ + 128, 8*N_*N_ + 64*N_ + 128,  kFloat64, kFloat64, 1, 0, 0, 0, 0, 0}));  // north
+      CP_TRY(rows.add({kDevice, kByFastest, 8,  0, 16*N_*N_ + 144*N_ + 320,  0, 16*N_*N_ + 144*N_ + 320,  N_ >= 1 ? 16 : 0, 2,  N_, 8*N_ + 32, 8*N_ + 32,  N_, 8*N_*N_ + 64*N_ + 128, 8*N_*N_ + 64*N_ + 128,  kFloat64, kFloat64, 1, 0, 0, 0, 0, 0}));  // floor
+      CP_TRY(rows.add({kDevice, kByFastest, 8,  0, 16*N_*N_ + 152*N_ + 336,  0, 16*N_*N_ + 152*N_ + 336,  N_ >= 1 ? 16 : 0, 2,  N_, 8*N_ + 32, 8*N_ + 32,  N_, 8*N_*N_ + 64*N_ + 128, 8*N_*N_ + 64*N_ + 128,  kFloat64, kFloat64, 1, int64_t(0x3ff0000000000000u), 0, 0, 0, 0}));  // lid
+      rows.finish();
+    }
     CP_TRY(run_variants(cx, rows.over(arrays, 1), true));
   }
   return kOk;

@@ -157,18 +157,21 @@ static int32_t steps_of_run(Context& cx, const int64_t* words, bool arguments_ap
   const Address& send_z_ = CP_ADDRESS(words[6]);
   const int64_t N_ = words[7];
   if (arguments_apart) {
-    if (1056*N_*N_ - max(480*N_*N_, 576*N_*N_) >= 10000000) {
-      CP_TRY(fork_lanes(cx, 2));
-    }
+    if (overlap_pays(cx, 2, {{kPinnedDownload, 1, 24*N_*N_}, {kPinnedUpload, 0, 24*N_*N_}})) CP_TRY(fork_lanes(cx,
+        2));
     CP_TRY(start_task(cx, 1, {{field_, kRead, {{N_, N_}, {1, N_}, {1, N_}}},
         {field_, kRead, {{1, N_}, {N_, N_}, {1, N_}}}, {field_, kRead, {{1, N_}, {1, N_}, {N_, N_}}}}));
     {
       char* const arrays[] = {field_, send_z_, send_y_, send_x_};
       // route, way, variant,  source, offset,  destination, offset,  run, rank,  extent, strides, ...
-      GrowingTable rows;
-      CP_TRY(rows.add({kPinnedDownload, kByFastest, 0,  0, 8*N_*N_*N_ + 32*N_*N_ + 40*N_ + 24,  1, 0,  N_ >= 1 ? 8*N_ : 0, 1,  N_, 8*N_ + 16, 8*N_}));  // pack_z
-      CP_TRY(rows.add({kPinnedDownload, kByFastest, 0,  0, 16*N_*N_ + 48*N_ + 40,  2, 0,  N_ >= 1 ? 8*N_ : 0, 1,  N_, 8*N_*N_ + 32*N_ + 32, 8*N_}));  // pack_y
-      CP_TRY(rows.add({kPinnedDownload, kByFastest, 0,  0, 8*N_*N_ + 48*N_ + 48,  3, 0,  N_ >= 1 ? 8 : 0, 2,  N_, 8*N_ + 16, 8,  N_, 8*N_*N_ + 32*N_ + 32, 8*N_}));  // pack_x
+      static char identity;
+      GrowingTable rows(cx, 0, &identity, {N_});
+      if (!rows.whole()) {
+        CP_TRY(rows.add({kPinnedDownload, kByFastest, 0,  0, 8*N_*N_*N_ + 32*N_*N_ + 40*N_ + 24,  1, 0,  N_ >= 1 ? 8*N_ : 0, 1,  N_, 8*N_ + 16, 8*N_}));  // pack_z
+        CP_TRY(rows.add({kPinnedDownload, kByFastest, 0,  0, 16*N_*N_ + 48*N_ + 40,  2, 0,  N_ >= 1 ? 8*N_ : 0, 1,  N_, 8*N_*N_ + 32*N_ + 32, 8*N_}));  // pack_y
+        CP_TRY(rows.add({kPinnedDownload, kByFastest, 0,  0, 8*N_*N_ + 48*N_ + 48,  3, 0,  N_ >= 1 ? 8 : 0, 2,  N_, 8*N_ + 16, 8,  N_, 8*N_*N_ + 32*N_ + 32, 8*N_}));  // pack_x
+        rows.finish();
+      }
       CP_TRY(run_batch(cx, 0, rows.over(arrays, 4), true));
     }
     CP_TRY(start_task(cx, 0, {{field_, kWrite, {{0, 0}, {1, N_}, {1, N_}}},
@@ -176,10 +179,14 @@ static int32_t steps_of_run(Context& cx, const int64_t* words, bool arguments_ap
     {
       char* const arrays[] = {recv_z_, field_, recv_y_, recv_x_};
       // route, way, variant,  source, offset,  destination, offset,  run, rank,  extent, strides, ...
-      GrowingTable rows;
-      CP_TRY(rows.add({kPinnedUpload, kByFastest, 0,  0, 0,  1, 8*N_ + 24,  N_ >= 1 ? 8*N_ : 0, 1,  N_, 8*N_, 8*N_ + 16}));  // unpack_z
-      CP_TRY(rows.add({kPinnedUpload, kByFastest, 0,  2, 0,  1, 8*N_*N_ + 32*N_ + 40,  N_ >= 1 ? 8*N_ : 0, 1,  N_, 8*N_, 8*N_*N_ + 32*N_ + 32}));  // unpack_y
-      CP_TRY(rows.add({kPinnedUpload, kByFastest, 0,  3, 0,  1, 8*N_*N_ + 40*N_ + 48,  N_ >= 1 ? 8 : 0, 2,  N_, 8, 8*N_ + 16,  N_, 8*N_, 8*N_*N_ + 32*N_ + 32}));  // unpack_x
+      static char identity;
+      GrowingTable rows(cx, 1, &identity, {N_});
+      if (!rows.whole()) {
+        CP_TRY(rows.add({kPinnedUpload, kByFastest, 0,  0, 0,  1, 8*N_ + 24,  N_ >= 1 ? 8*N_ : 0, 1,  N_, 8*N_, 8*N_ + 16}));  // unpack_z
+        CP_TRY(rows.add({kPinnedUpload, kByFastest, 0,  2, 0,  1, 8*N_*N_ + 32*N_ + 40,  N_ >= 1 ? 8*N_ : 0, 1,  N_, 8*N_, 8*N_*N_ + 32*N_ + 32}));  // unpack_y
+        CP_TRY(rows.add({kPinnedUpload, kByFastest, 0,  3, 0,  1, 8*N_*N_ + 40*N_ + 48,  N_ >= 1 ? 8 : 0, 2,  N_, 8, 8*N_ + 16,  N_, 8*N_, 8*N_*N_ + 32*N_ + 32}));  // unpack_x
+        rows.finish();
+      }
       CP_TRY(run_batch(cx, 8, rows.over(arrays, 4), true));
     }
     CP_TRY(join_lanes(cx));

@@ -90,14 +90,18 @@ static int32_t steps_of_run(Context& cx, const int64_t* words, bool) {
   {
     char* const arrays[] = {values_, ends_};
     // route, way, variant,  source, offset,  destination, offset,  run, rank,  extent, strides, ...
-    GrowingTable rows;
-    {
-      static const int64_t words[] = {
-        kPageableDownload, kByStaged, 0,  0, 0,  1, 0,  8, 0,  // fetch_first
-      };
-      CP_TRY(rows.add(words, sizeof words / sizeof *words));
+    static char identity;
+    GrowingTable rows(cx, 0, &identity, {N_});
+    if (!rows.whole()) {
+      {
+        static const int64_t words[] = {
+          kPageableDownload, kByStaged, 0,  0, 0,  1, 0,  8, 0,  // fetch_first
+        };
+        CP_TRY(rows.add(words, sizeof words / sizeof *words));
+      }
+      CP_TRY(rows.add({kPageableDownload, kByStaged, 0,  0, 8*N_,  1, 8,  8, 0}));  // fetch_last
+      rows.finish();
     }
-    CP_TRY(rows.add({kPageableDownload, kByStaged, 0,  0, 8*N_,  1, 8,  8, 0}));  // fetch_last
     CP_TRY(run_batch(cx, 0, rows.over(arrays, 2), true));
   }
   CP_TRY(cx.before_host(span(ends_, 0, 8, {}), kRead));

@@ -54,12 +54,49 @@ struct Table {
   }
 };
 
-// The words of a table whose rows are added in loops.
+// The words that the last execution of each batch computed, and the values that decided them. Starts as all zeros.
+struct KeptWords {
+  struct Site {
+    List<int64_t> values, words;
+    const void* whole_of;  // The identity of the table, if these are all of its words.
+  };
+  List<Site> sites;
+
+  // Null if there is no memory.
+  Site* of(int site) {
+    while (sites.size <= site) {
+      if (!sites.add(Site{})) return nullptr;
+    }
+    return &sites[site];
+  }
+
+  void close() {
+    for (Site& site : sites) site.values.release(), site.words.release();
+    sites.release();
+  }
+};
+
+// The words of a table whose rows are computed at the call.
 class GrowingTable {
  public:
   GrowingTable() = default;
+  // For a batch, whose words depend on `values` alone. While those stay the same, it starts `whole`.
+  // Tables may share a site, but not an identity.
+  GrowingTable(Context& cx, int site, const void* identity, std::initializer_list<int64_t> values) : identity_(identity) {
+    KeptWords* const all = cx.kept_words.get<KeptWords>();
+    if (!(kept_ = all ? all->of(site) : nullptr)) return;
+    words_ = kept_->words;
+    if ((whole_ = kept_->whole_of == identity && kept_->values.equals(values.begin(), values.size()))) return;
+    words_.size = kept_->values.size = 0;
+    partial_ = !kept_->values.add(values.begin(), values.size());
+  }
   GrowingTable(const GrowingTable&) = delete;
-  ~GrowingTable() { words_.release(); }
+  ~GrowingTable() {
+    if (kept_) kept_->words = words_, kept_->whole_of = whole_ && !partial_ ? identity_ : nullptr;
+    else words_.release();
+  }
+
+  bool whole() const { return whole_; }
 
   // Adds whole rows.
   int32_t add(const int64_t* words, int64_t size) {
@@ -69,11 +106,16 @@ class GrowingTable {
 
   // A loop runs what it has added by then, so that any number of trips takes bounded memory.
   bool full() const { return words_.size >= 1 << 20; }
-  void clear() { words_.size = 0; }
+  void clear() { words_.size = 0, partial_ = true; }
+  // Says that every row has been added.
+  void finish() { whole_ = true; }
   Table over(char* const* bases, int64_t slots) const { return {words_.items, words_.size, bases, slots}; }
 
  private:
   List<int64_t> words_ = {};
+  const void* identity_ = nullptr;
+  KeptWords::Site* kept_ = nullptr;
+  bool whole_ = false, partial_ = false;
 };
 
 // Does the rows in order, each in its own way.

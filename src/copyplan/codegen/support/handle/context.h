@@ -66,6 +66,7 @@ struct Context {
   const void** kernels;   // By slot; null where the program lacks one.
   const double* profile;  // The cost model's coefficients, if it chooses at call time.
   Attachment schedules;   // Of batch/independent.h.
+  Attachment kept_words;  // Of copy/table.h.
   Buffer* transients;
   int transient_count;
   int64_t options[kOptionCount];

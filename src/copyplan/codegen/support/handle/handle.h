@@ -56,6 +56,7 @@ CP_API void destroy(void* handle) {
   for (cudaLibrary_t* library = cx->libraries; *library; ++library) succeeded(cudaLibraryUnload(*library));
   pthread_mutex_destroy(&cx->lock);
   cx->schedules.release();
+  cx->kept_words.release();
   free(cx);
 }
 
