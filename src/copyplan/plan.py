@@ -8,15 +8,16 @@ from functools import cached_property
 from typing import NamedTuple
 
 from copyplan.analysis.dependences import ArgumentsApart
+from copyplan.analysis.distribution import Strips
 from copyplan.analysis.placement import Memory
 from copyplan.analysis.site import BoundGraph, CopySite
-from copyplan.analysis.tasks import Item, tasks_of
+from copyplan.analysis.tasks import Item, Load, tasks_of
 from copyplan.cost.model import Route
 from copyplan.diagnostics import Diagnostic
 from copyplan.graph.graph import Graph
 from copyplan.implementations.policies import Alternative, alternatives, predicted_us
 from copyplan.implementations.record import Lowering, Options
-from copyplan.implementations.together import worth_lifting
+from copyplan.implementations.together import strips_of, worth_lifting
 from copyplan.ir.signature import EntryPoint, Interface, entry_points
 from copyplan.model.nodes import Map, Node, Transfer, source_text
 from copyplan.model.scopes import Scope, walk
@@ -134,6 +135,7 @@ class Overlap:
 
     Attributes:
         saved_us: The predicted gain of one execution, if the sizes are known.
+        load: If they are not, what each call also weighs.
     """
 
     nodes: tuple[Node, ...] = field(repr=False)
@@ -141,6 +143,7 @@ class Overlap:
     items: tuple[Item, ...] = field(repr=False)
     when: Condition
     saved_us: float | None
+    load: Load | None = None
 
     @property
     def lanes(self) -> int:
@@ -198,9 +201,15 @@ class Plan:
 
     def worth_lifting(self, loop: Map, copies: Sequence[Transfer | None]) -> list[bool]:
         """Which copies of a loop's body gain by doing all their trips at once."""
+        return worth_lifting(loop, self._lowered(copies), self.options)
+
+    def strips_of(self, loop: Map, copies: Sequence[Transfer | None]) -> Strips | None:
+        """The strips in which they do so, where only the call knows how many trips should go at once."""
+        return strips_of(loop, self._lowered(copies), self.options)
+
+    def _lowered(self, copies: Sequence[Transfer | None]) -> list[tuple[CopySite, Lowering] | None]:
         choices = (self.choice_of[copy] if copy else None for copy in copies)
-        body = [(choice.site, choice.lowering) if choice and choice.lowering else None for choice in choices]
-        return worth_lifting(loop, body, self.options)
+        return [(choice.site, choice.lowering) if choice and choice.lowering else None for choice in choices]
 
     def lane_of(self, choice: CopyChoice) -> int | None:
         """The stream on which one of `copies` overlaps with other work, if it does. 0 is the caller's."""

@@ -55,6 +55,7 @@ def chunks(*body, trips="0:C"):
 BODIES = {
     "duplex": [copy("x", "d"), copy("e", "y")],
     "through": [chunks(copy("x[c]", "d[c]"), added("d[c, i]", "d[c, i]"), copy("d[c]", "y[c]"))],
+    "there_and_back": [chunks(copy("x[c]", "d[c]"), copy("d[c]", "y[c]"), trips="1:C:2")],
     "reused": [chunks(copy("x[c]", "chunk"), added("chunk[i]", "chunk[i]"), copy("chunk", "y[c]"))],
     "read_later": [
         chunks(copy("x[c]", "kept"), added("e[c, i]", "kept[i]"), copy("e[c]", "y[c]")),
@@ -78,6 +79,9 @@ BODIES = {
 }
 
 
+IN_STRIPS = {"through": [(5, 70_000)], "there_and_back": [(9, 70_000)], "columns": [(70_000, 5)]}
+
+
 def expected(name, x, y, d, e):
     """Runs a body in program order."""
     rows = range(len(x))
@@ -87,6 +91,8 @@ def expected(name, x, y, d, e):
             y[...] = e
         case "through" | "columns":
             y[...] = d[...] = x + 1
+        case "there_and_back":
+            y[1::2] = d[1::2] = x[1::2]
         case "reused":
             y[...] = x + 1
         case "read_later":
@@ -116,7 +122,7 @@ def test_large_work_overlaps_and_small_work_does_not(name):
     (large,) = overlaps(*BODIES[name], c=48)
     assert large.when is True and large.saved_us > 0
     assert overlaps(*BODIES[name], c=48, m=64) == ()
-    assert not isinstance(overlaps(*BODIES[name], c=None)[0].when, bool)
+    assert overlaps(*BODIES[name], c=None)[0].load
 
 
 @pytest.mark.parametrize("c", [16, None])
@@ -220,8 +226,9 @@ class Call:
 @pytest.mark.parametrize("name", BODIES)
 def test_every_byte_is_that_of_program_order(name):
     with copyplan.compile(forced(), target="sim") as program:
-        for seed, m in enumerate([6, 3, 9]):
-            call = Call("sim", name, m=m)
+        # Strips hold 1 MiB, and one of them alone has nothing to overlap with.
+        for seed, size in enumerate(IN_STRIPS.get(name, [(48, 6), (48, 3), (48, 9)])):
+            call = Call("sim", name, *size)
             with control.stream_order(seed), control.counting() as change:
                 call.check(partial(call.on, program))
             assert change["call cudaStreamWaitEvent"] >= 2
@@ -231,9 +238,47 @@ def test_every_byte_is_that_of_program_order(name):
 def test_every_byte_is_that_of_program_order_on_a_gpu():
     with copyplan.compile(forced()) as program:
         for name in BODIES:
-            for m in (6, 99 if name == "columns" else 1 << 15):
-                call = Call("cuda", name, m=m)
+            for size in [(48, 6), *IN_STRIPS.get(name, [(48, 1 << 15)])]:
+                call = Call("cuda", name, *size)
                 call.check(partial(call.on, program))
+
+
+@pytest.mark.parametrize(("c", "m", "strips"), [(48, 6, 1), (9, 70_000, 2), (5, 300_000, 2)])
+def test_chunks_of_unknown_size_go_in_strips(c, m, strips):
+    call = Call("sim", "there_and_back", c, m)
+    with copyplan.compile(forced(), target="sim") as program, control.counting() as change:
+        call.check(lambda: call.on(program))
+    calls = sum(n for name, n in change.items() if name.startswith(("call cudaMemcpy", "call cudaLaunch")))
+    assert (calls, "call cudaStreamWaitEvent" in change) == (2 * strips, strips > 1)
+
+
+def test_strips_add_up_to_the_loop():
+    plan = SelectCopies("tuned").apply(graph(ARRAYS, *BODIES["through"], symbols="C M"))
+    assert plan.copies[0].reason.startswith("the trips over `c` that make up 1 MiB go as one copy")
+    assert json.loads(plan_json(plan, (), why=False))["total"]["bus_bytes"] == "8*C*M"
+
+
+def test_a_call_weighs_its_work_by_a_profile_that_is_not_in_its_own_text():
+    written = graph(ARRAYS, *BODIES["duplex"], symbols="C M")
+    usual, slow = (
+        copyplan.emit(SelectCopies("tuned", profile=profile).apply(written)).host.rpartition("// end copy")[2]
+        for profile in (None, slow_device())
+    )
+    assert usual == slow and "fork_lanes" in usual
+    with copyplan.compile(written, "tuned", target="sim") as program:
+        for m, forks in ((1 << 10, False), (1 << 18, True)):
+            call = Call("sim", "duplex", 2, m, names=[])
+            del call.others["Z"]
+            with control.counting() as change:
+                call.check(partial(call.on, program))
+            assert ("call cudaStreamWaitEvent" in change) == forks
+
+
+def test_a_batch_is_never_split_between_stretches():
+    arrays = ARRAYS | {"near": array(DEVICE, "C"), "far": array(HEAP, "C"), "f": array(DEVICE, 2, "C", "M")}
+    gathers = [copy(f"e[{ids}[0:C]]", f"f[{at}]") for at, ids in enumerate(["near", "far"])]
+    plan = SelectCopies("tuned").apply(graph(arrays, copy("x", "d"), *gathers, symbols="C M"))
+    assert len(plan.running.batches) == 1 and plan.running.overlaps == ()
 
 
 def test_arguments_that_share_memory_run_in_order():
@@ -292,7 +337,7 @@ def test_a_missed_dependence_is_caught():
     plan = forced.__wrapped__(("through",))
     for task, _ in tasks_of(plan.running.overlaps[0].items):
         task.touches = task.touches if task.lane != 2 else ()
-    call = Call("sim", "through", names=["through"])
+    call = Call("sim", "through", *IN_STRIPS["through"][0], names=["through"])
     with copyplan.compile(plan, target="sim") as program, pytest.raises(SimulatorError, match="unordered"):
         call.on(program)
 

@@ -7,7 +7,8 @@ from collections.abc import Collection, Iterator, Mapping
 from copyplan.analysis.site import BoundGraph
 from copyplan.model.nodes import Map, Region
 from copyplan.model.scopes import Scope
-from copyplan.symbolic import ONE, Expr, Facts, Range, as_expr, maximum
+from copyplan.symbolic import ONE, Expr, Facts, Range, as_expr, maximum, minimum, symbol
+from copyplan.symbolic.expr import atom
 from copyplan.symbolic.ranges import Loops
 
 _MOST_EXACT_TRIPS = 100_000
@@ -43,14 +44,29 @@ def summed(bound: BoundGraph, scope: Scope, each: Expr) -> Expr | None:
     if (loops := loops_around(bound, scope)) is None:
         return None
     facts, left = bound.place(Scope()).facts, list(loops)
-    while left and left[-1][0] not in each.symbols:
-        each *= at_least_zero(left.pop()[1].extent, Facts(facts.signed.union(dict(loops)), facts.known))
+    facts = Facts(facts.signed.union(dict(loops)), facts.known)
+    while left and (total := _closed_sum(each, *left[-1], facts)) is not None:
+        each = total
+        left.pop()
     if not left:
         return each
     if not is_countable(left, each.symbols):
         return None
     visited = trips(left, each.symbols, {}, _MOST_EXACT_TRIPS)
     return as_expr(sum(each.evaluate(values) * count for values, count in visited))
+
+
+def _closed_sum(each: Expr, name: str, values: Range, facts: Facts) -> Expr | None:
+    """The sum over one loop, of a term that is fixed or grows with the length of the trip's strip."""
+    if name not in each.symbols:
+        return each * at_least_zero(values.extent, facts)
+    start = symbol(name)
+    length = minimum(start + values.step, values.stop) - start
+    lines = (each.linear_in(call) for call in length.calls() if name in atom(call).symbols)
+    line = next(lines, None)
+    if line and name not in line[0].symbols and each == line[0] * length and facts.proves(values.step - 1):
+        return line[0] * at_least_zero(values.stop - values.start, facts)
+    return None
 
 
 def at_least_zero(extent: Expr, facts: Facts) -> Expr:

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import StrEnum
 from itertools import islice
-from typing import NamedTuple, TypeAlias
+from typing import Literal, NamedTuple, TypeAlias
 
 from copyplan.model.nodes import Map, Node
 from copyplan.symbolic import Expr
@@ -27,6 +27,13 @@ class Engine(StrEnum):
     UPLOAD = "upload"
     DOWNLOAD = "download"
 
+    @property
+    def route(self) -> Literal["device", "pinned_upload", "pinned_download"]:
+        """The route whose flat copy gives its speed."""
+        if self is Engine.DEVICE:
+            return "device"
+        return "pinned_upload" if self is Engine.UPLOAD else "pinned_download"
+
 
 class Touch(NamedTuple):
     """The least and the greatest index that a task may touch, along some axes of an array."""
@@ -41,16 +48,30 @@ class Task:
     """Consecutive siblings for one engine.
 
     Attributes:
-        work: Its estimated picoseconds.
+        size: About the bytes that it moves.
+        rate: The picoseconds that each takes.
         lane: The stream that it runs on; 0 is the caller's.
         touches: What it touches of the arrays through which lanes may depend on each other.
     """
 
     nodes: list[Node] = field(repr=False)
     engine: Engine
-    work: Expr
+    size: Expr
+    rate: int
     lane: int = 0
     touches: tuple[Touch, ...] = ()
+
+    @property
+    def work(self) -> Expr:
+        """Its estimated picoseconds."""
+        return self.size * self.rate
+
+
+class Load(NamedTuple):
+    """What a call weighs before it forks: the number of tasks, and the lane and bytes of each engine."""
+
+    tasks: Expr
+    engines: tuple[tuple[Engine, int, Expr], ...]
 
 
 class Repeated(NamedTuple):

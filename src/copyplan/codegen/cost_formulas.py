@@ -12,7 +12,7 @@ from copyplan.cost.model import Arithmetic, Method, Route, predict
 from copyplan.cost.profile import DeviceProfile
 from copyplan.cost.shape import Shape
 from copyplan.ir.operands import local
-from copyplan.symbolic import maximum, minimum
+from copyplan.symbolic import Expr, maximum, minimum
 
 
 def _rows() -> Iterator[tuple[Route, Method, list[str]]]:
@@ -24,8 +24,9 @@ def _rows() -> Iterator[tuple[Route, Method, list[str]]]:
 
 @cache
 def formulas_text() -> str:
-    """The support file that defines `predicted`."""
+    """The support file that defines `predicted` and `time_per_byte`."""
     lines, first = cpp.Lines(), 0
+    per_byte: dict[Route, Expr] = {}
     features = {name: local(f"shape.{name}") for name in Shape._fields}
     with lines.block(
         "inline double predicted(const double* c, Route route, Method method, const Shape& shape)"
@@ -33,11 +34,17 @@ def formulas_text() -> str:
         for route, method, coefficients in _rows():
             table = {name: local(f"c[{first + at}]") for at, name in enumerate(coefficients)}
             first += len(coefficients)
+            if method == "memcpy":
+                per_byte[route] = table["byte"]
             time = predict(method, route, table, features, Arithmetic(minimum, maximum))
             with lines.block(
                 f"if (route == {names.enumerator(route)} && method == Method::{names.enumerator(method)})"
             ):
                 lines.add(f"return {cpp.expr(time)};")
+        lines.add("return INFINITY;")
+    with lines.block("inline double time_per_byte(const double* c, Route route)"):
+        for route, time in per_byte.items():
+            lines.add(f"if (route == {names.enumerator(route)}) return {cpp.expr(time)};")
         lines.add("return INFINITY;")
     return (
         "// The formulas of cost/model.py, over the coefficients `c` of a profile.\n"

@@ -63,7 +63,7 @@ def write_host(lines: Lines, program: Module, table: KernelTable, prefix: str) -
 
 def chooses_at_call_time(lines: Lines) -> bool:
     """Whether the host unit needs the device profile, as `kProfile`."""
-    return "copy/dispatch.h" in lines.support
+    return not lines.support.isdisjoint(["copy/dispatch.h", "copy/overlap_gain.h"])
 
 
 def only_calls(program: Module) -> bool:

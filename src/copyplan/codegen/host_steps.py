@@ -85,8 +85,7 @@ class HostWriter(StepWriter):
             case s.Queued():
                 lines.add(f"CP_TRY(cx.queued({_use(step)}));")
             case s.Fork():
-                lines.support.add("handle/lanes.h")
-                lines.add(f"CP_TRY(fork_lanes(cx, {step.lanes}));")
+                self._fork(step)
             case s.StartTask():
                 lines.add(f"CP_TRY(start_task(cx, {step.lane}, {{{', '.join(map(_touch, step.touches))}}}));")
             case s.Join():
@@ -103,6 +102,18 @@ class HostWriter(StepWriter):
                 self._parallel(step)
             case _:
                 assert_never(step)
+
+    def _fork(self, step: s.Fork) -> None:
+        self.lines.support.add("handle/lanes.h")
+        fork = f"CP_TRY(fork_lanes(cx, {step.lanes}));"
+        if step.load:
+            self.lines.support.add("copy/overlap_gain.h")
+            loads = ", ".join(
+                f"{{{names.enumerator(engine.route)}, {lane}, {cpp.expr(size)}}}"
+                for engine, lane, size in step.load.engines
+            )
+            fork = f"if (overlap_pays(cx, {cpp.expr(step.load.tasks)}, {{{loads}}})) {fork}"
+        self.lines.add(fork)
 
     def _run_copy(self, step: s.RunCopy) -> None:
         layout, route = step.layout, names.enumerator(step.route or "within_host")

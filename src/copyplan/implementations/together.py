@@ -6,8 +6,10 @@ A new kind of copy takes part once `may_merge`, `may_collapse` or `table_way` le
 from __future__ import annotations
 
 from collections.abc import Hashable, Sequence
+from itertools import dropwhile
 from typing import NamedTuple
 
+from copyplan.analysis.distribution import Strips
 from copyplan.analysis.site import CopySite
 from copyplan.cost.estimate import costed_layout, route_of
 from copyplan.cost.model import Route
@@ -15,9 +17,12 @@ from copyplan.implementations.record import Declined, Lowering, Options
 from copyplan.ir.copy_kernels import ELEMENTS, CopyKernel
 from copyplan.ir.steps import Memcpy, Memcpy2D, RunCopy, RunTable, Variant, Way
 from copyplan.model.nodes import Copy, Map, Schedule
+from copyplan.symbolic import as_expr, maximum, product
 
 _LARGE = 256 << 10
 """Bytes that keep the bus busy for longer than a call takes."""
+_STRIP = 1 << 20
+"""Bytes beside which a task's calls and events hardly count."""
 
 
 class TableWay(NamedTuple):
@@ -85,6 +90,38 @@ def is_large(site: CopySite) -> bool:
     return site.crossing and ((layout.run * layout.runs).value or 0) >= _LARGE
 
 
+def _liftable(
+    loop: Map, body: Sequence[tuple[CopySite, Lowering] | None], options: Options
+) -> list[CopySite | None]:
+    threaded = loop.schedule is Schedule.CPU_Multicore
+    sites = [each[0] if each and may_collapse(*each, options) else None for each in body]
+    return [site if site and (route_of(site) or not threaded) else None for site in sites]
+
+
+def strips_of(loop: Map, body: Sequence[tuple[CopySite, Lowering] | None], options: Options) -> Strips | None:
+    """For a loop whose transfers of unknown size could overlap, strips that suit every size.
+
+    A strip of small ones is one call, and large ones have a strip each.
+    """
+    sites, name = _liftable(loop, body, options), list(loop.ranges)[-1]
+    crossing = [site for site in sites if site and site.crossing]
+    duplex = {"pinned_upload", "pinned_download"} <= set(map(route_of, crossing))
+    if options.streams == 1 or (all(sites) and not duplex):
+        return None
+    sizes = {}
+    for site in crossing:
+        inner = dict(dropwhile(lambda each: each[0] != name, site.place.loops))
+        trips = (values.extent for other, values in inner.items() if other != name)
+        if not costed_layout(site).literal:
+            size = product([*site.views[1].extents, *trips]) * min(view.itemsize for view in site.views)
+            if size.symbols and size.symbols.isdisjoint(inner):
+                sizes[site.node] = size
+    if not sizes:
+        return None
+    length = maximum(as_expr(_STRIP) // maximum(1, *sizes.values()), 1)
+    return Strips(length, [site.node if site else None for site in sites], frozenset(sizes))
+
+
 def worth_lifting(
     loop: Map, body: Sequence[tuple[CopySite, Lowering] | None], options: Options
 ) -> list[bool]:
@@ -93,9 +130,7 @@ def worth_lifting(
     Transfers that may be large stay where they can overlap with the rest of the body, and copies within host
     memory stay with the threads that share a loop.
     """
-    threaded = loop.schedule is Schedule.CPU_Multicore
-    sites = [each[0] if each and may_collapse(*each, options) else None for each in body]
-    sites = [site if site and (route_of(site) or not threaded) else None for site in sites]
+    sites = _liftable(loop, body, options)
     if options.streams == 1:
         return [site is not None for site in sites]
     if all(sites):

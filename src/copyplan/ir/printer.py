@@ -125,7 +125,7 @@ def _line(step: s.Step) -> str:
         case s.Queued():
             return f"queued {'write' if step.write else 'read'} of {_view(step.pointer, step.view)}"
         case s.Fork():
-            return f"fork {step.lanes} lanes"
+            return f"fork {step.lanes} lanes" + (" if that pays" if step.load else "")
         case s.StartTask():
             boxes = ((t, ", ".join(f"{low} to {high}" for low, high in t.box)) for t in step.touches)
             touched = ", ".join(f"{'writes' if t.written else 'reads'} {t.array}[{box}]" for t, box in boxes)

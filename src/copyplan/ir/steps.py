@@ -8,7 +8,7 @@ from typing import Literal, NamedTuple, TypeAlias
 from copyplan.analysis.dependences import ArgumentsApart
 from copyplan.analysis.placement import LOCAL_ALIGNMENT
 from copyplan.analysis.site import CopySite, End
-from copyplan.analysis.tasks import Touch
+from copyplan.analysis.tasks import Load, Touch
 from copyplan.cost.model import Method, Route
 from copyplan.ir.cells import Aligned, Cell, CellAxis, Team
 from copyplan.ir.copy_kernels import BATCH_KERNELS, CopyKernel
@@ -409,9 +409,13 @@ class Queued:
 
 @dataclass(frozen=True)
 class Fork:
-    """Open side streams that follow the caller's, which is lane 0. Without it, tasks run there in order."""
+    """Open side streams that follow the caller's, which is lane 0. Without it, tasks run there in order.
+
+    With a `load`, it happens only if the cost model predicts a gain.
+    """
 
     lanes: int
+    load: Load | None = None
 
 
 @dataclass(frozen=True)

@@ -197,7 +197,7 @@ def _brief(members: list[CopyChoice], width: int) -> list[str]:
 def _overlap_lines(plan: Plan, overlap: Overlap, width: int) -> Iterator[str]:
     saved = saved_us(plan, overlap)
     gain = "" if saved is None else f", which saves about {duration(saved)}"
-    when = "" if overlap.when is True else ", in calls that are large enough"
+    when = ", in calls that are large enough" if overlap.load else ""
     yield from _wrap(f"Overlap on {overlap.lanes} streams{when}{gain}", width, "")
     for lane in range(overlap.lanes):
         nodes = (node for task, _ in tasks_of(overlap.items) if task.lane == lane for node in task.nodes)

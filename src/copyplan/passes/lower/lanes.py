@@ -26,7 +26,7 @@ class LaneLowering:
         """The steps of siblings, of which `lower` gives those on one stream."""
         for overlap, stretch in groupby(nodes, self._overlaps.get):
             if overlap:
-                yield from branch(overlap.when, (Fork(overlap.lanes),))
+                yield from branch(overlap.when, (Fork(overlap.lanes, overlap.load),))
             for task, own in groupby(stretch, self._tasks.get):
                 if task:
                     yield StartTask(task.lane, task.touches)

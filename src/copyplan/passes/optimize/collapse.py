@@ -29,7 +29,7 @@ class CollapseLoops:
         running, top = plan.running, Scope()
         collapser, body, apart = _Collapser(running), list[Node](), []
         for node in running.graph.body:
-            parts = distributed(running.bound, node, top, running.worth_lifting)
+            parts = distributed(running.bound, node, top, running.worth_lifting, running.strips_of)
             new = [collapser.node(part, top) for part in parts]
             if new[0] is not node:
                 apart.append(assumed_apart(running.graph, [node]))
@@ -65,7 +65,10 @@ class _Collapser:
         if axes:
             self.collapsed.append(node := nest.over(axes))
             names = ", ".join(quoted(name) for name, _ in axes)
-            self.replaced[nest.copy] = Replacement(nest.copy, f"all trips over {names} go as one copy")
+            written = self.plan.choice_of[nest.copy].site.scope.loops
+            whole = all(loop in written for loop in axes)
+            trips = f"all trips over {names}" if whole else f"the trips over {names} that make up 1 MiB"
+            self.replaced[nest.copy] = Replacement(nest.copy, f"{trips} go as one copy")
         for around in ([loop for loop in loops[ordered:] if loop not in axes], loops[:ordered]):
             node = nest.over(around, node) if around else node
         return node

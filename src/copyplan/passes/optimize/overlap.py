@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import groupby
 from typing import ClassVar
 
@@ -15,29 +15,24 @@ from copyplan.analysis.executions import at_least_zero
 from copyplan.analysis.footprints import Footprint, Footprints
 from copyplan.analysis.liveness import Liveness
 from copyplan.analysis.placement import Memory
-from copyplan.analysis.tasks import Engine, Item, Repeated, Task, Touch, saved_share, tasks_of
-from copyplan.cost.model import Route
+from copyplan.analysis.tasks import Engine, Item, Load, Repeated, Task, Touch, saved_share, tasks_of
 from copyplan.model.nodes import Access, Map, Node, Tasklet, Transfer
 from copyplan.model.scopes import Scope, accesses, body_accesses, starts_kernel
 from copyplan.passes.optimize.versions import with_running
 from copyplan.plan import Overlap, Plan
 from copyplan.symbolic import ONE, ZERO, Expr, ExprError, Facts, maximum, minimum, product
-from copyplan.symbolic.conditions import Condition, all_of, at_least
+from copyplan.symbolic.conditions import Condition, at_least
 from copyplan.symbolic.ranges import Loops
 
 _FORK = 6_000_000
+"""`kFork` of support/copy/overlap_gain.h: the picoseconds that events add for a fork with its join."""
 _TASK = 2_000_000
-"""Picoseconds that events add for a fork with its join, and for each task."""
+"""`kTask` of support/copy/overlap_gain.h: those for each task."""
 _FEW_TASKS, _LEAST_SHARE = 16, 0.05
 """More tasks than that are worth their code only if they save this much of the time."""
 _MOST_BOXES = 8
 _TOUCH_AXES = 3
 """`kTouchAxes` of support/handle/lanes.h."""
-_ROUTES: dict[Engine, Route] = {
-    Engine.DEVICE: "device",
-    Engine.UPLOAD: "pinned_upload",
-    Engine.DOWNLOAD: "pinned_download",
-}
 
 
 @dataclass(frozen=True)
@@ -82,10 +77,12 @@ class _Search:
                     yield from [alone] if alone else self.body(node.body, scope.enter(node))
 
     def _engines_of(self, node: Node, scope: Scope) -> frozenset[Engine] | None:
-        """None unless the stream does all of the node, and the host none of it."""
+        """None unless the stream does all of the node and of its batch, and the host none of it."""
         if node not in self._engines:
-            found = {self._engine(leaf, inner) for leaf, inner in self._leaves([node], scope)}
-            self._engines[node] = None if None in found or not found else frozenset(filter(None, found))
+            nodes = self.batches[node].members if node in self.batches else (node,)
+            found = [self._engine(leaf, inner) for leaf, inner in self._leaves(nodes, scope)]
+            engines = frozenset(filter(None, found[:1] if node in self.batches else found))
+            self._engines |= dict.fromkeys(nodes, None if None in found or not found else engines)
         return self._engines[node]
 
     def _leaves(self, nodes: Sequence[Node], scope: Scope) -> Iterator[tuple[Node, Scope]]:
@@ -138,12 +135,13 @@ class _Search:
                 body = self._items([each for each in node.body if self.bound.runs(each, inside)], inside)
                 items.append(Repeated(node, self.bound.ranges(node), body))
                 continue
-            work, last = self._work(node, scope, engine), items[-1] if items else None
+            size, last = self._size(node, scope), items[-1] if items else None
             if isinstance(last, Task) and self._belongs_to(last, node, engine):
                 last.nodes.append(node)
-                last.work += work
+                last.size += size
             else:
-                items.append(Task([node], engine, work))
+                per_byte = self.plan.options.profile.nanoseconds[engine.route]["memcpy"]["byte"]
+                items.append(Task([node], engine, size, max(round(1000 * per_byte), 1)))
         return tuple(items)
 
     def _belongs_to(self, task: Task, node: Node, engine: Engine) -> bool:
@@ -152,9 +150,8 @@ class _Search:
             return True
         return task.engine is engine and task.work.value is not None and task.work.value < 4 * _TASK
 
-    def _work(self, node: Node, scope: Scope, engine: Engine) -> Expr:
-        """By the bytes that it moves. A kernel's arithmetic is not known, and only adds to the gain."""
-        per_byte = self.plan.options.profile.nanoseconds[_ROUTES[engine]]["memcpy"]["byte"]
+    def _size(self, node: Node, scope: Scope) -> Expr:
+        """The bytes that it moves. A kernel's arithmetic is not known, and only adds to the gain."""
         total = ZERO
         for leaf, inner in self._leaves([node], scope):
             place = self.bound.place(inner)
@@ -164,19 +161,20 @@ class _Search:
                 views = [self.bound.end(access).view for access, written in accesses(leaf) if written]
             each = (_count(view.extents, place.facts) * view.itemsize for view in views)
             total += _over(sum(each, ZERO), place.loops[len(scope.loops) :], self.bound.place(scope).facts)
-        return total * max(round(1000 * per_byte), 1)
+        return total
 
     def _if_it_pays(self, items: tuple[Item, ...], nodes: Sequence[Node], scope: Scope) -> Overlap | None:
         facts, tasks = self.bound.place(scope).facts, list(tasks_of(items))
         by_lane: dict[int, Expr] = defaultdict(lambda: ZERO)
+        sizes: dict[tuple[Engine, int], Expr] = defaultdict(lambda: ZERO)
         count = ZERO
         for task, loops in tasks:
             by_lane[task.lane] += _over(task.work, loops, facts)
+            sizes[task.engine, task.lane] += _over(task.size, loops, facts)
             count += _over(ONE, loops, facts)
         total, overhead = sum(by_lane.values(), ZERO), _FORK + _TASK * count
         # At best, everything hides behind the busiest lane.
-        when = at_least(total - maximum(*by_lane.values()), overhead, facts)
-        if when is False:
+        if at_least(total - maximum(*by_lane.values()), overhead, facts) is False:
             return None
         items = self._with_touches(items, scope)
         bounds = (end for task, _ in tasks for touch in task.touches for ends in touch.box for end in ends)
@@ -191,12 +189,11 @@ class _Search:
         proportional = len(total.symbols) == 1 and not any(loops for _, loops in tasks)
         if proportional and len(tasks) > _FEW_TASKS and saved_share(items, values) < _LEAST_SHARE:
             return None
-        needs: list[Condition] = [when]
+        when: Condition = True
         if not saved_share(items, values, trips=1):
-            needs.append(bool(saved_share(items, values, trips=4)) and at_least(count, len(tasks) + 1, facts))
-        return (
-            Overlap(tuple(nodes), scope, items, test, None) if (test := all_of(needs)) is not False else None
-        )
+            when = bool(saved_share(items, values, trips=4)) and at_least(count, len(tasks) + 1, facts)
+        load = Load(count, tuple((*key, size) for key, size in sizes.items()))
+        return None if when is False else Overlap(tuple(nodes), scope, items, when, None, load)
 
     def _with_touches(self, items: tuple[Item, ...], scope: Scope) -> tuple[Item, ...]:
         """Fill in the tasks' touches, and choose the transients to rotate."""
@@ -260,9 +257,9 @@ class _Search:
             return False
         # The graph as written may run in the next call.
         bodies = (node.body, scope.enter(node)), (self.written.graph.body, Scope())
+        coverage = partial(Coverage, array, symbols=bound.symbols, skipping=bound.checked_as_used)
         return not any(
-            any(Coverage(array, bound.place(at).facts, bound.symbols).exposed(body, at))
-            for body, at in bodies
+            any(coverage(bound.place(at).facts).exposed(body, at)) for body, at in bodies
         ) and self._liveness.is_dead(node, Access.whole(bound.graph.arrays[name]), scope)
 
     @cached_property
@@ -279,7 +276,7 @@ def _merged(items: Iterable[Item]) -> tuple[Item, ...]:
             result.append(item._replace(body=_merged(item.body)))
         elif isinstance(last, Task) and last.engine is item.engine and not (last.touches or item.touches):
             last.nodes += item.nodes
-            last.work += item.work
+            last.size += item.size
         else:
             result.append(item)
     return tuple(result)
