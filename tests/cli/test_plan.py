@@ -176,3 +176,10 @@ def test_advice_is_shown_until_the_copies_go_as_one(text):
 
 def test_no_advice_on_trips_that_depend_on_each_other():
     assert plan_json(many(kit.loop(kit.copy("d[i]", "d[i+1]"), i="0:90")))[1]["diagnostics"] == []
+
+
+def test_several_small_batches_are_a_screenful():
+    halo = (EXAMPLES / "halo.json", "-D", "N=128", "--policy", "tuned")
+    brief, why = (run("plan", *halo, *options).stdout for options in ((), ("--why",)))
+    assert len(brief.splitlines()) < 35 and "send_down: field[" in brief
+    assert why.count("goes in batch") == 12

@@ -134,8 +134,10 @@ def _entries(plan: Plan, why: bool, width: int, every: bool) -> Iterator[_Entry]
     for choice, verdict in zip(plan.copies, verdicts(plan), strict=True):
         shared = plan.batch_of(choice) or id(choice.runs_as or choice)
         together.setdefault(shared, []).append((choice, verdict))
+    batched = sum(len(members) for shared, members in together.items() if isinstance(shared, Batch))
     for shared, members in together.items():
-        listed = every or len(members) <= _MOST_LISTED
+        alike = batched if isinstance(shared, Batch) and not why else len(members)
+        listed = every or alike <= _MOST_LISTED
         brief = [] if listed else _brief([choice for choice, _ in members], width)
         if isinstance(shared, Batch):
             yield _batch_entry(plan, shared, len(members), brief, width)
@@ -185,13 +187,14 @@ def _batch_entry(plan: Plan, batch: Batch, count: int, members: list[str], width
 
 
 def _brief(members: list[CopyChoice], width: int) -> list[str]:
-    """The first few and the last."""
+    """A line for each, or for the first few and the last."""
+    few = len(members) <= _MOST_LISTED
     *first, last = (
         _wrap(f"{choice.name}: {choice.src} -> {choice.dst}", width, _INDENT)
-        for choice in (*members[:_FIRST_NAMED], members[-1])
+        for choice in (members if few else (*members[:_FIRST_NAMED], members[-1]))
     )
     more = f"{_INDENT}... {len(members) - _FIRST_NAMED - 1:,} more, which --all lists ..."
-    return [*chain.from_iterable(first), more, *last]
+    return [*chain.from_iterable(first), *([] if few else [more]), *last]
 
 
 def _overlap_lines(plan: Plan, overlap: Overlap, width: int) -> Iterator[str]:
