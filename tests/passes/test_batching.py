@@ -262,6 +262,18 @@ def test_more_trips_than_one_table_holds(scenarios):
         assert np.array_equal(arguments["c"][1], values * (np.arange(n) % 1000 == 0))
 
 
+def test_bad_indices_met_on_both_sides_fail_only_their_own_call():
+    arrays = ARRAYS | {"ids": array(DEVICE, "N")}
+    of = graph(arrays, copy("a[0, ids[0:N]]", "b[0]"), copy("a[1]", "p[1, ids[0:N]]"), symbols="N")
+    arguments = {each: np.zeros((40, 4), np.int32) for each in ARRAYS}
+    with copyplan.compile(of, "tuned", target="sim") as program:
+        with pytest.raises(copyplan.CopyPlanError, match="out-of-bounds"):
+            program(arguments, ids=np.array([0, 1, 9, 3], np.int32))
+        arguments["a"][1] = range(4)
+        program(arguments, ids=np.array([3, 2, 1, 0], np.int32))
+    assert arguments["p"][1].tolist() == [3, 2, 1, 0]
+
+
 def test_random_programs_hold_every_optimisation():
     found = census(range(32))
     assert (len(found), min(found.values()) >= 1) == (5, True), found

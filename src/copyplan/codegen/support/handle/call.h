@@ -13,7 +13,12 @@ int32_t run_in_order(Context& cx, Body body) {
   if (cx.last_use_pending) CP_CUDA(cudaStreamWaitEvent(cx.stream, cx.last_use, 0));
   CP_TRY(body(cx));
   CP_TRY(cx.late_failure);
-  if (cx.alarms.state) CP_TRY(report_alarms(cx, false));
+  if (cx.alarms.state && report_alarms(cx, false)) {
+    // The device may meet bad indices of this call too, which must not be laid to a later one.
+    CP_TRY(cx.wait());
+    report_alarms(cx, true);
+    return kOutOfBounds;
+  }
   if (!cx.uses_own_memory) return kOk;
   if (!cx.last_use) CP_CUDA(cudaEventCreateWithFlags(&cx.last_use, cudaEventDisableTiming));
   CP_CUDA(cudaEventRecord(cx.last_use, cx.stream));
