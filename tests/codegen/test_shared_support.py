@@ -13,6 +13,7 @@ from copyplan.analysis.placement import Memory
 from copyplan.codegen import support_files
 from copyplan.codegen.declarations import declarations
 from copyplan.cost.profile import DeviceProfile
+from copyplan.runtime import cuda
 from copyplan.runtime.build import nvrtc, toolchain
 from copyplan.runtime.sim import SimBackend, control
 from copyplan.runtime.sim import build as simulator
@@ -86,6 +87,15 @@ def test_a_program_without_kernels_of_its_own_needs_no_nvrtc(monkeypatch):
     copyplan.compile(first.plan, arch="sm_90")
     monkeypatch.setattr(nvrtc, "compile_source", None)
     assert copyplan.compile(second.plan, arch="sm_90").code.kernels
+
+
+@needs_cuda_packages
+def test_a_program_without_any_kernel_builds_no_copy_kernels(monkeypatch):
+    monkeypatch.setattr(cuda, "_build_support", None)
+    upload = copyplan.plan_copy(FIELD, FIELD | {"storage": "GPU_Global"}, policy="rules").plan
+    assert "cudaMemcpyAsync" in copyplan.compile(upload, arch="sm_90").code.host
+    with pytest.raises(copyplan.ToolchainError, match="does not know sm_999"):
+        copyplan.compile(upload, arch="sm_999")
 
 
 def test_a_program_sees_prototypes_and_no_staging():

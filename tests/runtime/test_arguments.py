@@ -156,7 +156,8 @@ def test_dlpack_describes_what_numpy_does(dtype):
     base = np.zeros((4, 5, 6), dtype)
     for values in (base, base[1:, ::-2, 2].T, base[0, 0, 0, ...]):
         direct, exported = view_of(values), view_of(OnlyDLPack(values))
-        assert exported._replace(owner=None, lease=None) == direct._replace(owner=None)
+        versioned = np.lib.NumpyVersion(np.__version__) >= "2.1.0"
+        assert exported._replace(owner=None, lease=None) == direct._replace(owner=None, writable=versioned)
 
 
 @pytest.mark.skipif(np.lib.NumpyVersion(np.__version__) < "2.1.0", reason="needs DLPack 1.0")

@@ -16,7 +16,7 @@ from copyplan.codegen.kernel_table import KernelSignature, KernelTable
 from copyplan.codegen.shared_support import DEVICE_HEADER, HOST_HEADER, including, shared_files
 from copyplan.codegen.support_files import marked, pasted, stamp
 from copyplan.codegen.tasklet_text import TaskletSpan
-from copyplan.ir.copy_kernels import CopyKernel
+from copyplan.ir.copy_kernels import EVERY_KERNEL, CopyKernel
 from copyplan.ir.merging import merged
 from copyplan.ir.module import Module
 from copyplan.passes.lowering import lowered
@@ -119,7 +119,7 @@ def code_of(
     interface, prefix = module.interface, names.prefix(module.interface.name)
     table = KernelTable(module, prefix, kernels)
     device, host = Lines(), Lines()
-    if kernels:  # They are for copies that arrive at run time, which need the profile too.
+    if kernels == EVERY_KERNEL:  # They are for copies that arrive at run time, which need the profile too.
         host.support.add("copy/dispatch.h")
     write_device(device, module, table, prefix)
     write_host(host, module, table, prefix)

@@ -49,9 +49,15 @@ def stamp() -> str:
     return marked("version", f"// copyplan {VERSION}, support code {digest()}\n")
 
 
+@cache
 def text_of(name: str) -> str:
     """A file without the lines that include others of the support."""
     return _INCLUDE.sub("", _read(name))
+
+
+@cache
+def _includes(name: str) -> list[str]:
+    return _INCLUDE.findall(_read(name))
 
 
 def with_includes(needed: Iterable[str]) -> list[str]:
@@ -60,7 +66,7 @@ def with_includes(needed: Iterable[str]) -> list[str]:
 
     def visit(name: str) -> None:
         if name not in ordered:
-            for included in _INCLUDE.findall(_read(name)):
+            for included in _includes(name):
                 visit(included)
             ordered[name] = None
 

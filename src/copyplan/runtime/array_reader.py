@@ -71,7 +71,7 @@ def _kind(kind: type) -> Sequence[int]:
 
 
 def _numpy_is_as_expected() -> bool:
-    """Whether an array's fields lie where `NumPyFields` has them. No pointer is followed before it is known."""
+    """Whether an array's fields lie where `NumPyFields` has them. A pointer is followed only if it fits."""
     if np.ndarray.__basicsize__ < object.__basicsize__ + _NUMPY_FIELDS.size:
         return False
     probe = np.zeros((5, 7), np.int16)[1:, ::-2]
@@ -150,7 +150,7 @@ def watcher(views: Iterable[ArrayView]) -> Callable[[], bool] | None:
 
 
 def _watch(start: int, pointer: int, size: int) -> bytes:
-    """A `Watch` of native/array_reader.h, or nothing. The header before its words differs between versions."""
+    """A `Watch` of native/array_reader.h, or nothing. The words' place differs between versions."""
     fields = (ctypes.c_int64 * _STORAGE_WORDS).from_address(start)
     for at in range(_STORAGE_WORDS - _POINTER_TO_SIZE):
         if (fields[at], fields[at + _POINTER_TO_SIZE]) == (pointer, size):

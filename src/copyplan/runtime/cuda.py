@@ -86,7 +86,9 @@ class CudaBackend:
         self, code: Code, arch: str | Sequence[str] | None, progress: support.Progress | None = None
     ) -> None:
         self._code, self._architectures = code, nvrtc.architectures(arch)
-        self._kernels = dict(_build_support(self._architectures, progress))
+        for architecture in self._architectures:
+            nvrtc.require_known(architecture)
+        self._kernels = dict(_build_support(self._architectures, progress)) if code.kernels else {}
         if own := tuple(kernel for kernel in code.kernels if kernel.name not in self._kernels):
             build = nvrtc.build_device(
                 replace(code, kernels=own), self._architectures, [support.KERNELS_LINKED]

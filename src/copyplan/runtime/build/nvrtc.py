@@ -94,12 +94,7 @@ def compile_source(source: str, file_name: str, architecture: str, flags: Sequen
 
     def build() -> bytes:
         nvrtc = _nvrtc()
-        known = nvrtc.getSupportedArchs()
-        if capability(architecture) not in known:
-            choices = ", ".join(f"sm_{number}" for number in known)
-            raise ToolchainError(
-                f"NVRTC {version_text()} does not know {architecture}: choose from {choices}"
-            )
+        require_known(architecture)
         program = nvrtc.createProgram(source.encode(errors="replace").decode(), file_name, [], [])
         try:
             nvrtc.compileProgram(program, options)
@@ -113,6 +108,14 @@ def compile_source(source: str, file_name: str, architecture: str, flags: Sequen
 
     ptx, _, cubin = cached([_identity(), *options, file_name, source], ".nvrtc", build).data.partition(b"\0")
     return Compiled(ptx, cubin)
+
+
+def require_known(architecture: str) -> None:
+    """Raise `ToolchainError` unless NVRTC compiles for it."""
+    release, known = version_text(), _nvrtc().getSupportedArchs()
+    if capability(architecture) not in known:
+        choices = ", ".join(f"sm_{number}" for number in known)
+        raise ToolchainError(f"NVRTC {release} does not know {architecture}: choose from {choices}")
 
 
 def _whole(cubin: bytes) -> bytes:
