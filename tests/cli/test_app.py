@@ -30,7 +30,7 @@ def process(*arguments, input="", stdout=subprocess.PIPE, **environment):
         (ToolchainError("no compiler\ninstall g++"), 2, "error: no compiler\ninstall g++\n"),
         (PermissionError(13, "Permission denied", "g.json"), 2, "error: g.json: Permission denied\n"),
         (MemoryError(), 2, "error: out of memory\n"),
-        (KeyError("x"), 2, "error: internal fault at cli/test_app.py"),
+        (KeyError("x"), 2, "error: internal fault at test_app.py"),
         (KeyboardInterrupt(), 130, ""),
     ],
 )
