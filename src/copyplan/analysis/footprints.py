@@ -79,11 +79,11 @@ class Footprints:
     def of_access(self, access: Access, written: bool, scope: Scope, seen_from: Place) -> Footprint | None:
         """That of one access in `scope`; None if it provably touches nothing."""
         fixed = len(seen_from.scope.parents), *(name for name, _ in seen_from.loops)
-        known, key = self.bound.footprints, (access, written, scope.parents, fixed, self._trust_indices)
+        known, key = self.bound.footprints, (access, scope.parents, fixed, self._trust_indices)
         found: Footprint | None = known.get(key)
         if found is None:
             found = known[key] = self._derived(access, written, scope, seen_from)
-        return found
+        return found._replace(written=written) if found and found.written != written else found
 
     def _derived(self, access: Access, written: bool, scope: Scope, seen_from: Place) -> Footprint | None:
         memory = owner_of(self.bound.graph.arrays, access.array)
