@@ -204,7 +204,7 @@ class Plan:
         return worth_lifting(loop, self._lowered(copies), self.options)
 
     def strips_of(self, loop: Map, copies: Sequence[Transfer | None]) -> Strips | None:
-        """The strips in which they do so, where only the call knows how many trips should go at once."""
+        """The strips in which they do so, where all trips at once would forgo overlap."""
         return strips_of(loop, self._lowered(copies), self.options)
 
     def _lowered(self, copies: Sequence[Transfer | None]) -> list[tuple[CopySite, Lowering] | None]:

@@ -252,6 +252,15 @@ def test_chunks_of_unknown_size_go_in_strips(c, m, strips):
     assert (calls, "call cudaStreamWaitEvent" in change) == (2 * strips, strips > 1)
 
 
+@pytest.mark.parametrize(("c", "calls"), [(250, 32), (40, 2)])
+def test_many_small_chunks_of_known_size_go_in_strips(c, calls):
+    plan = SelectCopies("tuned", {"C": c, "M": 1 << 14}).apply(
+        graph(ARRAYS, *BODIES["through"], symbols="C M")
+    )
+    total = json.loads(plan_json(plan, (), why=False))["total"]
+    assert (total["calls"], total["bus_bytes"], bool(plan.running.overlaps)) == (calls, c << 17, calls > 2)
+
+
 def test_strips_add_up_to_the_loop():
     plan = SelectCopies("tuned").apply(graph(ARRAYS, *BODIES["through"], symbols="C M"))
     assert plan.copies[0].reason.startswith("the trips over `c` that make up 1 MiB go as one copy")

@@ -10,6 +10,7 @@ from itertools import dropwhile
 from typing import NamedTuple
 
 from copyplan.analysis.distribution import Strips
+from copyplan.analysis.placement import Memory
 from copyplan.analysis.site import CopySite
 from copyplan.cost.estimate import costed_layout, route_of
 from copyplan.cost.model import Route
@@ -17,12 +18,13 @@ from copyplan.implementations.record import Declined, Lowering, Options
 from copyplan.ir.copy_kernels import ELEMENTS, CopyKernel
 from copyplan.ir.steps import Memcpy, Memcpy2D, RunCopy, RunTable, Variant, Way
 from copyplan.model.nodes import Copy, Map, Schedule
-from copyplan.symbolic import as_expr, maximum, product
+from copyplan.symbolic import Expr, as_expr, maximum, product
 
 _LARGE = 256 << 10
 """Bytes that keep the bus busy for longer than a call takes."""
 _STRIP = 1 << 20
 """Bytes beside which a task's calls and events hardly count."""
+_FEWEST_STRIPS = 4
 
 
 class TableWay(NamedTuple):
@@ -98,8 +100,16 @@ def _liftable(
     return [site if site and (route_of(site) or not threaded) else None for site in sites]
 
 
+def _size_of_a_trip(site: CopySite, name: str) -> Expr | None:
+    """The bytes that a copy moves for each value of a parameter; None if they vary."""
+    inner = dict(dropwhile(lambda each: each[0] != name, site.place.loops))
+    trips = (values.extent for other, values in inner.items() if other != name)
+    size = product([*site.views[1].extents, *trips]) * min(view.itemsize for view in site.views)
+    return size if size.symbols.isdisjoint(inner) else None
+
+
 def strips_of(loop: Map, body: Sequence[tuple[CopySite, Lowering] | None], options: Options) -> Strips | None:
-    """For a loop whose transfers of unknown size could overlap, strips that suit every size.
+    """For a loop whose transfers are of unknown size, or small and many, strips that can overlap.
 
     A strip of small ones is one call, and large ones have a strip each.
     """
@@ -108,17 +118,21 @@ def strips_of(loop: Map, body: Sequence[tuple[CopySite, Lowering] | None], optio
     duplex = {"pinned_upload", "pinned_download"} <= set(map(route_of, crossing))
     if options.streams == 1 or (all(sites) and not duplex):
         return None
-    sizes = {}
-    for site in crossing:
-        inner = dict(dropwhile(lambda each: each[0] != name, site.place.loops))
-        trips = (values.extent for other, values in inner.items() if other != name)
-        if not costed_layout(site).literal:
-            size = product([*site.views[1].extents, *trips]) * min(view.itemsize for view in site.views)
-            if size.symbols and size.symbols.isdisjoint(inner):
-                sizes[site.node] = size
+    sizes = {site.node: size for site in crossing if (size := _size_of_a_trip(site, name)) is not None}
+    length = maximum(as_expr(_STRIP) // maximum(1, *sizes.values()), 1)
+    if unknown := {site.node for site in crossing if not costed_layout(site).literal}:
+        sizes = {node: size for node, size in sizes.items() if node in unknown and size.symbols}
+    else:
+        pinned = [site for site in crossing if site.host_end.memory is Memory.PINNED]
+        trips = dict(pinned[0].place.loops)[name].extent.value if pinned else None
+        if (
+            any(map(is_large, crossing))
+            or length.value is None
+            or (trips or 0) < _FEWEST_STRIPS * length.value
+        ):
+            return None
     if not sizes:
         return None
-    length = maximum(as_expr(_STRIP) // maximum(1, *sizes.values()), 1)
     return Strips(length, [site.node if site else None for site in sites], frozenset(sizes))
 
 
