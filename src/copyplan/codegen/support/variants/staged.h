@@ -75,7 +75,6 @@ class VariantStream : Stream {
   int32_t run() {
     parts = parts_.items, part_count = parts_.size;
     if (members_.size && reserve(cx_, packs_, true)) {
-      if (piece >= 4 * kLongBlock) block = kLongBlock, piece -= piece % kLongBlock;
       CP_TRY(cross());
     } else {
       for (const Member& member : members_) CP_TRY(by_calls(*member.row));
@@ -87,7 +86,6 @@ class VariantStream : Stream {
 
  private:
   static constexpr int64_t kMostMembers = 256, kLargestGroup = 8 << 20;
-  static constexpr int64_t kLongBlock = 64 << 10;  // Prefetching starts anew in each block.
 
   struct Member {
     const Row* row;
@@ -173,12 +171,9 @@ class VariantStream : Stream {
     const EndWalk& near = first.host_half.ends[host];
     if (streaming && host == kSrc && !(near.contiguous() && suits_streaming(buffer, near.axes[0].extent * first.element))) {
       alignas(kCacheLine) char gathered[kLargestBlock];
-      for (int64_t done = 0; done < size; done += kLargestBlock) {
-        const int64_t part = min(size - done, kLargestBlock);
-        exchange(start + done, part, gathered, false);
-        CP_HOST_ACCESS(buffer + done, part, true);
-        stream_bytes(buffer + done, gathered, part);
-      }
+      exchange(start, size, gathered, false);
+      CP_HOST_ACCESS(buffer, size, true);
+      stream_bytes(buffer, gathered, size);
     } else {
       exchange(start, size, buffer, streaming);
     }
