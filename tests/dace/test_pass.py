@@ -171,7 +171,7 @@ def test_the_pass_warns_of_a_conversion_that_it_cannot_repair():
 
 def test_the_example_is_planned_whole():
     sdfg = planned(runpy.run_path(str(EXAMPLES / "dace_halo.py"))["exchange"]("example"), replace_all=True)
-    assert (len(nodes_of(sdfg, dace.nodes.Tasklet)), nodes_of(sdfg, CopyLibraryNode)) == (12, [])
+    assert (len(nodes_of(sdfg, dace.nodes.Tasklet)), nodes_of(sdfg, CopyLibraryNode)) == (2, [])
 
 
 @pytest.mark.parametrize("name", ["illegal_two_levels_deep", "illegal_host_to_shared", "overlapping_shift"])
@@ -300,7 +300,7 @@ def test_right_copies_in_kernels_and_those_of_plug_ins_stay_with_dace():
 
 
 def test_the_result_generates_code_without_copyplan(tmp_path, monkeypatch):
-    planned(load("fortran_fields"), replace_all=True).save(str(tmp_path / "planned.sdfg"))
+    planned(load("fortran_fields"), replace_all=True, optimize=False).save(str(tmp_path / "planned.sdfg"))
     monkeypatch.setenv("DACE_compiler_cuda_backend", "cuda")
     script = (
         "import sys; sys.modules['copyplan'] = None; import dace;"

@@ -84,10 +84,10 @@ class Liveness:
                 return self._next_call._dies_with_the_call(region)
             node, level = level.parents[-1], Scope(level.parents[:-1])
             region = self._footprints.of_access(access, True, scope, self._bound.place(level))
-            if isinstance(node, Region):
-                if node.kind != "state":  # Its order of execution is not known.
-                    return False
-            elif region is not None and self._inputs_of(body.scope, region.memory).meets([region]):
+            if isinstance(node, Region) and node.kind != "state" and not self._bound.graph.complete:
+                return False  # Its order of execution is not known.
+            repeats = not isinstance(node, Region) or node.kind == "loop"
+            if repeats and region is not None and self._inputs_of(body.scope, region.memory).meets([region]):
                 return False
             block = block_around(region.box) if region and region.box else self._whole(access.array, level)
         return True
@@ -104,7 +104,7 @@ class Liveness:
     @cached_property
     def _used_in_regions(self) -> set[str]:
         graph = self._bound.graph
-        regions = [node for node in graph.body if isinstance(node, Region)]
+        regions = [node for node in graph.body if isinstance(node, Region) and not graph.complete]
         return {owner_of(graph.arrays, access.array) for access, _ in body_accesses(regions)}
 
     def _fate(

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import warnings
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -13,6 +13,7 @@ from copyplan.analysis.executions import executions
 from copyplan.analysis.placement import Memory
 from copyplan.cost.estimate import route_of
 from copyplan.dace import alone, waits
+from copyplan.dace.programs import Program
 from copyplan.dace.reading import LiveCopy, Reading
 from copyplan.dace.report import Action, Outcome
 from copyplan.dace.versions import DACE_1
@@ -25,6 +26,7 @@ from copyplan.passes.select import SelectCopies
 from copyplan.plan import CopyChoice, Plan
 from copyplan.readers.dace.lowering import Hint, is_inferred
 from copyplan.suggest import did_you_mean
+from copyplan.totals import plan_total
 
 _LEAST_GAIN_US, _LEAST_GAIN_SHARE = 5.0, 0.1
 """A smaller gain is within the cost of an entry point's checks, or the cost model's error."""
@@ -46,6 +48,7 @@ class Decisions:
     Attributes:
         plan: The selection for `Reading.local_graph`.
         outcomes: What is to become of each copy, by its pointer.
+        free: The pointers of the legal copies that the pass may change.
     """
 
     def __init__(self, reading: Reading, selector: SelectCopies, criteria: Criteria) -> None:
@@ -53,6 +56,7 @@ class Decisions:
         self._checked = self._accepted(selector.analyze(reading.graph))
         self.plan = self._accepted(selector.analyze(reading.local_graph))
         self._sized = self._with_typical_symbols(selector)
+        self.free: set[str] = set()
         checked, sized = ({c.pointer: c for c in plan.copies} for plan in (self._checked, self._sized))
         self.outcomes = {
             choice.pointer: self._decide(
@@ -60,6 +64,25 @@ class Decisions:
             )
             for choice in self.plan.copies
         }
+
+    @property
+    def is_legal(self) -> bool:
+        """Whether no error was passed over."""
+        return not has_error([*self._checked.diagnostics, *self.plan.diagnostics])
+
+    def leave_to(self, programs: Iterable[Program]) -> None:
+        """Note that these programs do their copies."""
+        for program in programs:
+            plan = program.plans[0]
+            own = program.plans[-1]
+            runs = [executions(own.bound, choice.site.scope) for choice in own.copies]
+            count, time = sum((each and each.value) or 0 for each in runs), plan_total(plan).predicted_us
+            for choice in plan.copies:
+                before = self.outcomes[choice.pointer]
+                share = time / count if time is not None and count else None
+                self.outcomes[choice.pointer] = replace(
+                    before, action="batched", reason=program.reason, planned_us=share
+                )
 
     def warn(self) -> None:
         """Warn of the errors that were passed over, and of the copies that DaCe keeps and gets wrong."""
@@ -99,14 +122,15 @@ class Decisions:
         for each in checked, choice:
             if each.lowering is None:
                 return outcome("skipped" if each.reason.startswith("refused") else "kept", each.reason)
-        if is_inferred(site.node):
-            return outcome("kept", "DaCe makes a map of it")
         if Hint.THIRD_PARTY in site.node.hints:
             return outcome("kept", "it is forced to another plug-in's implementation")
         if self._criteria.filter and not self._criteria.filter(checked):
             return outcome("kept", "the filter excludes it")
         if site.empty:
             return outcome("kept", "no element moves")
+        self.free.add(choice.pointer)
+        if is_inferred(site.node):
+            return outcome("kept", "DaCe makes a map of it")
         if choice.kernel is not None and Memory.PAGEABLE in (site.src.memory, site.dst.memory):
             return outcome("kept", "the element travels with the launch")
         if not isinstance(site.node, Copy) or (live := self._reading.copy(choice.pointer)) is None:

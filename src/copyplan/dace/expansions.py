@@ -4,8 +4,7 @@ from __future__ import annotations
 
 import hashlib
 import re
-from collections.abc import Callable, Mapping
-from dataclasses import replace
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -16,21 +15,23 @@ from copyplan.analysis.placement import Memory
 from copyplan.analysis.site import CopySite
 from copyplan.codegen import abi, cpp, names
 from copyplan.codegen.common_steps import copy_name, describe_copy
-from copyplan.codegen.emit import emit
+from copyplan.codegen.emit import code_of
 from copyplan.codegen.header import header_text
 from copyplan.codegen.host_steps import HostWriter
 from copyplan.codegen.support_files import pasted
 from copyplan.dace import waits
 from copyplan.dace.decisions import Decisions
 from copyplan.dace.lifting import lift
+from copyplan.dace.programs import Program
 from copyplan.dace.reading import LiveCopy, Reading
 from copyplan.dace.subgraph import subgraph
-from copyplan.dace.tasklets import array_pointers, replace_node
+from copyplan.dace.tasklets import array_pointers, connector, replace_node, replace_program
 from copyplan.dace.versions import CUDA_ENVIRONMENT, DACE_1
 from copyplan.diagnostics import CopyPlanError, quoted
 from copyplan.graph.graph import Graph
-from copyplan.ir.module import CopyFunction
-from copyplan.model.nodes import Origin
+from copyplan.ir.merging import merged
+from copyplan.ir.module import CopyFunction, Module
+from copyplan.model.nodes import Origin, Storage
 from copyplan.passes.lowering import lowered
 from copyplan.passes.select import SelectCopies
 from copyplan.plan import Plan
@@ -48,11 +49,13 @@ class Replacements:
         self,
         reading: Reading,
         decisions: Decisions,
+        programs: Sequence[Program],
         selector: SelectCopies,
         options: Mapping[abi.Option, int],
     ) -> None:
         self._sdfg, graph = reading.sdfg, reading.local_graph
-        changed = [choice for choice in decisions.plan.copies if decisions.outcomes[choice.pointer].changed]
+        alone = ("replaced", "repaired")
+        changed = [c for c in decisions.plan.copies if decisions.outcomes[c.pointer].action in alone]
         self._copies = {c.pointer: copy for c in changed if (copy := reading.copy(c.pointer))}
         on_host = {
             c.pointer for c in changed if c.kernel is None and c.site.src.on_host and c.site.dst.on_host
@@ -64,10 +67,10 @@ class Replacements:
         if on_host:
             plan = selector.apply(subgraph(graph, on_host, arguments))
             self._expansions.append(HostExpansion(plan, reading.spellings))
-        if on_device:
+        if on_device or programs:
             _require_cuda(graph)
-            plan = selector.apply(subgraph(graph, on_device, arguments))
-            self._expansions.append(DeviceExpansion(plan, reading.spellings, options))
+            plans = [selector.apply(subgraph(graph, on_device, arguments))] if on_device else []
+            self._expansions.append(DeviceExpansion(reading, plans, programs, options))
 
     def apply(self) -> None:
         """Add the code to the SDFG, and put a call in the place of each copy."""
@@ -76,23 +79,27 @@ class Replacements:
             expansion.install(self._sdfg, nodes)
 
 
+def backend() -> str:
+    """DaCe's GPU back end."""
+    name = dace.Config.get("compiler", "cuda", "backend")
+    try:
+        return str(get_gpu_backend() if name in ("", "auto", None) else name)
+    except RuntimeError:  # This machine has neither kind, so the SDFG is for another one.
+        return "cuda"
+
+
 def _require_cuda(graph: Graph) -> None:
-    backend = dace.Config.get("compiler", "cuda", "backend")
-    if backend in ("", "auto", None):
-        try:
-            backend = get_gpu_backend()
-        except RuntimeError:  # This machine has neither kind, so the SDFG is for another one.
-            return
-    if backend != "cuda":
-        message = f"DaCe's GPU back end is {quoted(backend)}, but `PlanCopies` generates only CUDA"
+    if backend() != "cuda":
+        message = f"DaCe's GPU back end is {quoted(backend())}, but `PlanCopies` generates only CUDA"
         help = "leave the pass out, or for an NVIDIA GPU set `DACE_compiler_cuda_backend=cuda`"
         raise CopyPlanError([graph.diagnostic("wrong-architecture", Origin(), message, help)])
 
 
-def _named_by_content(plan: Plan, text: Callable[[Plan], str]) -> Plan:
-    """Rename a plan's graph, so that code from any two runs of the pass can share a program."""
-    digest = hashlib.sha256(text(plan).encode()).hexdigest()[:8]
-    return replace(plan, graph=replace(plan.graph, name=f"{plan.graph.name[:60].strip('_')}_{digest}"))
+def _named_by_content(name: str, plans: Sequence[Plan], text: Callable[[Module], str]) -> Module:
+    """The plans as one module, named so that code from any two runs of the pass can share a program."""
+    modules = [lowered(plan) for plan in plans]
+    digest = hashlib.sha256(text(merged(modules, name)).encode()).hexdigest()[:8]
+    return merged(modules, f"{name[:60].strip('_')}_{digest}")
 
 
 def _once(prefix: str, code: str) -> str:
@@ -101,12 +108,12 @@ def _once(prefix: str, code: str) -> str:
 
 
 class _Expansion:
-    """The code of one plan. Making it leaves the SDFG alone."""
+    """The code of one module. Making it leaves the SDFG alone."""
 
-    def __init__(self, plan: Plan, spellings: Mapping[str, str]) -> None:
-        self.plan = plan
-        self.prefix = names.prefix(plan.graph.name)
-        self.functions = lowered(plan).copies
+    def __init__(self, module: Module, spellings: Mapping[str, str]) -> None:
+        self.interface = module.interface
+        self.prefix = names.prefix(module.interface.name)
+        self.functions = module.copies
         self.spellings = spellings
 
     def call_function(self, function: CopyFunction, copy: LiveCopy) -> None:
@@ -125,8 +132,9 @@ class HostExpansion(_Expansion):
     """Loops for copies within host memory. They need nothing of CUDA, which the program may lack."""
 
     def __init__(self, plan: Plan, spellings: Mapping[str, str]) -> None:
-        super().__init__(_named_by_content(plan, _host_loops), spellings)
-        self.code = _host_loops(self.plan)
+        module = _named_by_content(plan.graph.name, [plan], _host_loops)
+        super().__init__(module, spellings)
+        self.code = _host_loops(module)
 
     def install(self, sdfg: Any, nodes: Mapping[str, LiveCopy]) -> None:
         """Add the code to `sdfg`, and replace the nodes of the plan's copies."""
@@ -136,11 +144,11 @@ class HostExpansion(_Expansion):
                 self.call_function(function, copy)
 
 
-def _host_loops(plan: Plan) -> str:
+def _host_loops(module: Module) -> str:
     lines = cpp.Lines()
-    with lines.block(f"namespace cp::{names.prefix(plan.graph.name)}"):
+    with lines.block(f"namespace cp::{names.prefix(module.interface.name)}"):
         lines.add("static const auto move_bytes = memcpy;")
-        for function in lowered(plan).copies:
+        for function in module.copies:
             describe_copy(lines, function)
             parameters = ["const char* src", "char* dst", *cpp.symbol_parameters(function.symbols)]
             with lines.block(f"static inline void {copy_name(function)}({', '.join(parameters)})"):
@@ -148,8 +156,8 @@ def _host_loops(plan: Plan) -> str:
     return _compact(pasted(["common/prelude.h"])) + lines.text()
 
 
-def _cuda_unit(plan: Plan) -> str:
-    code = emit(plan)
+def _cuda_unit(module: Module) -> str:
+    code = code_of(module)
     # A program uses only a part of the support, and nvcc would warn of each function of the rest.
     quiet = "#pragma nv_diagnostic push\n#pragma nv_diag_suppress 177\n"
     return f"{quiet}{_compact(code.device + code.host)}#pragma nv_diagnostic pop\n"
@@ -163,17 +171,26 @@ def _compact(code: str) -> str:
 class DeviceExpansion(_Expansion):
     """Entry points for host-level copies with a device end, and device functions for copies in kernels."""
 
-    def __init__(self, plan: Plan, spellings: Mapping[str, str], options: Mapping[abi.Option, int]) -> None:
+    def __init__(
+        self,
+        reading: Reading,
+        plans: Sequence[Plan],
+        programs: Sequence[Program],
+        options: Mapping[abi.Option, int],
+    ) -> None:
         self.options = ", ".join(f"{{{option.constant}, {value}}}" for option, value in options.items())
-        super().__init__(_named_by_content(plan, lambda named: _cuda_unit(named) + self.options), spellings)
-        self.code = _cuda_unit(self.plan)
+        plans = [*plans, *(plan for program in programs for plan in program.plans)]
+        module = _named_by_content(reading.graph.name, plans, lambda named: _cuda_unit(named) + self.options)
+        super().__init__(module, reading.spellings)
+        self.code, self.programs = _cuda_unit(module), programs
+        self.program_spellings = reading.whole_local[1] if programs else {}
         self.session = f"{self.prefix}_session"
         self.host_writes = waits.HostWrites()
 
     def install(self, sdfg: Any, nodes: Mapping[str, LiveCopy]) -> None:
         """Add the code to `sdfg`, and replace the nodes of the plan's copies."""
         sdfg.append_global_code(_once(self.prefix, self.code), "cuda")
-        exported = {f.entry.name: f for f in abi.functions(self.plan.interface) if f.entry}
+        exported = {f.entry.name: f for f in abi.functions(self.interface) if f.entry}
         if exported:
             self._add_session(sdfg)
         calls, unawaited = [], {}
@@ -191,14 +208,18 @@ class DeviceExpansion(_Expansion):
             waits.wait_after(state, target)
         for copy, code, dtype in calls:
             replace_node(copy, code, dtype, [CUDA_ENVIRONMENT])
+        for program in self.programs:
+            entries = [exported[plan.graph.name] for plan in program.plans]
+            assert entries[0].entry is not None
+            replace_program(program, entries[0].entry.arrays, self._program_call(program, entries))
 
     def _add_session(self, sdfg: Any) -> None:
         functions = ", ".join(f"{self.prefix}_{role}" for role in _SESSION_ROLES)
-        handle = abi.handle_type(self.plan.interface)
+        handle = abi.handle_type(self.interface)
         session = (
             f"static copyplan_dace::Session<{handle}> {self.session}({functions}, {{{self.options}}});\n"
         )
-        code = header_text(self.plan.interface) + _SESSION.read_text(encoding="utf-8") + session
+        code = header_text(self.interface) + _SESSION.read_text(encoding="utf-8") + session
         sdfg.append_global_code(_once(self.session, code), "frame")
         sdfg.append_init_code(f"{self.session}.open();\n")
         sdfg.append_exit_code(f"{self.session}.close();\n")
@@ -216,7 +237,26 @@ class DeviceExpansion(_Expansion):
             wait = "kAlways"
         else:
             wait = "kOnDefaultStream" if site.crossing else "kNever"
-        call = f"[&](auto* copyplan_handle) {{ return {function.name}({', '.join(arguments)}); }}"
+        return self._run(f"return {function.name}({', '.join(arguments)});", wait)
+
+    def _program_call(self, program: Program, functions: Sequence[abi.Function]) -> str:
+        calls = []
+        for function in functions:
+            assert function.entry is not None
+            arrays = (connector(each.array.name, each.written) for each in function.entry.arrays)
+            symbols = (self.program_spellings[name] for name in function.entry.symbols)
+            arguments = ["copyplan_handle", *arrays, *symbols, "__dace_current_stream"]
+            calls.append(f"{function.name}({', '.join(arguments)})")
+        code = f"return {calls[0]};"
+        if calls[1:]:
+            code = f"const int32_t copyplan_status = {calls[0]}; "
+            code += f"return copyplan_status == COPYPLAN_OVERLAP ? {calls[1]} : copyplan_status;"
+        arrays_used = program.plans[0].graph.arrays.values()
+        on_device = all(array.storage is Storage.GPU_Global or array.transient for array in arrays_used)
+        return self._run(code, "kNever" if on_device else "kAlways")
+
+    def _run(self, code: str, wait: str) -> str:
+        call = f"[&](auto* copyplan_handle) {{ {code} }}"
         run = f"{self.session}.run({call}, __dace_current_stream, copyplan_dace::Wait::{wait})"
         # DaCe 1.0's macro evaluates a failing argument twice.
         return f"const cudaError_t copyplan_error = {run};\nDACE_GPU_CHECK(copyplan_error);"

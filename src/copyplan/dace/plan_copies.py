@@ -15,8 +15,12 @@ from dace.transformation.pass_pipeline import Modifies, Pass
 from copyplan.codegen import abi
 from copyplan.cost.profile import DeviceProfile
 from copyplan.dace.decisions import Criteria, Decisions
-from copyplan.dace.expansions import Replacements
+from copyplan.dace.expansions import Replacements, backend
+from copyplan.dace.ledger import Ledger
+from copyplan.dace.loops import tune_loops
+from copyplan.dace.programs import Program, find_programs
 from copyplan.dace.reading import Reading
+from copyplan.dace.removal import remove_copies
 from copyplan.dace.report import Report
 from copyplan.dace.versions import understands_regions
 from copyplan.passes.select import SelectCopies
@@ -30,6 +34,7 @@ class PlanCopies(Pass):  # type: ignore[misc]
 
     A copy is replaced if DaCe would refuse it or give wrong data, or if it can gain time: one at host
     level with an end on the device, or a block's copy of a shared tile. Any other stays DaCe's.
+    Policy `tuned` first removes the copies that the program can do without, and batches others.
 
     Args:
         policy: `tuned` or `rules`.
@@ -37,6 +42,7 @@ class PlanCopies(Pass):  # type: ignore[misc]
         zero_copy: Whether kernels may address pinned memory.
         typical_symbols: The values at which to predict gains. The code still takes any.
         filter: Given a copy, says whether the pass may change it.
+        optimize: Whether `tuned` also removes and batches copies, and takes the waits out of loops.
         replace_all: Replace host-level copies with a device end even if they gain nothing.
         skip_refused: Leave the copies that the linter refuses to DaCe, with a warning.
         threads: The host threads that pack and unpack. By default, or with 0, chosen at run time.
@@ -59,6 +65,7 @@ class PlanCopies(Pass):  # type: ignore[misc]
         zero_copy: bool = True,
         typical_symbols: Mapping[str, int] | None = None,
         filter: Callable[[CopyChoice], bool] | None = None,
+        optimize: bool = True,
         replace_all: bool = False,
         skip_refused: bool = False,
         threads: int | None = None,
@@ -69,7 +76,7 @@ class PlanCopies(Pass):  # type: ignore[misc]
         if not (filter is None or callable(filter)):
             raise TypeError(f"filter must be a function of a copy, not {type(filter).__name__}")
         sizes = {str(name): operator.index(value) for name, value in (typical_symbols or {}).items()}
-        self._selector = SelectCopies(policy, profile=profile)
+        self._selector = SelectCopies(policy, profile=profile, optimize=optimize)
         self._criteria = Criteria(filter, skip_refused, replace_all, sizes)
         self._options = abi.option_values(
             threads=threads, pinned_scratch=pinned_scratch, device_scratch=device_scratch
@@ -109,12 +116,22 @@ class PlanCopies(Pass):  # type: ignore[misc]
         selector = replace(self._selector, policy=self.policy, zero_copy=self.zero_copy)
         reading = Reading(sdfg)
         decisions = Decisions(reading, selector, self._criteria)
-        replacements = Replacements(reading, decisions, selector, self._options)
+        ledger, programs = Ledger(reading, decisions), list[Program]()
+        optimizes = bool(selector.optimizations) and decisions.is_legal and backend() == "cuda"
+        if optimizes:
+            # From here on nothing refuses the SDFG.
+            if changes := remove_copies(reading, decisions.plan.options, ledger.is_free):
+                ledger.note_changes(changes)
+                reading = Reading(sdfg)
+                criteria = replace(self._criteria, filter=ledger.filter_for(reading), skip_refused=True)
+                decisions = Decisions(reading, selector, criteria)
+            programs = find_programs(reading, selector, decisions.free.__contains__)
+        decisions.leave_to(programs)
+        replacements = Replacements(reading, decisions, programs, selector, self._options)
         decisions.warn()
-        report = Report(tuple(decisions.outcomes.values()))
-        # Nothing above has changed the SDFG, and nothing below refuses it.
-        if report.changed:
+        ledger.note_decisions(reading, decisions)
+        if any(outcome.changed for outcome in decisions.outcomes.values()):
             infer_types.set_default_schedule_and_storage_types(sdfg, None)
             replacements.apply()
-        self._report = report
-        return len(report.changed) or None
+        self._report = report = Report(ledger.outcomes, tuple(tune_loops(sdfg)) if optimizes else ())
+        return len(report.changed) + len(report.loops) or None

@@ -4,10 +4,13 @@ from __future__ import annotations
 
 import json
 from collections import defaultdict, deque
+from collections.abc import Mapping
+from functools import cached_property
 from typing import Any, NamedTuple, TypeAlias
 
 import dace
 
+from copyplan.graph.graph import Graph
 from copyplan.readers.dace import read_for_rewriting, read_sdfg
 
 SOURCE, DESTINATION = "_cpy_in", "_cpy_out"
@@ -72,6 +75,18 @@ class Reading:
         self.graph = read_sdfg(self._document)
         self.local_graph, self.spellings = read_for_rewriting(self._document)
         self._states: dict[str, tuple[Any, dict[str, list[Any]]]] = {}
+
+    @cached_property
+    def whole_local(self) -> tuple[Graph, Mapping[str, str]]:
+        """`local_graph` and `spellings` of the whole reading."""
+        return read_for_rewriting(self._document, whole=True)
+
+    def block(self, pointer: str) -> Any | None:
+        """The state or region at a JSON pointer; None for a node or an edge of a state."""
+        if pointer.split("/")[-2] == "edges":
+            return None
+        found, _ = _follow(self.sdfg, self._document, pointer)
+        return None if isinstance(found, dace.nodes.Node) else found
 
     def element(self, pointer: str) -> tuple[Any, Any]:
         """The state that a JSON pointer leads into, and the node or edge there."""

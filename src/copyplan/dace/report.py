@@ -7,7 +7,7 @@ from typing import Literal, TypeAlias
 
 from copyplan.diagnostics import duration, quoted
 
-Action: TypeAlias = Literal["replaced", "repaired", "kept", "skipped"]
+Action: TypeAlias = Literal["removed", "batched", "replaced", "repaired", "kept", "skipped"]
 _UNCHANGED: tuple[Action, ...] = ("kept", "skipped")
 
 
@@ -18,8 +18,8 @@ class Outcome:
     Attributes:
         name: The copy's label.
         pointer: Its JSON pointer in the SDFG as it was before the pass.
-        action: `replaced` for speed, `repaired` because DaCe's code cannot be relied on, `kept` as
-            DaCe's, or `skipped` because the linter refuses it.
+        action: `removed`, `batched` or `replaced` for speed, `repaired` because DaCe's code cannot be
+            relied on, `kept` as DaCe's, or `skipped` because the linter refuses it.
         reason: Why.
         dace_us: The predicted time of one execution of DaCe's code; None if there is no prediction.
         planned_us: The same for copyplan's.
@@ -62,9 +62,11 @@ class Report:
 
     Attributes:
         copies: An outcome for each copy, in program order.
+        loops: The changes to loops, in words. `gain_us` does not count them.
     """
 
     copies: tuple[Outcome, ...] = ()
+    loops: tuple[str, ...] = ()
 
     @property
     def changed(self) -> tuple[Outcome, ...]:
@@ -80,6 +82,7 @@ class Report:
     def summary(self) -> str:
         """The first line."""
         text = f"Changed {len(self.changed)} of {len(self.copies)} copies"
+        text += " and took waits out of loops" if self.loops else ""
         unknown = sum(copy.gain_us is None for copy in self.copies)
         if unknown < len(self.changed):
             verb = "lose" if self.gain_us < 0 else "save"
@@ -87,4 +90,4 @@ class Report:
         return text + (f"; no prediction for {unknown}." if unknown else ".")
 
     def __str__(self) -> str:
-        return "\n  ".join([self.summary, *map(str, self.copies)])
+        return "\n  ".join([self.summary, *map(str, self.copies), *self.loops])

@@ -1,17 +1,21 @@
-"""Putting a C++ tasklet in the place of a copy node."""
+"""Putting a C++ tasklet in the place of a copy node, or of a whole program of copies."""
 
 from __future__ import annotations
 
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from typing import Any
 
 import dace
 from dace.codegen.targets.cpp import cpp_offset_expr
 from dace.sdfg import utils
 
+from copyplan.dace.dataflow import Dataflow
+from copyplan.dace.programs import Program
 from copyplan.dace.reading import DESTINATION, SOURCE, LiveCopy
-from copyplan.dace.versions import DACE_1
+from copyplan.dace.versions import CUDA_ENVIRONMENT, DACE_1
+from copyplan.ir.signature import ArrayParameter
 from copyplan.model.dtypes import DTYPES, DType
+from copyplan.model.scopes import body_accesses
 
 
 def array_pointers(copy: LiveCopy) -> tuple[str, str]:
@@ -46,6 +50,58 @@ def replace_node(copy: LiveCopy, code: str, dtype: DType, environments: Collecti
     utils.change_edge_dest(state, node, tasklet)
     utils.change_edge_src(state, node, tasklet)
     state.remove_node(node)
+
+
+def connector(array: str, written: bool) -> str:
+    """The connector by which the tasklet of a program gets an array."""
+    return f"_copyplan_{'out' if written else 'in'}_{array}"
+
+
+def replace_program(program: Program, arrays: Sequence[ArrayParameter], code: str) -> None:
+    """Put a tasklet of `code` in the place of a loop or of some operations. It gets whole arrays."""
+    state = program.block if program.operations else _state_in_place_of(program.block)
+    uses = [use for each in program.operations for use in each.uses]
+    targets = list(dict.fromkeys(use.node for use in uses if use.written))
+    sources = list(dict.fromkeys(use.node for use in uses if use.node not in targets))
+    for operation in program.operations:
+        Dataflow(state).remove(operation)
+    tasklet = dace.nodes.Tasklet("copies", code=code, language=dace.Language.CPP)
+    tasklet.environments = {CUDA_ENVIRONMENT}
+    state.add_node(tasklet)
+    read = {access.array for access, written in body_accesses(program.plans[0].graph.body) if not written}
+    for parameter in arrays:
+        name = parameter.array.name
+        for written, found in ((False, sources), (True, targets)):
+            ends = [node for node in found if node.data == name]
+            if not program.operations and (parameter.written if written else name in read):
+                ends = [state.add_access(name)]
+            for at, node in enumerate(ends):
+                label = connector(name, written) + (f"_copyplan{at}" if at else "")
+                memlet = dace.Memlet.from_array(name, state.sdfg.arrays[name])
+                memlet.dynamic = True
+                pointer = dace.pointer(state.sdfg.arrays[name].dtype)
+                if written:
+                    tasklet.add_out_connector(label, pointer)
+                    state.add_edge(tasklet, label, node, None, memlet)
+                else:
+                    tasklet.add_in_connector(label, pointer)
+                    state.add_edge(node, None, tasklet, label, memlet)
+    for node in targets:  # The program keeps a relay's temporaries, whose nodes may still order others.
+        if state.out_degree(node) and not state.edges_between(tasklet, node):
+            state.add_nedge(tasklet, node, dace.Memlet())
+    state.remove_nodes_from([node for node in (*sources, *targets) if not state.degree(node)])
+
+
+def _state_in_place_of(loop: Any) -> Any:
+    region = loop.parent_graph
+    start = region.start_block
+    state = region.add_state(f"{loop.label}_copies")
+    utils.change_edge_dest(region, loop, state)
+    utils.change_edge_src(region, loop, state)
+    region.remove_node(loop)
+    region.start_block = region.node_id(state if start is loop else start)
+    state.sdfg.reset_cfg_list()
+    return state
 
 
 def _is_array(state: Any, edge: Any) -> bool:

@@ -120,7 +120,7 @@ class _Adviser:
 
     def _help(self, now: Total) -> str:
         if self.plan.graph.from_dace:
-            help = "move the data with one edge of a larger subset, or keep the pieces in one array"
+            help = "apply the pass `PlanCopies`, or move the data with one edge of a larger subset"
         else:
             help = "use `--policy tuned`" if self.plan.policy == "rules" else "leave out `--no-optimize`"
         return (

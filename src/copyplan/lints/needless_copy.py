@@ -15,8 +15,6 @@ from copyplan.totals import copy_total
 from copyplan.waste.kinds import Bypassed, Repeated, Unchanging, Unused, Waste
 from copyplan.waste.trimming import Trimmed, can_trim
 
-_TOOLS = "`--policy tuned` and the pass `RemoveCopies` do so"
-
 
 def needless_copies(plan: Plan) -> Iterator[Diagnostic]:
     """A finding for each copy that can go, or run more rarely."""
@@ -27,7 +25,16 @@ def needless_copies(plan: Plan) -> Iterator[Diagnostic]:
         if found := waste.get(choice.site.node):
             code, verdict, help = _verdict(found[-1])
             message = f"{choice.site.subject} {verdict}: {found[-1].reason}; {_cost(plan.bound, choice)}"
-            yield plan.graph.diagnostic(code, choice.site.node.origin, message, f"{help}; {_TOOLS}")
+            yield plan.graph.diagnostic(
+                code, choice.site.node.origin, message, help + _tools(plan, found[-1])
+            )
+
+
+def _tools(plan: Plan, waste: Waste) -> str:
+    if not plan.graph.from_dace:
+        return "; `--policy tuned` and the pass `RemoveCopies` do so"
+    by_pass = isinstance(waste, Unused | Bypassed)
+    return "; the pass `PlanCopies` does so if that is safe for any arguments" if by_pass else ""
 
 
 def _verdict(waste: Waste) -> tuple[str, str, str]:

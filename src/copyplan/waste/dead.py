@@ -2,22 +2,23 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 
 from copyplan.analysis.siblings import GaveUpError
-from copyplan.model.nodes import Access, Copy, Node
+from copyplan.model.nodes import Access, Copy, Node, Transfer
 from copyplan.symbolic import ExprError
 from copyplan.waste.kinds import Unchanging, Unused
 from copyplan.waste.subsets import pairs_by_index, translated
 from copyplan.waste.survey import Survey, is_plain
 
 
-def unused(survey: Survey) -> Iterator[Unused]:
+def unused(survey: Survey, can_go: Callable[[Transfer], bool] = lambda _: True) -> Iterator[Unused]:
     """Copies and fills whose result is overwritten, or left in a transient, before any other reads it."""
     dead: set[Node] = set()
     for copy, scope in reversed(survey.removable.items()):
-        if survey.liveness.is_dead(copy, copy.dst, scope, dead) and not survey.site(copy).empty:
+        is_dead = survey.liveness.is_dead(copy, copy.dst, scope, dead)
+        if is_dead and not survey.site(copy).empty and can_go(copy):
             dead.add(copy)
             yield Unused(copy)
 

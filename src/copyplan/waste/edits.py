@@ -8,7 +8,7 @@ from functools import cached_property
 from typing import assert_never
 
 from copyplan.model.data import GraphData
-from copyplan.model.nodes import Copy, Map, Node, Schedule, Tasklet
+from copyplan.model.nodes import Copy, Map, Node, Region, Schedule, Tasklet
 from copyplan.model.scopes import walk
 from copyplan.symbolic import Range, minimum, symbol
 from copyplan.waste.kinds import Bypassed, Repeated, Unchanging, Unused, Waste
@@ -42,6 +42,10 @@ class Edit:
         self.body = tuple(new for node in graph.body for new in self._nodes(node))
 
     def _nodes(self, node: Node) -> Iterator[Node]:
+        if isinstance(node, Region):
+            inside = tuple(new for child in node.body for new in self._nodes(child))
+            yield node if list(map(id, inside)) == list(map(id, node.body)) else replace(node, body=inside)
+            return
         if not isinstance(node, Map):
             if successor := self.successors.get(node, node):
                 yield successor

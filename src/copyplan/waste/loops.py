@@ -65,7 +65,8 @@ def _loops(survey: Survey) -> Iterator[tuple[Map, Siblings, frozenset[str]]]:
     )
     for parents in dict.fromkeys(nests):
         loop, outside = parents[-1], bound.place(Scope(parents[:-1]))
-        assert isinstance(loop, Map)
+        if not isinstance(loop, Map):
+            continue
         proves, ranges = outside.facts.proves, dict(bound.ranges(loop))
         if any(
             not values.symbols.isdisjoint(ranges) or values.step.value is None

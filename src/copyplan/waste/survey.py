@@ -10,7 +10,7 @@ from copyplan.analysis.footprints import Footprint, Footprints
 from copyplan.analysis.liveness import Liveness
 from copyplan.analysis.site import BoundGraph, CopySite
 from copyplan.implementations.record import Options
-from copyplan.model.nodes import Access, Copy, Fill, Map, Node, Schedule, Transfer
+from copyplan.model.nodes import Access, Copy, Fill, Map, Node, Region, Schedule, Transfer
 from copyplan.model.scopes import Scope, accesses, body_accesses
 
 
@@ -70,7 +70,7 @@ class Survey:
         for node in body:
             if is_movable(node) or (isinstance(node, Fill) and not (node.dst.indices or node.implementation)):
                 yield node, scope
-            elif is_loop(node) and self.bound.runs(node, scope):
+            elif (is_loop(node) and self.bound.runs(node, scope)) or isinstance(node, Region):
                 yield from self._copies(node.body, scope.enter(node))
 
     def site(self, copy: Transfer) -> CopySite:

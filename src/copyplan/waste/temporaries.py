@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from itertools import islice
 
@@ -14,6 +14,7 @@ from copyplan.model.nodes import Access, Copy, Map, Node, Schedule, Tasklet
 from copyplan.model.scopes import accesses, body_accesses, starts_kernel, walk
 from copyplan.symbolic import ExprError
 from copyplan.waste.gain import shortcut_pays, stands_in
+from copyplan.waste.in_place import works_in_place
 from copyplan.waste.kinds import Bypassed, Redirect
 from copyplan.waste.loops import invariant
 from copyplan.waste.subsets import pairs_by_index, translated
@@ -24,7 +25,7 @@ _MOST_KERNEL_ACCESSES = 512
 """A redirect may add parameters to a kernel. One of this size stays far below CUDA's limit."""
 
 
-def forwarded(survey: Survey) -> Iterator[Bypassed]:
+def forwarded(survey: Survey, can_go: Callable[[Bypassed], bool] = lambda _: True) -> Iterator[Bypassed]:
     """The copies to a temporary whose readers can all read the source."""
     candidates = [copy for copy in survey.copies if survey.is_temporary(copy.dst) and is_plain(copy)]
     hoisted = _hoisted(survey) if candidates else set()
@@ -34,7 +35,8 @@ def forwarded(survey: Survey) -> Iterator[Bypassed]:
         with suppress(ExprError, GaveUpError):
             now = current.get(copy, copy)
             assert isinstance(now, Copy)
-            if redirects := _readers(survey, copy, now, copy in hoisted):
+            redirects = _readers(survey, copy, now, copy in hoisted)
+            if redirects and can_go(Bypassed(copy, redirects)):
                 current.update((each.node, each.applied_to(each.node)) for each in redirects)
                 yield Bypassed(copy, redirects)
 
@@ -57,7 +59,8 @@ def _readers(survey: Survey, copy: Copy, now: Copy, hoisted: bool) -> tuple[Redi
             return ()
         for each in found:
             source = survey.footprints.of_access(each.new, False, each.scope, body.place)
-            if source is not None and next(body.after(start, source), at + 1) <= at:
+            written_at = at + 1 if source is None else next(body.after(start, source), at + 1)
+            if written_at < at or (written_at == at and not works_in_place(bound, body.nodes[at], found)):
                 return ()
         redirects += found
         last = at
@@ -100,9 +103,11 @@ def _writers(survey: Survey, copy: Copy) -> tuple[Redirect, ...]:
     redirects: list[Redirect] = []
     for at in islice(body.before(end, region), _MOST_PRODUCERS):
         node = body.nodes[at]
-        if at <= untouched_since or _has_threads(node):
+        if at < untouched_since or _has_threads(node):
             return ()
         if (found := _redirects(survey, node, site, region, copy.src, copy.dst)) is None:
+            return ()
+        if at == untouched_since and not works_in_place(bound, node, found):
             return ()
         producers, redirects = [node, *producers], found + redirects
         if survey.liveness.defines(copy.src, producers, scope):
@@ -143,7 +148,7 @@ def _redirects(
             else:
                 alike = isinstance(node, Copy) and survey.bound.site(node, scope).order in (None, site.order)
                 new, order = other if alike and access == temporary else None, site.order
-            if new is None:
+            if new is None or _is_rough(node, access):
                 return None
             found.append(Redirect(node, scope, written, access, new, order))
     return found
@@ -151,3 +156,9 @@ def _redirects(
 
 def _exceeds(items: Iterator[object], most: int) -> bool:
     return any(True for _ in islice(items, most, None))
+
+
+def _is_rough(node: Node, access: Access) -> bool:
+    """Whether an access only bounds what a node of an SDFG touches."""
+    connectors = (*node.inputs.items(), *node.outputs.items()) if isinstance(node, Tasklet) else ()
+    return any(name.startswith(" ") and own == access for name, own in connectors)

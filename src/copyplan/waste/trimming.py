@@ -34,8 +34,8 @@ _MOST_ROUNDS = 12
 
 
 def can_trim(graph: GraphData) -> bool:
-    """Whether a graph is a whole program that shows all its accesses. One from DaCe hides some."""
-    return not (graph.from_dace or graph.separate_copies)
+    """Whether a graph is a whole program that shows all its accesses. An SDFG's first reading hides some."""
+    return graph.complete or not (graph.from_dace or graph.separate_copies)
 
 
 class Trimmed:

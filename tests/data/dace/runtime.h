@@ -31,8 +31,22 @@ cudaError_t cudaMallocHost(T** pointer, size_t bytes) {
 
 inline int64_t int_ceil(int64_t a, int64_t b) { return (a + b - 1) / b; }
 inline int64_t Min(int64_t a, int64_t b) { return a < b ? a : b; }
+inline int64_t Max(int64_t a, int64_t b) { return a > b ? a : b; }
 
 namespace dace {
+
+// The simulator must know all memory that a copy reaches.
+template <class T>
+T* aligned_new_array(size_t count, size_t) {
+  T* array = nullptr;
+  cudaMallocHost(&array, count * sizeof(T));
+  return array;
+}
+
+template <class T>
+void aligned_delete_array(T* array, size_t) {
+  cudaFreeHost(array);
+}
 
 namespace math {
 inline int64_t ipow(int64_t base, int exponent) { return exponent ? base * ipow(base, exponent - 1) : 1; }
@@ -40,7 +54,8 @@ inline int64_t ipow(int64_t base, int exponent) { return exponent ? base * ipow(
 
 namespace cuda {
 struct Context {
-  Context(int, int) {}
+  Context(int count, int) : num_streams(count) {}
+  int num_streams;
   cudaStream_t streams[64], internal_streams[64];
   cudaEvent_t events[64];
   cudaError_t lasterror = cudaSuccess;

@@ -1,0 +1,155 @@
+"""What the pass removes, batches and takes out of loops: the same SDFGs with and without it."""
+
+import numpy as np
+import pytest
+
+from copyplan.runtime.build.toolchain import device_architecture
+from copyplan.runtime.sim import control
+
+dace = pytest.importorskip("dace", "2.0.0b2")
+
+from benchmarks.halo_dace import placed  # noqa: E402
+from copyplan.dace import PlanCopies  # noqa: E402
+from tests.helpers import dace_waste  # noqa: E402
+from tests.helpers.dace_sdfgs import GPU, planned, saved  # noqa: E402
+from tests.helpers.dace_simulator import Simulated  # noqa: E402
+from tests.helpers.dace_waste import CASES, Case, N, arguments, program  # noqa: E402
+
+pytestmark = pytest.mark.filterwarnings("ignore:No `gpu_block_size`")
+
+
+def alone(build):
+    return program([(build, {})])
+
+
+def report_on(sdfg, **options):
+    plan_copies = PlanCopies(**options)
+    plan_copies.apply_pass(sdfg, {})
+    sdfg.validate()
+    return plan_copies.last_report
+
+
+def actions(report):
+    return {outcome.name: outcome.action for outcome in report.copies}
+
+
+def shapes_of(sdfg):
+    return {name: list(map(str, sdfg.arrays[name].shape)) for name in sdfg.arglist() if name in sdfg.arrays}
+
+
+def on_gpu(sdfg, folder):
+    import cupy
+
+    dace.Config.set("compiler", "cuda", "cuda_arch", value=device_architecture().removeprefix("sm_"))
+    sdfg.build_folder = str(folder / sdfg.name)
+    compiled = sdfg.compile()
+
+    def run(*scenario):
+        def place(name, array):
+            return placed(array, sdfg.arrays[name].storage)
+
+        arrays, symbols = arguments(shapes_of(sdfg), *scenario, place)
+        cupy.cuda.runtime.deviceSynchronize()
+        compiled(**arrays, **symbols)
+        return {name: cupy.asnumpy(array) for name, array in arrays.items()}
+
+    return run
+
+
+def simulated(sdfg, _):
+    built = Simulated(sdfg)
+
+    def run(*scenario):
+        arrays, symbols = arguments(shapes_of(sdfg), *scenario)
+        assert built(**arrays, **symbols) == 0
+        return arrays
+
+    return run
+
+
+def test_the_results_stay_the_same(target, tmp_path):
+    before, after = program(name="before"), program(name="after")
+    found = actions(report_on(after))
+    for name, action in (item for _, expected in CASES for item in expected.items()):
+        assert found[name] in (("kept", "replaced") if action == "stays" else (action,)), name
+    assert list(after.arglist()) == list(before.arglist())
+
+    dace.Config.set("compiler", "allow_view_arguments", value=True)
+    runs = [(simulated if target == "sim" else on_gpu)(sdfg, tmp_path) for sdfg in (before, after)]
+    size, waits = 6 if target == "sim" else 1500, {}
+    for trips, shared in (5, False), (3, False), (0, False), (3, True):
+        results = []
+        for run in runs:
+            with control.counting() as counts:
+                results.append(run(size, trips, shared))
+            waits[run, trips] = counts["call cudaStreamSynchronize"] + counts["call cudaFree"]
+        for name, expected in results[0].items():
+            np.testing.assert_array_equal(results[1][name], expected, f"{name}, {trips} trips, {shared=}")
+    if target == "sim":
+        in_a_trip = [(waits[run, 5] - waits[run, 3]) / 2 for run in runs]
+        assert in_a_trip[1] < in_a_trip[0] / 2
+
+
+def test_a_second_run_changes_nothing():
+    sdfg = planned(program([each for each in CASES if each[0].__name__ in ("scalar", "pivot", "relay")]))
+    once = saved(sdfg)
+    assert PlanCopies().apply_pass(sdfg, {}) is None
+    assert saved(sdfg) == once
+
+
+@pytest.mark.parametrize("options", [{"optimize": False}, {"policy": "rules"}])
+def test_it_can_be_turned_off(options):
+    sdfg = alone(dace_waste.scalar)
+    written = saved(sdfg)
+    assert PlanCopies(**options).apply_pass(sdfg, {}) is None
+    assert saved(sdfg) == written
+
+
+@pytest.mark.parametrize("build", [dace_waste.scalar, dace_waste.rows, dace_waste.relay, dace_waste.pages])
+def test_the_filter_protects_a_copy(build):
+    assert set(actions(report_on(alone(build), filter=lambda copy: False)).values()) == {"kept"}
+
+
+def test_the_report_keeps_the_first_pointers():
+    first = report_on(alone(dace_waste.rows), optimize=False)
+    assert [each.pointer for each in report_on(alone(dace_waste.rows)).copies] == [
+        each.pointer for each in first.copies
+    ]
+
+
+def test_a_read_through_a_reference_keeps_an_upload():
+    def referenced(c):
+        c.mirrored()
+        c.arrays("$o")
+        c.sdfg.add_reference(c.own("$r"), [N], dace.int32, GPU)
+        steps = c.state()
+        steps.state.add_edge(
+            steps.node(c.own("$g")), None, steps.node(c.own("$r")), "set", steps.memlet("$g")
+        )
+        c.state().kernel("$o[i]", "x + 1", x="$r[i]")
+        c.state().kernel("$g[i]", "i")
+        c.download()
+
+    assert "removed" not in actions(report_on(alone(referenced))).values()
+
+
+def test_temporaries_are_allocated_once_unless_each_trip_needs_a_new_one():
+    sdfg = planned(alone(dace_waste.temporaries))
+    once = {name for name, array in sdfg.arrays.items() if array.lifetime is dace.AllocationLifetime.SDFG}
+    assert once == {"temporaries_grows", "temporaries_late"}
+
+
+@pytest.mark.parametrize("rival", ["transfer", "callback", "none"])
+def test_a_loop_keeps_its_streams_for_transfers_and_callbacks(rival):
+    sdfg = program([])
+    c = Case(sdfg, "c")
+    c.arrays("$g")
+    c.arrays("$h", storage=dace.StorageType.CPU_Pinned)
+    loop = c.loop("TRIPS")
+    c.state(loop).kernel("$g[i]", "x + 1", x="$g[i]")
+    if rival == "transfer":
+        c.state(loop).copy("$g", "$h")
+    elif rival == "callback":
+        c.state(loop).state.add_tasklet("look", [], [], "look();", dace.Language.CPP, side_effects=True)
+    report_on(sdfg)
+    assert any(state.nosync for state in sdfg.states()) == (rival == "none")
