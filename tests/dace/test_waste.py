@@ -3,13 +3,18 @@
 import numpy as np
 import pytest
 
+from copyplan.lints.advice import with_advice
+from copyplan.passes.select import SelectCopies
 from copyplan.runtime.build.toolchain import device_architecture
 from copyplan.runtime.sim import control
+from tests.helpers.paths import DATA
 
 dace = pytest.importorskip("dace", "2.0.0b2")
 
 from benchmarks.halo_dace import placed  # noqa: E402
 from copyplan.dace import PlanCopies  # noqa: E402
+from copyplan.dace.programs import find_programs  # noqa: E402
+from copyplan.dace.reading import Reading  # noqa: E402
 from tests.helpers import dace_waste  # noqa: E402
 from tests.helpers.dace_sdfgs import GPU, planned, saved  # noqa: E402
 from tests.helpers.dace_simulator import Simulated  # noqa: E402
@@ -90,8 +95,31 @@ def test_the_results_stay_the_same(target, tmp_path):
         assert in_a_trip[1] < in_a_trip[0] / 2
 
 
+@pytest.mark.parametrize(
+    ("name", "action", "count", "advice"),
+    [
+        ("page-table", "batched", 1, None),
+        ("relay-chain", "batched", 3, "redundant-copy"),
+        ("result-uploaded", "removed", 1, "dead-copy"),
+        ("scalar-through-host", "removed", 3, "redundant-copy"),
+        ("temporary-then-copy", "removed", 1, "redundant-copy"),
+    ],
+)
+def test_saved_programs_reach_their_least(name, action, count, advice):
+    sdfg = dace.SDFG.from_file(str(DATA / "dace" / "waste" / f"{name}.sdfgz"))
+    reading = Reading(sdfg)
+    assert advice is None or advice in {
+        each.code for each in with_advice(SelectCopies().apply(reading.graph))
+    }
+    programs = find_programs(reading, SelectCopies("tuned"), lambda _: True)
+    assert [len(each.plans[0].running.copies) for each in programs] == ([1] if action == "batched" else [])
+    assert list(actions(report_on(sdfg)).values()).count(action) == count
+
+
 def test_a_second_run_changes_nothing():
-    sdfg = planned(program([each for each in CASES if each[0].__name__ in ("scalar", "pivot", "relay")]))
+    sdfg = planned(
+        program([(build, {}) for build in (dace_waste.scalar, dace_waste.pivot, dace_waste.relay)])
+    )
     once = saved(sdfg)
     assert PlanCopies().apply_pass(sdfg, {}) is None
     assert saved(sdfg) == once
