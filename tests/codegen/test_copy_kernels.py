@@ -43,7 +43,8 @@ def test_the_sample_runs_every_kernel():
     }
     assert {name.rstrip("0123456789") for name in ran} >= {*get_args(Family), "map", "reshape"}
     assert ran >= {f"{family}{size}" for family in ("words", "tiles") for size in WORDS.values()}
-    assert ran >= {"gather1", "gather2"}
+    assert ran >= {"gather1", "gather2", "quads1", "quads2"}
+    assert ran >= {f"{family}{size}" for family in ("packs", "planes") for size in (1, 2, 4)}
 
 
 @pytest.mark.gpu

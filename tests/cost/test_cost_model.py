@@ -2,6 +2,7 @@
 
 import json
 import subprocess
+from math import prod
 from random import Random
 
 import numpy as np
@@ -104,9 +105,25 @@ def with_odd_source(probe):
     return probe._replace(src=probe.src._replace(strides=tuple(strides)))
 
 
+def in_whole_packs(probe):
+    """The probe with dense ends in any order, and with extents that are short or multiples of 4."""
+    random = Random(str(probe))
+    extents = tuple(random.choice((2, 3, 17, 4 * extent, 16 * extent)) for extent in (5, 6, 7))
+
+    def dense(end):
+        order = random.sample(range(3), 3)
+        strides = tuple(prod(extents[axis] for axis in order[: order.index(own)]) for own in range(3))
+        return end._replace(offset=random.choice((0, 0, 0, 2, 4)), strides=strides)
+
+    return probe._replace(extents=extents, src=dense(probe.src), dst=dense(probe.dst))
+
+
 def test_python_and_cpp_measure_the_same_features(tmp_path):
     plain = list(probes(200, 1 << 24))
-    layouts = [probe.layout for probe in (*plain, *map(with_odd_source, plain))]
+    layouts = [
+        probe.layout for probe in (*plain, *map(with_odd_source, plain), *map(in_whole_packs, plain[:120]))
+    ]
+    assert sum(measure(layout).packed for layout in layouts) >= 10
     printed = " ".join(f'printf("%.0f ", s.{name});' for name in Shape._fields)
     lines = [pasted(["copy/shape.h"]), f'void show(cp::Shape s) {{ {printed} puts(""); }}', "int main() {"]
     for layout in layouts:
@@ -230,11 +247,11 @@ def test_calibration_times_every_way():
     assert {sample[:2] for sample in samples} == ways
 
 
-def test_thin_bytes_are_gathered_and_not_tiled():
+def test_thin_unaligned_bytes_are_gathered_and_not_tiled():
     def pick(width, dtype):
         arrays = {
-            "a": array(DEVICE, 10**6, width, dtype=dtype),
-            "b": array(DEVICE, 10**6, width, dtype=dtype, layout="F"),
+            "a": array(DEVICE, 10**6 + 1, width, dtype=dtype),
+            "b": array(DEVICE, 10**6 + 1, width, dtype=dtype, layout="F"),
         }
         return copyplan.SelectCopies("tuned").apply(graph(arrays, copy("a", "b"))).copies[0].implementation
 

@@ -47,6 +47,15 @@ def every_kernel():
         add(wide, "", wide | {"layout": "F"}, implementation="TiledTranspose")
         if size < 4:
             add(wide, "[:, 1:139:2]", array(DEVICE, 37, 69, dtype=dtype))
+        if size <= 4:
+            for shape in (
+                (144, 176),
+                (12, 7, 28),
+                (8, 2, 3, 2, 2, 3, 16),
+                (1009, {1: 3967, 2: 991, 4: 495}[size]),
+            ):
+                turned = array(DEVICE, *shape, dtype=dtype)
+                add(turned, "", turned | {"layout": "F"}, implementation="TiledTranspose")
     add(array(DEVICE, 1500, 3), "", array(DEVICE, 1500, 3, layout="F"), implementation="TiledTranspose")
     add(
         array(DEVICE, 9, 211, dtype="uint8"), "[:, 3:204]", array(DEVICE, 9, 205, dtype="uint8"), "[:, 2:203]"

@@ -20,7 +20,7 @@ from copyplan.codegen.cpp import Lines
 from copyplan.codegen.index_arrays import alarm_parameters
 from copyplan.codegen.kernel_table import KernelTable
 from copyplan.codegen.support_files import unless_linked
-from copyplan.ir.copy_kernels import BLOCK_THREADS, CopyKernel
+from copyplan.ir.copy_kernels import BLOCK_THREADS, TILED_FAMILIES, CopyKernel
 from copyplan.ir.module import Module
 from copyplan.ir.steps import (
     AwaitLoads,
@@ -43,7 +43,12 @@ _DEALING = {
     "grid_blocks": ("blockIdx.x", "gridDim.x"),
     "block_threads": ("thread_in_block()", "threads_in_block()"),
 }
-_KERNEL_FILES = {"batch": "batch_kernels", "inline_batch": "batch_kernels", "elements": "element_kernel"}
+_KERNEL_FILES = {
+    **dict.fromkeys(TILED_FAMILIES, "tile_kernels"),
+    "batch": "batch_kernels",
+    "inline_batch": "batch_kernels",
+    "elements": "element_kernel",
+}
 
 
 def _dealing(spread: Spread) -> list[str]:
@@ -123,8 +128,8 @@ class _DeviceWriter(StepWriter):
         with lines.block(
             self.kernel(symbol, BLOCK_THREADS, [f"const {kernel_table.walk_type(kernel)[0]} walk"])
         ):
-            if kernel.family == "tiles":
-                lines.add(f"__shared__ __align__(16) char tile[tile_bytes({kernel.word})];")
+            if kernel.family in TILED_FAMILIES:
+                lines.add(f"__shared__ __align__(16) char tile[{kernel.family}_bytes({kernel.word})];")
                 arguments += ", tile"
             lines.add(f"{function}({arguments});")
 

@@ -7,13 +7,14 @@ from typing import NamedTuple
 from copyplan.analysis.site import End
 from copyplan.codegen import cpp, names
 from copyplan.codegen.index_arrays import alarm_parameters
-from copyplan.ir.copy_kernels import CopyKernel
+from copyplan.ir.copy_kernels import TILED_FAMILIES, CopyKernel
 from copyplan.ir.module import Module
 from copyplan.ir.steps import Launch, RunCopy, RunTable
 
 _OF_ANY_RANK = {
     "wide": ("WideWalk", 32 + 40 * 64),
     "elements": ("ElementBatch", 4096),
+    "planes": ("Planes", 48 + 20 * 32),
     "batch": ("Batch", 72),
     "inline_batch": ("InlineBatch", 4096),
 }
@@ -49,7 +50,7 @@ def walk_type(kernel: CopyKernel) -> tuple[str, int]:
     """The argument of a copy kernel and its size, as support/common/ declares it."""
     if kernel.family in _OF_ANY_RANK:
         return _OF_ANY_RANK[kernel.family]
-    name, fixed, each = ("Tiles", 412, 72) if kernel.family == "tiles" else ("Walk", 28, 20)
+    name, fixed, each = ("Tiles", 416, 72) if kernel.family in TILED_FAMILIES else ("Walk", 28, 20)
     return f"{name}<{kernel.rank}>", -(-(fixed + each * kernel.rank) // 8) * 8
 
 

@@ -56,7 +56,7 @@ def summed(members: Mapping[Shape, int]) -> Shape:
 
 
 def _as_member(shape: Shape) -> Shape:
-    return shape._replace(calls=1, deep=0, tiled=0, src_gaps=0, dst_gaps=0)
+    return shape._replace(calls=1, deep=0, tiled=0, packed=0, src_gaps=0, dst_gaps=0)
 
 
 def _plus(total: Shape, shape: Shape, times: int) -> Shape:
@@ -121,7 +121,7 @@ def _methods(route: Route, shape: Shape, zero_copy: bool, capturable: bool) -> l
     if shape.rows == 1 and not route.startswith("pageable"):
         return ["memcpy"]
     if route == "device":
-        return ["memcpy", "kernel", "tiles"] if shape.tiled else ["memcpy", "kernel"]
+        return ["memcpy", "kernel", "tiles"] if shape.suits_tiles else ["memcpy", "kernel"]
     methods: list[Method] = ["memcpy", "zero_copy"] if zero_copy and route in _PAGEABLE else ["memcpy"]
     packs = route not in _PAGEABLE or _host_gaps(route, shape)
     return methods if capturable and packs else [*methods, "staged"]

@@ -105,7 +105,9 @@ def dense_formula(profile: DeviceProfile, route: Route, method: Method) -> Expr:
 def _dense_formula(coefficients: tuple[tuple[str, int], ...], route: Route, method: Method) -> Expr:
     features: dict[str, ExprLike] = {name: symbol(name) for name in Shape._fields}
     features |= dict.fromkeys(("rows", "calls", "src_chunks", "dst_chunks"), 1)
-    features |= dict.fromkeys(("deep", "same_line_rows", "partial_word_rows", "tiled", "scattered"), 0)
+    features |= dict.fromkeys(
+        ("deep", "same_line_rows", "partial_word_rows", "tiled", "packed", "scattered"), 0
+    )
     features |= dict.fromkeys(("src_gaps", "dst_gaps"), 0)
     features |= dict.fromkeys(("src_touched", "dst_touched"), features["bytes"])
     return as_expr(predict(method, route, dict(coefficients), features, Arithmetic(minimum, maximum)))

@@ -40,8 +40,10 @@ def _kernel(c: Numbers, f: Numbers, route: Route, ops: Arithmetic) -> Any:
 
 
 def _tiles(c: Numbers, f: Numbers, route: Route, ops: Arithmetic) -> Any:
-    memory = ops.most(c["byte"] * (f["src_touched"] + f["dst_touched"]), c["row"] * f["words"])
-    return c["latency"] + memory + c["sparse_row"] * (1 - f["tiled"]) * f["rows"]
+    # In packs, narrower words cost what those of 4 bytes do.
+    words = f["packed"] * f["bytes"] * 0.25 + (1 - f["packed"]) * f["words"]
+    memory = ops.most(c["byte"] * (f["src_touched"] + f["dst_touched"]), c["row"] * words)
+    return c["latency"] + memory + c["sparse_row"] * (1 - ops.most(f["tiled"], f["packed"])) * f["rows"]
 
 
 def _ends(route: Route) -> tuple[str, str]:

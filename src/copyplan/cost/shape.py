@@ -24,6 +24,9 @@ SECTOR = 32
 """The least that a kernel fetches. Runs this long gain nothing from tiles."""
 _BLOCK_ROWS = 256
 """The short runs that a block of a kernel without tiles loads together, one for each thread."""
+_LONGEST_PERIOD = 16
+"""The most packs from one that starts with a run to the next."""
+_MOST_PACKED_AXES = 4
 
 _Axis = tuple[int, int, int]
 
@@ -44,6 +47,7 @@ class Shape(NamedTuple):
         unaligned_rows: The runs, if they fill a cache line and do not start and end at multiples of the
             widest word.
         tiled: 1 if `scattered` is enough for tiles to pay.
+        packed: 1 if it permutes axes, and its tiles can be read and written several narrow words at a time.
         scattered: If it permutes axes, the bytes that a kernel without tiles fetches more than once.
         src_chunks: The source's contiguous pieces, taken in its own order.
         src_touched: The bytes of the cache lines that hold them.
@@ -59,6 +63,7 @@ class Shape(NamedTuple):
     words: int
     unaligned_rows: int
     tiled: int
+    packed: int
     scattered: int
     src_chunks: int
     src_touched: int
@@ -66,6 +71,11 @@ class Shape(NamedTuple):
     dst_chunks: int
     dst_touched: int
     dst_gaps: int
+
+    @property
+    def suits_tiles(self) -> bool:
+        """Whether a kernel with tiles may beat one without."""
+        return bool(self.tiled or self.packed)
 
 
 def _rows_per_call(run: int, axes: Sequence[_Axis]) -> tuple[int, bool]:
@@ -111,10 +121,30 @@ def _fetched(run: int, axes: Sequence[_Axis], block_rows: int) -> int:
     return prod(axis[0] for axis in axes) // rows * pieces * max(span, SECTOR)
 
 
-def _scattered(run: int, rows: int, axes: Sequence[_Axis]) -> int:
-    if len(axes) < 2 or run >= SECTOR or min(axes, key=lambda axis: abs(axis[1]) or inf) is axes[0]:
-        return 0
-    return max(_fetched(run, axes, _BLOCK_ROWS) - _fetched(run, axes, rows), 0)
+def _permutes(run: int, axes: Sequence[_Axis]) -> bool:
+    return len(axes) > 1 and run < SECTOR and min(axes, key=lambda axis: abs(axis[1]) or inf) is not axes[0]
+
+
+def _fills_packs(run: int, offset: int, dims: Sequence[Dim], width: int) -> bool:
+    """Whether an end falls into whole aligned packs of `width` bytes, whose pattern soon repeats."""
+    chunk = run
+    for dim in sorted(dims, key=lambda dim: abs(dim.stride.constant) or inf):
+        stride = dim.stride.constant
+        if chunk % width:
+            if stride != chunk or chunk > _LONGEST_PERIOD * gcd(chunk, width):
+                return False
+            chunk *= dim.extent.constant
+        elif stride % width or 0 < abs(stride) < chunk:
+            return False
+    return offset % width == chunk % width == 0
+
+
+def _packed(layout: CopyLayout, word: int) -> bool:
+    run, width = layout.run.constant, WIDEST_WORD if word == 4 else 4
+    if word > 4 or len(layout.axes) + (run != word) > _MOST_PACKED_AXES:
+        return False
+    ends = zip((layout.src_offset, layout.dst_offset), layout.ends(), strict=True)
+    return all(_fills_packs(run, offset.content, dims, width) for offset, dims in ends)
 
 
 @lru_cache(maxsize=64)
@@ -128,7 +158,8 @@ def measure(layout: CopyLayout) -> Shape:
     word = gcd(WIDEST_WORD, run, *(dim.stride.constant for dim in src + dst))
     aligned = gcd(word, layout.src_offset.content, layout.dst_offset.content) == WIDEST_WORD
     dst_word = gcd(WIDEST_WORD, run, layout.dst_offset.content, *(dim.stride.constant for dim in dst))
-    scattered = 0 if layout.knot else _scattered(run, rows, axes)
+    permutes = not layout.knot and _permutes(run, axes)
+    scattered = max(_fetched(run, axes, _BLOCK_ROWS) - _fetched(run, axes, rows), 0) if permutes else 0
     src_chunks, src_touched, src_gaps = _chunks(run, total, src)
     dst_chunks, dst_touched, dst_gaps = _chunks(run, total, dst)
     return Shape(
@@ -141,6 +172,7 @@ def measure(layout: CopyLayout) -> Shape:
         words=total // (WIDEST_WORD if run >= LONG_ROW else word),
         unaligned_rows=rows if run >= _LINE and not aligned else 0,
         tiled=int(2 * scattered >= total),
+        packed=int(permutes and _packed(layout, word)),
         scattered=scattered,
         src_chunks=src_chunks,
         src_touched=src_touched,

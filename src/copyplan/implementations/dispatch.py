@@ -28,7 +28,7 @@ def passed_over(site: CopySite, method: Method | None) -> str | None:
     layout = site.layout
     if not site.plain:
         return None
-    if method == "tiles" and layout.literal and not measure(layout).tiled:
+    if method == "tiles" and layout.literal and not measure(layout).suits_tiles:
         return "a kernel without tiles already uses what it fetches"
     plain = layout.dense and route_of(site) in ("device", "pinned_upload", "pinned_download")
     if plain and method not in ("memcpy", None):

@@ -1,4 +1,4 @@
-"""Which of the support code's kernels a copy may want. The runtime picks among them (copy/launch.h)."""
+"""Which of the support code's kernels a copy may want. The runtime picks among them (copy/tiles.h)."""
 
 from __future__ import annotations
 
@@ -8,11 +8,14 @@ from copyplan.analysis.site import CopySite
 from copyplan.cost.shape import LONG_ROW, SECTOR, WIDEST_WORD
 from copyplan.implementations.nests import spread_steps
 from copyplan.implementations.own_code import launch
-from copyplan.ir.copy_kernels import WIDE, WORDS, CopyKernel, kernel_for
+from copyplan.ir.copy_kernels import NARROW_TILE_KERNELS, WIDE, WORDS, CopyKernel, kernel_for
 from copyplan.ir.operands import DST, SRC
 from copyplan.ir.steps import KernelName, RunCopy, Steps
 from copyplan.layout import CopyLayout
 from copyplan.symbolic.facts import typical_value
+
+_LONGEST_PITCH = 8
+"""`kLongestPitch` of support/copy/tiles.h."""
 
 
 def word_kernels(layout: CopyLayout, *, exact: bool = True) -> frozenset[CopyKernel]:
@@ -56,9 +59,32 @@ def tile_kernel(layout: CopyLayout) -> CopyKernel | None:
     return kernel_for("tiles", word, len(layout.axes) + (layout.run != word))
 
 
+def tile_kernels(layout: CopyLayout) -> frozenset[CopyKernel]:
+    """The transposing kernel, those that move several of its words at once, and the fallback."""
+    kernel = tile_kernel(layout)
+    if kernel is None:
+        return frozenset([WIDE])
+    # Packs may split two axes, and not every rank has a kernel.
+    axes = len(layout.axes) + (layout.run != kernel.word)
+    kernels = {
+        k for k in NARROW_TILE_KERNELS if k.word == kernel.word and k.rank in (0, *range(axes, axes + 5))
+    }
+    return frozenset([kernel, WIDE, *kernels])
+
+
+def _gap_kernels(layout: CopyLayout) -> frozenset[CopyKernel]:
+    """Those that read short runs of bytes together with the small gaps between them."""
+    if layout.knot or not layout.axes:
+        return frozenset()
+    run, pitch = layout.run.value, layout.axes[0].src.value
+    if run is None or pitch is None or not run < pitch <= min(2 * run - 1, _LONGEST_PITCH):
+        return frozenset()
+    return frozenset(k for k in NARROW_TILE_KERNELS if k.family == "packs" and k.word == layout.itemsize == 1)
+
+
 def all_kernels(layout: CopyLayout, *, exact: bool = True) -> frozenset[CopyKernel]:
     """The kernels that may suit, with tiles or without."""
-    return word_kernels(layout, exact=exact) | {tile_kernel(layout) or WIDE}
+    return word_kernels(layout, exact=exact) | tile_kernels(layout) | _gap_kernels(layout)
 
 
 def kernel_steps(site: CopySite) -> Steps:
@@ -67,4 +93,4 @@ def kernel_steps(site: CopySite) -> Steps:
     if layout.knot:
         count = layout.runs * (layout.run // layout.itemsize)
         return launch(site, KernelName("reshape", ""), count, spread_steps(layout, "grid_threads", None))
-    return (RunCopy("kernel", "device", SRC, DST, layout, word_kernels(layout)),)
+    return (RunCopy("kernel", "device", SRC, DST, layout, word_kernels(layout) | _gap_kernels(layout)),)

@@ -7,12 +7,11 @@ from dataclasses import replace
 from copyplan.analysis.placement import Memory
 from copyplan.analysis.site import CopySite
 from copyplan.implementations.elements import looked_up, one_element
-from copyplan.implementations.kernels import kernel_steps, tile_kernel
+from copyplan.implementations.kernels import kernel_steps, tile_kernel, tile_kernels
 from copyplan.implementations.memcpy import needs_dense
 from copyplan.implementations.nests import addresses, loop_nest, spread_steps, thread_steps
 from copyplan.implementations.own_code import launch
 from copyplan.implementations.record import HOST_LEVEL_ONLY, Declined, Implementation, Match, Options
-from copyplan.ir.copy_kernels import WIDE
 from copyplan.ir.operands import DST, SRC
 from copyplan.ir.steps import KernelName, MoveBytes, RunCopy, Steps
 from copyplan.symbolic import ZERO
@@ -110,8 +109,7 @@ def _match_tiles(site: CopySite, options: Options) -> Match | Declined:
 
 
 def _lower_tiles(site: CopySite, options: Options) -> Steps:
-    kernels = frozenset([tile_kernel(site.layout) or WIDE, WIDE])
-    return (RunCopy("tiles", "device", SRC, DST, site.layout, kernels),)
+    return (RunCopy("tiles", "device", SRC, DST, site.layout, tile_kernels(site.layout)),)
 
 
 NO_OP = Implementation("NoOp", _match_no_op, lambda site, options: (), plain_only=False)

@@ -4,12 +4,27 @@ from __future__ import annotations
 
 from typing import Literal, NamedTuple, TypeAlias
 
-Family: TypeAlias = Literal["words", "gather", "rows", "tiles", "batch", "inline_batch", "elements", "wide"]
+Family: TypeAlias = Literal[
+    "words",
+    "gather",
+    "rows",
+    "tiles",
+    "packs",
+    "quads",
+    "planes",
+    "batch",
+    "inline_batch",
+    "elements",
+    "wide",
+]
+TILED_FAMILIES: tuple[Family, ...] = ("tiles", "packs", "quads", "planes")
+"""Those that go through shared memory."""
 
 BLOCK_THREADS = 256
 """`kBlockThreads` of support/common/walk.h."""
-RANKS = (1, 2, 3, 4, 6, 32)
+RANKS = (1, 2, 3, 4, 6, 8, 32)
 """`kKernelRanks` of support/handle/kernels.h. A kernel also serves copies of fewer axes."""
+_USUAL_RANKS = tuple(rank for rank in RANKS if rank != 8)
 WORDS = (1, 2, 4, 8, 16)
 
 
@@ -30,12 +45,22 @@ ELEMENTS = CopyKernel("elements", 0, 0)
 BATCH_KERNELS = frozenset([CopyKernel("batch", 0, 0), CopyKernel("inline_batch", 0, 0), WIDE])
 """Those that `run_batch` wants, beside the ones that its members want by themselves."""
 
+NARROW_TILE_KERNELS = frozenset(
+    [
+        *(CopyKernel("packs", word, rank) for word in WORDS[:3] for rank in (4, 6, 8)),
+        *(CopyKernel("quads", word, 6) for word in WORDS[:2]),
+        *(CopyKernel("planes", word, 0) for word in WORDS[:3]),
+    ]
+)
+"""Those that move several narrow words at once, where the copy's alignment or shape lets them."""
+
 EVERY_KERNEL = frozenset(
     [
-        *(CopyKernel("words", word, rank) for word in WORDS for rank in RANKS),
-        *(CopyKernel("gather", word, rank) for word in WORDS[:2] for rank in RANKS),
-        *(CopyKernel("rows", 0, rank) for rank in RANKS),
-        *(CopyKernel("tiles", word, rank) for word in WORDS for rank in RANKS[1:]),
+        *(CopyKernel("words", word, rank) for word in WORDS for rank in _USUAL_RANKS),
+        *(CopyKernel("gather", word, rank) for word in WORDS[:2] for rank in _USUAL_RANKS),
+        *(CopyKernel("rows", 0, rank) for rank in _USUAL_RANKS),
+        *(CopyKernel("tiles", word, rank) for word in WORDS for rank in _USUAL_RANKS[1:]),
+        *NARROW_TILE_KERNELS,
         *BATCH_KERNELS,
         ELEMENTS,
     ]
@@ -44,4 +69,4 @@ EVERY_KERNEL = frozenset(
 
 def kernel_for(family: Family, word: int, axes: int) -> CopyKernel:
     """The kernel of the least rank that has room for `axes`."""
-    return next((CopyKernel(family, word, rank) for rank in RANKS if rank >= axes), WIDE)
+    return next((CopyKernel(family, word, rank) for rank in _USUAL_RANKS if rank >= axes), WIDE)

@@ -120,7 +120,7 @@ class BatchChooser {
       own->follows = copy.base[host] == next;
       next = own->host_gaps ? nullptr : copy.base[host] + int64_t(shape.bytes);
       shape.calls = 1;
-      shape.deep = shape.tiled = shape.src_gaps = shape.dst_gaps = 0;
+      shape.deep = shape.tiled = shape.packed = shape.src_gaps = shape.dst_gaps = 0;
     }
     return true;
   }

@@ -17,7 +17,22 @@ CP_INLINE constexpr int words_per_thread(int word) { return word < 4 ? 8 : 4; }
 constexpr int kMostTurns = 16;
 CP_INLINE constexpr int tile_turns(int word) { return word <= 4 ? kMostTurns : 64 / word; }
 // Half as much again as a tile holds, for the padding that spreads its columns over the banks.
-CP_INLINE constexpr int tile_bytes(int word) { return kBlockThreads * tile_turns(word) * word * 3 / 2; }
+CP_INLINE constexpr int tiles_bytes(int word) { return kBlockThreads * tile_turns(word) * word * 3 / 2; }
+
+// Packs are narrow words that a thread reads or writes at once. It moves this many bytes in all.
+constexpr int kPackedBytes = 64, kPackIn = 16;
+CP_INLINE constexpr int pack_out(int word) { return word < 4 ? 8 : 16; }
+CP_INLINE constexpr int packs_bytes(int) { return kBlockThreads * kPackedBytes * 5 / 4; }
+CP_INLINE constexpr int quads_bytes(int word) { return packs_bytes(word); }
+// A pack of the destination lies within this many axes.
+[[maybe_unused]] constexpr int kPackAxes = 3;
+
+// A tile of a plane, in words. A warp's aligned loads cover its columns wherever they start. It is read with
+// `plane_lead` rows before its own, so that what it writes starts at a sector.
+CP_INLINE constexpr int plane_columns(int word) { return 124 / word; }
+CP_INLINE constexpr int plane_rows(int word) { return word == 1 ? 128 : 64; }
+CP_INLINE constexpr int plane_lead(int word) { return 32 / word - 1; }
+CP_INLINE constexpr int planes_bytes(int word) { return (plane_lead(word) + plane_rows(word) + 1) * 136; }
 
 // Division by multiplication, exact for dividends below half of T's range.
 template <class T>
@@ -75,8 +90,19 @@ struct Tiles {
   char* dst;
   uint32_t start, outside;
   int32_t rank;
+  int32_t src_end;  // The words from `src` to the end of the source's span.
   TilePlace turn[2][kMostTurns];
   TileAxis axes[Rank];
+};
+
+// Transposes of matrices whose rows are dense in the source, and whose columns are in the destination.
+struct Planes {
+  const char* src;
+  char* dst;
+  int64_t src_pitch, dst_pitch;
+  int32_t rows, columns, rank;
+  // From tile to tile down the rows, then across the columns; both without strides. Then from plane to plane.
+  WalkAxis<uint32_t, int32_t> axes[kAnyRank];
 };
 
 // Bits of `outside` for the threads and the turns that a tile has no use for.

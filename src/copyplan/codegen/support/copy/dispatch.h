@@ -16,7 +16,7 @@ inline Method fastest_method(const Context& cx, Route route, const Copy& copy, c
   Method best = Method::kMemcpy;
   double least = predicted(cx.profile, route, best, shape);
   for (const Method method : {Method::kKernel, Method::kTiles, Method::kZeroCopy, Method::kStaged}) {
-    if ((method == Method::kTiles && !shape.tiled) || (method == Method::kZeroCopy && !zero_copy)) continue;
+    if ((method == Method::kTiles && !shape.tiled && !shape.packed) || (method == Method::kZeroCopy && !zero_copy)) continue;
     if (method == Method::kStaged && cx.capturing && is_pinned(route) && Stage(copy, host_end(route), true).packs) continue;
     const double time = predicted(cx.profile, route, method, shape);
     if (time < least) best = method, least = time;

@@ -91,8 +91,6 @@ inline int32_t launch_plain(Context& cx, const Copy& copy) {
   return launch_wide(cx, copy);
 }
 
-CP_API int32_t run_kernel(Context& cx, Route, const Copy& copy) { return launch_plain(cx, copy); }
-
 }  // namespace
 }  // namespace cp
 #endif

@@ -18,6 +18,15 @@ inline void sort_axes(const Axis* axes, int rank, End end, int* order) {
   }
 }
 
+// Whether the runs are short, and the source runs fastest along another axis than the destination.
+inline bool permutes(const Copy& copy) {
+  if (copy.rank < 2 || copy.run >= kSector) return false;
+  int by_src[kMostAxes], by_dst[kMostAxes];
+  sort_axes(copy.axes, copy.rank, kSrc, by_src);
+  sort_axes(copy.axes, copy.rank, kDst, by_dst);
+  return by_src[0] != by_dst[0];
+}
+
 // The bytes of the source's sectors, if each `block_rows` runs in the destination's order are fetched by themselves.
 inline int64_t fetched_bytes(const Copy& copy, const int* by_src, const int* by_dst, int64_t block_rows) {
   int64_t side[kMostAxes], rows = 1, span = copy.run, pieces = 1;
@@ -34,11 +43,10 @@ inline int64_t fetched_bytes(const Copy& copy, const int* by_src, const int* by_
 // The bytes that are fetched more than once, because their neighbours belong to other blocks.
 inline int64_t scattered_bytes(const Copy& copy) {
   constexpr int64_t kBlockRows = 256;
-  if (copy.rank < 2 || copy.run >= kSector) return 0;
+  if (!permutes(copy)) return 0;
   int by_src[kMostAxes], by_dst[kMostAxes];
   sort_axes(copy.axes, copy.rank, kSrc, by_src);
   sort_axes(copy.axes, copy.rank, kDst, by_dst);
-  if (by_src[0] == by_dst[0]) return 0;
   return max(fetched_bytes(copy, by_src, by_dst, kBlockRows) - fetched_bytes(copy, by_src, by_dst, copy.rows()), 0);
 }
 

@@ -1,8 +1,8 @@
 // The features that the cost model reads, measured at call time as cost/shape.py defines them.
 #ifndef COPYPLAN_SHAPE_H
 #define COPYPLAN_SHAPE_H
+#include "copy/packs.h"
 #include "copy/pitches.h"
-#include "copy/scatter.h"
 
 #include <math.h>
 
@@ -10,7 +10,7 @@ namespace cp {
 inline namespace CP_SUPPORT {
 
 struct Shape {
-  double bytes, rows, calls, deep, same_line_rows, partial_word_rows, words, unaligned_rows, tiled, scattered;
+  double bytes, rows, calls, deep, same_line_rows, partial_word_rows, words, unaligned_rows, tiled, packed, scattered;
   double src_chunks, src_touched, src_gaps;
   double dst_chunks, dst_touched, dst_gaps;
 };
@@ -37,6 +37,7 @@ inline Shape measure(const Copy& copy) {
   const int64_t scattered = scattered_bytes(copy);
   shape.scattered = double(scattered);
   shape.tiled = worth_tiling(copy, scattered);
+  shape.packed = turns_in_packs(copy);
   measure_end(copy, kSrc, shape.src_chunks, shape.src_touched, shape.src_gaps);
   measure_end(copy, kDst, shape.dst_chunks, shape.dst_touched, shape.dst_gaps);
   shape.same_line_rows = floor(shape.rows / max(floor(shape.src_touched / shape.rows), 1));

@@ -12,7 +12,7 @@ CP_API int32_t run_zero_copy(Context& cx, Route route, const Copy& copy) {
   Copy mapped = copy;
   if (!mapped.map(host)) return run_memcpy(cx, route, copy);
   CP_TRY(cx.queued(copy.span(host), access_to(host)));
-  return launch_best(cx, mapped);
+  return launch_best(cx, route, mapped);
 }
 
 }  // namespace

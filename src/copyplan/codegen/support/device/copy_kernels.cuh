@@ -1,4 +1,4 @@
-// The copy kernels. Neighbouring threads take neighbouring words, and no thread divides.
+// The copy kernels without tiles. Neighbouring threads take neighbouring words, and no thread divides.
 #ifndef COPYPLAN_COPY_KERNELS_CUH
 #define COPYPLAN_COPY_KERNELS_CUH
 #include "device/device.cuh"
@@ -122,60 +122,6 @@ CP_DEVICE void move_rows(const Walk<Rank>& walk) {
   const char* const src = walk.src + src_row + at;
   char* const dst = walk.dst + dst_row + at;
   move_slot(dst, src, at, length);
-}
-
-template <int Rank>
-CP_DEVICE TilePlace place_of_thread(const Tiles<Rank>& tiles, TilePass pass, TilePlace place) {
-  uint32_t index = threadIdx.x;
-#pragma unroll(Rank >= kAnyRank ? 1 : Rank)
-  for (int at = 0; at < rank_of<Rank>(tiles); ++at) {
-    const TileAxis& axis = tiles.axes[at];
-    const uint32_t higher = quotient(index, axis.threads[pass]), digit = index - higher * axis.threads[pass].value;
-    place.global += digit * axis.step[pass].global;
-    place.shared += digit * axis.step[pass].shared;
-    place.digits += digit * axis.step[pass].digits;
-    index = higher;
-  }
-  if (index > 0) place.digits += kIdleThread;
-  return place;
-}
-
-// A block reads a tile in the source's order and writes it in the destination's. A tile spans as
-// many axes as it takes to be long in both, and a word costs only additions.
-template <int Size, int Rank>
-CP_DEVICE void move_tiles(const Tiles<Rank>& tiles, char* shared) {
-  constexpr int kTurns = tile_turns(Size);
-  uint32_t index = blockIdx.x, src = 0, dst = 0, start = tiles.start;
-#pragma unroll(Rank >= kAnyRank ? 1 : Rank)
-  for (int at = 0; at < rank_of<Rank>(tiles); ++at) {
-    const auto& walk = tiles.axes[at].walk;
-    const uint32_t higher = at + 1 < rank_of<Rank>(tiles) ? quotient(index, walk.extent) : 0;
-    const uint32_t digit = index - higher * walk.extent.value;
-    src += digit * walk.src_stride;
-    dst += digit * walk.dst_stride;
-    if (digit + 1 == walk.extent.value) start += tiles.axes[at].cut;
-    index = higher;
-  }
-  const auto inside = [&](const TilePlace& own, const TilePlace& turn) { return !((own.digits + turn.digits) & tiles.outside); };
-  const auto offset = [](const TilePlace& own, const TilePlace& turn) { return int64_t(int32_t(own.global + turn.global)) * Size; };
-
-  const TilePlace reader = place_of_thread(tiles, kReadPass, {src, 0, start});
-  Word<Size> words[kTurns];
-#pragma unroll
-  for (int n = 0; n < kTurns; ++n) {
-    if (inside(reader, tiles.turn[kReadPass][n])) words[n] = load<Size>(tiles.src + offset(reader, tiles.turn[kReadPass][n]));
-  }
-  const TilePlace writer = place_of_thread(tiles, kWritePass, {dst, 0, start});
-#pragma unroll
-  for (int n = 0; n < kTurns; ++n) {
-    if (inside(reader, tiles.turn[kReadPass][n])) store<Size>(shared + (reader.shared + tiles.turn[kReadPass][n].shared), words[n]);
-  }
-  __syncthreads();
-#pragma unroll
-  for (int n = 0; n < kTurns; ++n) {
-    const TilePlace& turn = tiles.turn[kWritePass][n];
-    if (inside(writer, turn)) store<Size>(tiles.dst + offset(writer, turn), load<Size>(shared + (writer.shared + turn.shared)));
-  }
 }
 
 // Any size, any offsets and any alignment.

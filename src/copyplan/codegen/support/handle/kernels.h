@@ -6,10 +6,10 @@
 namespace cp {
 inline namespace CP_SUPPORT {
 
-enum class Family { kWords, kGather, kRows, kTiles, kBatch, kInlineBatch, kElements, kWide };
+enum class Family { kWords, kGather, kRows, kTiles, kPacks, kQuads, kPlanes, kBatch, kInlineBatch, kElements, kWide };
 
 // A kernel of some rank serves every copy of at most that many axes.
-constexpr int kKernelRanks[] = {1, 2, 3, 4, 6, 32};
+constexpr int kKernelRanks[] = {1, 2, 3, 4, 6, 8, 32};
 constexpr int kRankCount = sizeof kKernelRanks / sizeof(int), kWordCount = 5;
 
 // `word` and `rank` are 0 for a kernel that takes any.

@@ -15,7 +15,7 @@ struct CopyBoxes {
   bool boxed() const { return stage.boxed(); }
   char* place() const { return boxed() ? stage.scratch->box.data : stage.device_half.base[stage.device]; }
   int64_t size_at(int64_t position) const { return boxed() ? stage.box_at(position).size : stage.total; }
-  int32_t reorder(Context& cx, int64_t position) const { return launch_best(cx, stage.box_at(position).copy); }
+  int32_t reorder(Context& cx, int64_t position) const { return launch_best(cx, kDevice, stage.box_at(position).copy); }
 };
 
 // The device's side of the stream. The copy engine moves it to or from `place`, where a kernel reorders each box.
