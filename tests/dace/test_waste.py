@@ -161,6 +161,43 @@ def test_a_read_through_a_reference_keeps_an_upload():
     assert "removed" not in actions(report_on(alone(referenced))).values()
 
 
+@pytest.mark.parametrize(("waits_for_all", "action"), [(True, "batched"), (False, "replaced")])
+def test_uploads_that_can_overlap_with_a_kernel_stay_apart(waits_for_all, action):
+    def uploads(c):
+        c.arrays("$h0 $h1 $h2 $h3", storage=dace.StorageType.CPU_Heap)
+        c.arrays("$g0 $g1 $g2 $g3 $o")
+        steps = c.state()
+        for at in range(4):
+            steps.copy(f"$h{at}", f"$g{at}")
+        inputs = {f"x{at}": f"$g{at}[i]" for at in range(4 if waits_for_all else 1)}
+        steps.kernel("$o[i]", " + ".join([*inputs, "1"]), **inputs)
+
+    assert set(actions(report_on(alone(uploads))).values()) == {action}
+
+
+def test_a_map_with_a_temporary_of_its_own_is_not_batched():
+    def rows(c):
+        c.arrays("$a $b", (N, N))
+        c.arrays("$t", transient=True)
+        steps = c.state()
+        entry, exit = steps.state.add_map("rows", {"i": "0:N"}, dace.ScheduleType.Sequential)
+        a, t, b = (steps.node(c.own(name)) for name in ("$a", "$t", "$b"))
+        steps.state.add_memlet_path(a, entry, t, memlet=steps.memlet("$a[0:N, i] -> [0:N]"))
+        steps.state.add_memlet_path(t, exit, b, memlet=steps.memlet("$b[i, 0:N]"))
+
+    assert "batched" not in actions(report_on(alone(rows))).values()
+
+
+def test_an_array_that_starts_at_zero_keeps_its_first_node():
+    def zeroed(c):
+        c.arrays("$a $o")
+        c.arrays("$t", transient=True)
+        c.state().copy("$a[0]", "$t[0]").node(c.own("$t")).setzero = True
+        c.state().kernel("$t[0]", "i + 1", "0:1").kernel("$o[i]", "x + 1", x="$t[i]")
+
+    assert "removed" not in actions(report_on(alone(zeroed))).values()
+
+
 def test_temporaries_are_allocated_once_unless_each_trip_needs_a_new_one():
     sdfg = planned(alone(dace_waste.temporaries))
     once = {name for name, array in sdfg.arrays.items() if array.lifetime is dace.AllocationLifetime.SDFG}

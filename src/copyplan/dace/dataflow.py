@@ -123,6 +123,10 @@ class Dataflow:
             self._below[earlier.last] = {earlier.last, *networkx.descendants(self.state.nx, earlier.last)}
         return earlier is not later and later.first in self._below[earlier.last]
 
+    def are_ordered(self, one: Operation, other: Operation) -> bool:
+        """Whether either precedes the other."""
+        return self.precedes(one, other) or self.precedes(other, one)
+
     def inside(self, operation: Operation) -> list[Any]:
         """The nodes within a map, at any depth."""
         if not isinstance(operation.first, nodes.EntryNode):

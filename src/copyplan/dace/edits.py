@@ -132,7 +132,8 @@ def _ends(flow: Dataflow, copy: Operation) -> tuple[Use, Use] | None:
         return None
     if any(use.node.instrument is not dace.DataInstrumentationType.No_Instrumentation for use in copy.uses):
         return None
-    return None if flow.has_ordering_edges(copy) else (source, target)
+    zeroes = source.node.setzero or target.node.setzero
+    return None if zeroes or flow.has_ordering_edges(copy) else (source, target)
 
 
 def _subset(flow: Dataflow, copy: Operation, use: Use) -> Any | None:

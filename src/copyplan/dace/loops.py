@@ -199,7 +199,7 @@ def _state_needs(flow: Dataflow) -> _Needs:
     needs = [(each, _operation_needs(flow, each)) for each in flow.operations]
     # An elementwise kernel is either short or fills the device. One with loops may want company.
     long = [each for each, _ in needs if each.is_kernel and not _is_elementwise(flow, each)]
-    if any(not (flow.precedes(a, b) or flow.precedes(b, a)) for a, b in combinations(long, 2)):
+    if any(not flow.are_ordered(a, b) for a, b in combinations(long, 2)):
         return _Needs.STREAMS
     return max((need for _, need in needs), default=_Needs.NOTHING)
 

@@ -90,7 +90,7 @@ class _Finder:
     def _loops(self, body: Sequence[Node]) -> Iterator[Program]:
         """Also notes the other nodes that only copy."""
         for node in body:
-            if "/attributes/sdfg" in node.origin.pointer or isinstance(node, Tasklet):
+            if _is_nested(node) or isinstance(node, Tasklet):
                 continue
             block = None if isinstance(node, Region) else self._reading.block(node.origin.pointer)
             if isinstance(block, LoopRegion) and (found := self._loop(node, block)):
@@ -129,9 +129,10 @@ class _Finder:
 
     def _loop(self, node: Node, loop: Any) -> Program | None:
         own = self._only_copies(node)
-        if not isinstance(own, Map) or "/attributes/sdfg" in "".join(
-            n.origin.pointer for n, _ in walk([own])
-        ):
+        if not isinstance(own, Map) or any(_is_nested(each) for each, _ in walk([own])):
+            return None
+        states = (block for block in loop.all_control_flow_blocks() if isinstance(block, dace.SDFGState))
+        if any(each.setzero for state in states for each in state.data_nodes()):
             return None
         if any(access.indices for access, _ in body_accesses([own])):
             gather = _gathered(own)
@@ -147,12 +148,21 @@ class _Finder:
         order = {key: at for at, key in enumerate(members)}
         nodes = {id(each): members[key] for each in flow.operations if (key := _key(each)) in members}
         joining = [each for each in flow.operations if id(each) in nodes and _stands_alone(flow, each)]
-        if len(joining) < len(flow.operations):
-            # Together they would hold up the kernels that each can overlap with.
-            joining = [each for each in joining if not self._may_be_large(nodes[id(each)])]
+        others = set(map(id, flow.operations)).difference(map(id, joining))
+        rest = [each for each in flow.operations if id(each) in others]
+        # In a batch, a long transfer would hold up the work that it can overlap with.
+        joining = [
+            each
+            for each in joining
+            if all(flow.are_ordered(each, other) for other in rest) or not self._may_be_large(nodes[id(each)])
+        ]
         for group in _levels(flow, joining):
             group.sort(key=lambda each: order[_key(each)])
             body = [nodes[id(each)] for each in group]
+            # An array that lives inside a map has no node to connect to.
+            connected = {use.node.data for each in group for use in each.uses}
+            if any(access.array not in connected for access, _ in body_accesses(body)):
+                continue
             if _can_merge(flow, group) and (plan := self._plan(body, flow.state)) and _pays(plan):
                 yield Program((plan,), flow.state, tuple(group))
 
@@ -177,6 +187,8 @@ class _Finder:
         }
         sizes = (size for array in arrays.values() for size in (*array.shape, *array.strides))
         symbols = frozenset().union(_free_symbols(body), *(size.symbols for size in sizes))
+        if any(isinstance(node, Map) and not symbols.isdisjoint(node.ranges) for node, _ in walk(body)):
+            return None
         known = {*map(str, self._sdfg.used_symbols(all_symbols=False)), *assigned_in(self._sdfg)}
         if not all(self._spellings.get(name) in known for name in symbols):
             return None
@@ -197,6 +209,10 @@ class _Finder:
         if any(array.view_of == name for array in self._graph.arrays.values()):
             return False
         return Liveness(self._bound).defines(reads[0], body, Scope())
+
+
+def _is_nested(node: Node) -> bool:
+    return "/attributes/sdfg" in node.origin.pointer
 
 
 def _key(operation: Operation) -> int:
@@ -327,6 +343,6 @@ def _can_merge(flow: Dataflow, group: Sequence[Operation]) -> bool:
                     for m in group
                     if name is None or any(u.node.data == name and (u.written or use.written) for u in m.uses)
                 )
-                if not all(flow.precedes(each, other) or flow.precedes(other, each) for each in rivals):
+                if not all(flow.are_ordered(each, other) for each in rivals):
                     return False
     return True
