@@ -1,5 +1,6 @@
 """Stream capture by the simulator, CuPy or PyTorch, behind one face."""
 
+import gc
 from contextlib import contextmanager
 from types import SimpleNamespace
 
@@ -17,6 +18,7 @@ def capturing(library, stream, mode):
         with control.capture(stream, mode) as recorded:
             yield recorded
         return
+    gc.collect()  # An earlier test's PyTorch graph breaks a capture during which it is collected.
     recorded = SimpleNamespace()
     if library == "cupy":
         stream.begin_capture(MODES.index(mode))

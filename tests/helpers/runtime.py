@@ -31,7 +31,11 @@ def graph(*parts, **named):
 
 
 def on_device(target, values):
-    return pytest.importorskip("cupy").asarray(values) if target == "cuda" else values.copy()
+    if target != "cuda":
+        return values.copy()
+    made = pytest.importorskip("cupy").asarray(values)
+    made.device.synchronize()  # Other streams do not follow the upload.
+    return made
 
 
 def pinned(target, values):

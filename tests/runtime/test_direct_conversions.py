@@ -37,7 +37,11 @@ def real(arena, count, dtype, offset=0):
 
 def write(arena, values):
     part = arena.raw[: values.nbytes]
-    np.copyto(part, values.view("u1")) if isinstance(part, np.ndarray) else part.set(values.view("u1"))
+    if isinstance(part, np.ndarray):
+        np.copyto(part, values.view("u1"))
+    else:
+        part.set(values.view("u1"))
+        part.device.synchronize()  # A small upload returns early, and the test's stream does not follow it.
 
 
 @pytest.mark.parametrize(
