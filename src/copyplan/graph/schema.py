@@ -12,6 +12,7 @@ import math
 import numbers
 import re
 from collections.abc import Collection, Iterable, Mapping
+from contextlib import suppress
 from typing import Annotated, Any, NamedTuple, TypeVar
 
 from pydantic import (
@@ -60,7 +61,22 @@ def _expression_text(value: object) -> str:
 _NOT_FINITE: dict[str, Real] = {"nan": "nan", "inf": "inf", "-inf": "-inf"}
 
 
-def _real(value: object) -> Real:
+def _unquoted(value: object) -> object:
+    """The number or boolean that a text spells; anything else as it is."""
+    if isinstance(value, str):
+        with suppress(ValueError, RecursionError):
+            if isinstance(spelt := json.loads(value.strip().lower().removeprefix("+")), int | float):
+                return spelt
+    return value
+
+
+def _whole(value: object) -> object:
+    number = _unquoted(value)
+    return int(number) if isinstance(number, float) and number.is_integer() else number
+
+
+def _real(written: object) -> Real:
+    value = _unquoted(written)
     if isinstance(value, bool):
         return value
     if isinstance(value, numbers.Integral):
@@ -73,7 +89,7 @@ def _real(value: object) -> Real:
             return _NOT_FINITE[name]
     raise NotationError(
         f"expected a value to fill with, found {describe(value)}",
-        'write a number without quotes, true, false, "nan", "inf", "-inf", or [re, im]',
+        'write a number such as 0.5, true, false, "nan", "inf", "-inf", or [re, im]',
     )
 
 
@@ -124,6 +140,7 @@ _COMPLEX_SCHEMA = {"type": "array", "items": _REAL_SCHEMA, "minItems": 2, "maxIt
 Value = Annotated[
     FillValue, PlainValidator(_fill_value), WithJsonSchema({"anyOf": [_REAL_SCHEMA, _COMPLEX_SCHEMA]})
 ]
+Axis = Annotated[int, BeforeValidator(_whole)]
 RangeText = Annotated[Expression, WithJsonSchema({"type": "string"})]
 DTypeName = Annotated[str, _one_of("dtype", DTYPES), _listed(DTYPES)]
 StorageName = Annotated[str, _one_of("storage", Storage), _listed(Storage)]
@@ -156,7 +173,9 @@ class CopyEntry(StrictModel):
     dst: str = Field(description="What is written.")
     reshape: OrderName | None = Field(None, description="Pair the elements by position in this order.")
     implementation: str | None = Field(None, description="Force an implementation, such as MemcpyCUDA2D.")
-    axes: list[int] | None = Field(None, description="Permute the source as numpy.transpose does. Version 2.")
+    axes: list[Axis] | None = Field(
+        None, description="Permute the source as numpy.transpose does. Version 2."
+    )
     convert: bool = Field(False, strict=False, description="Allow different dtypes. Version 2.")
 
 
@@ -236,7 +255,7 @@ _REQUIRED = {
 }
 _EXPECTED = {
     "string_type": ("text", "put it in double quotes"),
-    "int_type": ("an integer", "write a whole number without quotes"),
+    "int_type": ("an integer", "write a whole number, such as 2"),
     "list_type": ("a list", "write it as [...]"),
     "dict_type": ("an object", 'write it as {"name": ...}'),
     "bool_type": ("true or false", "write true or false"),
