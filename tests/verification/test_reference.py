@@ -147,3 +147,11 @@ def test_picked_values_are_legal_and_move_something():
     assert values["W"] == 3 and values["N"] - 20 == values["M"] > 0
     assert values["P"] >= max(6, values["K"] + 3)
     assert pick_values(subject, {"W": 3, "P": 2}) is None
+
+
+def test_picked_values_keep_deep_loop_nests_short():
+    body = compute("a[0]", "1")
+    for name, stop in {"t": "4096", "k": "4*K", "n": "2*N", "m": "2*M"}.items():
+        body = loop(body, **{name: f"0:{stop}"})
+    values = pick_values(graph({"a": array(HEAP, "M + N + K")}, body, symbols="M N K"), {})
+    assert 1 <= values["M"] * values["N"] * values["K"] <= 4

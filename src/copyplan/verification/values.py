@@ -38,11 +38,13 @@ def covering_values(graph: Graph, given: Values, loops: Loops = ()) -> list[dict
     """
     working = [(node, scope) for node, scope in walk(graph.body) if isinstance(node, Leaf)]
     found: list[tuple[dict[str, int], set[int]]] = []
-    for values in _draws(graph, given, loops):
-        if (active := _active_if_legal(graph, given, values)) is not None:
-            found.append((values, active))
-            if len(active) == len(working) or len(found) == _ENOUGH_LEGAL_DRAWS:
+    for drawn in _draws(graph, given, loops):
+        for values in _quick_first(graph, given, loops, drawn):
+            if (active := _active_if_legal(graph, given, values)) is not None:
+                found.append((values, active))
                 break
+        if found and (len(found[-1][1]) == len(working) or len(found) == _ENOUGH_LEGAL_DRAWS):
+            break
     misses = 0
     for node, scope in working:
         if misses == _MOST_MISSES or any(id(node) in active for _, active in found):
@@ -80,23 +82,37 @@ def _searched(
     for scale in _SIZES[:1] * _DESCENTS + _SIZES[1:3]:
         start = {name: draw.choice(scale) for name in sorted(graph.symbols)} | dict(given)
         values = descend(graph, loops, node, start, given)
-        if values is not None and _is_quick(graph, values):
+        if values is not None and _iterations(graph, values) <= _MOST_ITERATIONS:
             active = _active_if_legal(graph, given, values)
             if active and id(node) in active:
                 yield values, active
 
 
-def _is_quick(graph: Graph, values: Values) -> bool:
-    """Whether the reference can go through the maps in reasonable time, to judge by their last iterations."""
+def _quick_first(graph: Graph, given: Values, loops: Loops, drawn: dict[str, int]) -> list[dict[str, int]]:
+    """`drawn`; and before it, if the reference would take long, the same with its largest picks halved."""
+    fixed = set(given).union(*(axis.symbols | {name} for name, axis in loops))
+    values = drawn
+    while _iterations(graph, values) > _MOST_ITERATIONS:
+        largest = max((values[name] for name in values.keys() - fixed), default=0)
+        if largest < 2:
+            return [drawn]
+        halved = (name for name in values.keys() - fixed if values[name] == largest)
+        values = values | dict.fromkeys(halved, largest // 2)
+    return [drawn] if values is drawn else [values, drawn]
+
+
+def _iterations(graph: Graph, values: Values) -> int:
+    """How often the reference runs its busiest node, to judge by the last iterations of the maps."""
+    most = 0
     for node, scope in walk(graph.body):
         count, inside = 1, dict(values)
         with suppress(ExprError, IndexError):  # Nothing runs inside an empty range.
             for name, axis in scope.loops:
                 taken = steps(axis, inside)
                 count, inside[name] = count * len(taken), taken[-1]
-        if count > _MOST_ITERATIONS and isinstance(node, Leaf):
-            return False
-    return True
+        if isinstance(node, Leaf):
+            most = max(most, count)
+    return most
 
 
 def _active_if_legal(graph: Graph, given: Values, values: Values) -> set[int] | None:
