@@ -98,7 +98,10 @@ def test_a_wrong_pair_is_explained_and_nothing_moves(target, memory, stream):
     assert "no CUDA stream" in refusal(copier(target).copy, good[:0], source_of_nothing, stream="s").message
 
 
-@pytest.mark.parametrize("pairs", [None, (np.zeros((2, 3)), np.ones((2, 3))), [(np.zeros(1),) * 3]])
+@pytest.mark.parametrize(
+    "pairs",
+    [None, np.array(1.0), np.zeros((0, 2)), (np.zeros((2, 3)), np.ones((2, 3))), [(np.zeros(1),) * 3]],
+)
 def test_what_is_no_list_of_pairs_is_refused(pairs):
     assert "no list of pairs" in refusal(copyplan.copy_many, pairs).message
 

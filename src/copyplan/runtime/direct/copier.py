@@ -53,7 +53,7 @@ class Copier:
 
     def copy_many(self, pairs: Iterable[tuple[Any, Any]], stream: Any, convert: bool = False) -> None:
         """As `copyplan.copy_many`."""
-        listed = list(pairs) if isinstance(pairs, Iterable) else [pairs]
+        listed = list(pairs) if isinstance(pairs, Iterable) and not hasattr(pairs, "shape") else [pairs]
         # An array of two rows would unpack as a pair.
         sequences = all(issubclass(kind, tuple | list) for kind in set(map(type, listed)))
         if not sequences or set(map(len, listed)) - {2}:
