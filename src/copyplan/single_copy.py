@@ -104,6 +104,11 @@ def plan_copy(
         raise ValueError("a fill has only a destination: with `value`, pass None as src, and no way to pair")
     ends = {"src": src, "dst": dst} if value is None else {"dst": dst}
     described = [(array, _checked(array, end)) for array, end in (*ends.items(), *(arrays or {}).items())]
+    for array in (array for array, end in described[len(ends) :] if end.get("subset") is not None):
+        help = f'slice it where it is used, as in "subset": "{array}[0:K]" of an end'
+        raise CopyPlanError(
+            [Diagnostic("invalid-graph", f"the index array {quoted(array)} has a subset", help)]
+        )
     sizes = [end.get(key) for _, end in described for key in ("shape", "strides", "subset")]
     builder = GraphBuilder(name, sorted(_names_in([*sizes, *facts]).difference(arrays or ())), facts)
     for array, end in described:

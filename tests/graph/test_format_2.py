@@ -78,6 +78,24 @@ def test_version_1_says_to_raise_the_version(arrays, node):
     assert '"copyplan": 2' in finding.help
 
 
+@pytest.mark.parametrize(
+    ("clean", "saved"),
+    [
+        ({"value": 0}, {"value": "0"}),
+        ({"value": 2**63 - 1}, {"value": f" +{2**63 - 1} "}),
+        ({"value": -0.0}, {"value": "-0.0"}),
+        ({"value": True}, {"value": "TRUE"}),
+        ({"value": [1e-3, "nan"]}, {"value": ["1E-3", "NaN"]}),
+        ({"value": "-inf"}, {"value": "-Infinity"}),
+        ({"axes": [-1, 0, 1], "convert": True}, {"axes": ["-1", 0.0, "1.0"], "convert": "true"}),
+    ],
+)
+def test_quoted_numbers_read_like_plain_ones(clean, saved):
+    node = fill("z", 1) if "value" in clean else copy("a", "b")
+    expected, read = graph(ARRAYS, node | clean), graph(ARRAYS, node | saved, copyplan="2")
+    assert json.dumps(read.to_dict()) == json.dumps(expected.to_dict())
+
+
 def test_an_array_named_like_a_number_is_no_index_array():
     read = graph({"0": array(DEVICE, 3), "a": array(DEVICE, 3, 3)}, copy("a[0]", "0"), copyplan=1)
     assert read.body[0].src.indices is None
@@ -91,7 +109,9 @@ def test_an_array_named_like_a_number_is_no_index_array():
         (copy("q", "f", convert=True), "dtype-mismatch", "only moved as bytes"),
         (fill("a", 2**31), "dtype-mismatch", "to 2147483647"),
         (fill("f", [1, 2]), "dtype-mismatch", "cannot hold"),
-        (fill("a", "7"), "invalid-graph", "without quotes"),
+        (fill("a", "0,5"), "invalid-graph", "such as 0.5"),
+        (copy("a", "b", axes=["2.5", 0, 1]), "invalid-graph", "a whole number"),
+        (copy("a", "b", axes=[2, 0, "true"]), "invalid-graph", "a whole number"),
         (fill("a[6]", 1), "out-of-bounds", "fill `fill a[6]` writes index 6"),
         (copy("a", "b"), "shape-mismatch", '"axes": [2, 0, 1]'),
         (copy("a", "b", axes=[1, 0, 2]), "shape-mismatch", '"axes": [2, 0, 1]'),
@@ -151,6 +171,17 @@ def test_an_index_array_is_read_and_may_reach_its_whole_axis():
     first, scatter, inside, beside = program.body
     assert set(program.dependences.edges) == {(first, scatter), (scatter, inside)}
     assert beside in program.dependences
+
+
+def test_a_kernel_gets_the_stride_of_an_indexed_axis_of_extent_1():
+    arrays = {"a": array(DEVICE, 1, 4, strides=["S", 1]), "ids": ARRAYS["ids"], "b": array(DEVICE, 2, 3, 4)}
+    assert verify(graph(arrays, kernel(copy("a[ids]", "b[i]"), i="0:2"), symbols="S"), target="sim").ok
+
+
+def test_plan_copy_refuses_a_subset_in_the_description_of_an_index_array():
+    end = {"dtype": "int32", "shape": [4], "storage": DEVICE}
+    with pytest.raises(copyplan.CopyPlanError, match="slice it where it is used"):
+        copyplan.plan_copy(end | {"subset": "ids"}, end, arrays={"ids": end | {"subset": "::-1"}})
 
 
 def test_the_warnings_take_indices_to_be_unknown():

@@ -61,6 +61,12 @@ class End(NamedTuple):
         return self.indices.view.dims[0] if self.indices.view.dims else Dim(ONE, ZERO)
 
     @property
+    def parameters(self) -> frozenset[str]:
+        """The symbols that decide where its elements lie. A view leaves out an indexed axis of extent 1."""
+        exprs = (*self.view.expressions(), *(self.indexed_axis if self.indices else ()))
+        return frozenset().union(*(expr.symbols for expr in exprs))
+
+    @property
     def on_host(self) -> bool:
         """Whether this is host memory."""
         return self.memory in _ON_HOST
@@ -184,9 +190,7 @@ class CopySite:
     @property
     def parameters(self) -> tuple[str, ...]:
         """The symbols and map parameters that decide where the ends lie, sorted."""
-        exprs = [expr for end, _ in self.ends for expr in end.view.expressions()]
-        exprs += (expr for end in (self.src, self.dst) if end.indices for expr in end.indexed_axis)
-        return tuple(sorted(frozenset().union(*(expr.symbols for expr in exprs))))
+        return tuple(sorted({name for end, _ in self.ends for name in end.parameters}))
 
     @property
     def crossing(self) -> bool:

@@ -149,7 +149,7 @@ def _parameter_bytes(bound: BoundGraph, kernel: Map) -> int:
             continue
         alarms += any(access.indices for access, _ in accesses(node))
         for end in (bound.end(access) for access, _ in accesses(node)):
-            named.update(*(expr.symbols for expr in end.view.expressions()))
+            named.update(end.parameters)
             if end.memory is Memory.PAGEABLE:
                 values[end.array.name, end.view.offset] = end.array.dtype
             elif end.memory in (Memory.GLOBAL, Memory.PINNED):

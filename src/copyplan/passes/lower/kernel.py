@@ -125,7 +125,7 @@ class _KernelLowering:
         return tuple(local_storage(array, shared=memory is Memory.SHARED) for array in found)
 
     def _symbols(self) -> tuple[str, ...]:
-        names = {name for end, _ in self.touched for expr in end.view.expressions() for name in expr.symbols}
+        names = {name for end, _ in self.touched for name in end.parameters}
         own: set[str] = set()
         for node, scope in self.bound.live([self.node], self.outside):
             if isinstance(node, Map):
