@@ -53,7 +53,8 @@ class Copier:
 
     def copy_many(self, pairs: Iterable[tuple[Any, Any]], stream: Any, convert: bool = False) -> None:
         """As `copyplan.copy_many`."""
-        listed = list(pairs) if isinstance(pairs, Iterable) and not hasattr(pairs, "shape") else [pairs]
+        is_list = isinstance(pairs, Iterable) and not hasattr(pairs, "shape")
+        listed: list[Any] = list(pairs) if is_list else [pairs]
         # An array of two rows would unpack as a pair.
         sequences = all(issubclass(kind, tuple | list) for kind in set(map(type, listed)))
         if not sequences or set(map(len, listed)) - {2}:
