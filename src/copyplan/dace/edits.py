@@ -236,6 +236,9 @@ def _by_elements(flow: Dataflow, use: Use) -> bool:
 
 def _can_take(flow: Dataflow, user: Operation, use: Use, axes: Sequence[_Axis], array: Any) -> bool:
     """Whether a user of the temporary can be given a subset of `array`."""
+    alike = (each.node for each in user.uses if each.written == use.written)
+    if any(node is not use.node and node.data == use.node.data for node in alike):
+        return False
     if user.is_kernel:
         entries = (node for node in (user.first, *flow.inside(user)) if isinstance(node, nodes.MapEntry))
         hidden = {name for entry in entries for name in (*entry.map.params, *entry.in_connectors)}

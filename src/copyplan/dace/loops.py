@@ -17,7 +17,8 @@ from dace.libraries.blas import Dot
 from dace.sdfg.state import BreakBlock, LoopRegion, ReturnBlock
 from dace.transformation.passes.analysis import loop_analysis
 
-from copyplan.dace.dataflow import Dataflow, Operation, is_plain, names_in, on_device, tested_names
+from copyplan.dace.dataflow import Dataflow, Operation, Use, is_plain, names_in, on_device, tested_names
+from copyplan.dace.versions import DACE_1
 from copyplan.diagnostics import quoted
 
 _ONE_STREAM = Path(__file__).with_name("one_stream.h")
@@ -27,7 +28,7 @@ _ORDERED_LIBRARIES = tuple(f"dace.libraries.{name}." for name in ("blas", "lapac
 
 def tune_loops(sdfg: Any) -> list[str]:
     """Take the waits out of the loops of the outermost SDFG, and say what was done."""
-    # With `nosync`, somebody relies on which stream has which work.
+    # With `nosync`, somebody relies on which stream has which work, or on the wait in `cudaFree`.
     streams = int(dace.Config.get("compiler", "cuda", "max_concurrent_streams"))
     by_hand = any(state.nosync for each in sdfg.all_sdfgs_recursive() for state in each.states())
     loops = [] if streams < 0 or by_hand else list(_device_loops(sdfg))
@@ -38,7 +39,7 @@ def tune_loops(sdfg: Any) -> list[str]:
     for loop, states in loops:
         _on_one_stream(loop, states)
         notes.append(f"put loop {quoted(loop.label)} on one stream, with one wait at its end")
-    if names := _allocate_once(sdfg):
+    if not by_hand and (names := _allocate_once(sdfg)):
         listed = ", ".join(map(quoted, names[:3])) + (f" and {len(names) - 3} more" if names[3:] else "")
         notes.append(f"allocated {listed} once a call, not in each trip")
     return notes
@@ -79,7 +80,7 @@ def _allocate_once(sdfg: Any) -> list[str]:
         state = found[0][0]
         if any(other is not state or node.setzero or state.entry_node(node) for other, node in found):
             continue
-        if not repeats(state):
+        if not repeats(state) or _divides(array) or _kernel_reaches_host(Dataflow(state)):
             continue
         # A branch may be there to spare the memory.
         if array.free_symbols and any(hasattr(r, "branches") for r in regions_around(state)):
@@ -91,6 +92,22 @@ def _allocate_once(sdfg: Any) -> list[str]:
             array.lifetime = dace.AllocationLifetime.SDFG
             hoisted.append(name)
     return hoisted
+
+
+def _divides(array: Any) -> bool:
+    """Whether its size has a divisor that may be 0 where the loop does not run."""
+    parts = sympy.preorder_traversal(sympy.sympify(array.total_size))
+    divisions = (dace.symbolic.int_floor, dace.symbolic.int_ceil, sympy.Mod)
+    return any(
+        (isinstance(part, divisions) and part.args[1].free_symbols) or (part.is_Pow and part.exp.is_negative)
+        for part in parts
+    )
+
+
+def _kernel_reaches_host(flow: Dataflow) -> bool:
+    """Only `cudaFree` may then keep the host from overtaking the kernel."""
+    names = (flow.owner(use.node) for each in flow.operations if each.is_kernel for use in each.uses)
+    return any(name and flow.arrays[name].storage is dace.StorageType.CPU_Pinned for name in names)
 
 
 def assigned_in(region: Any, skip: Any = None) -> set[str]:
@@ -160,7 +177,7 @@ class _Needs(IntEnum):
     ORDER = 1
     """Device work, which one stream keeps in order."""
     WAIT = 2
-    """An element crosses the bus, so the host waits at the end of this state."""
+    """An element crosses the bus, so this state keeps its wait."""
     STREAMS = 3
     """Work that may gain from DaCe's streams, or that is not known to keep to them."""
 
@@ -228,7 +245,20 @@ def _operation_needs(flow: Dataflow, operation: Operation) -> _Needs:
         return _Needs.NOTHING if operation.edge else _Needs.STREAMS
     if not on_host:
         return _Needs.ORDER
-    return _Needs.WAIT if all(use.edge.data.num_elements() == 1 for use in on_host) else _Needs.STREAMS
+    single = all(use.edge.data.num_elements() == 1 and _is_done(flow, operation, use) for use in on_host)
+    return _Needs.WAIT if single else _Needs.STREAMS
+
+
+def _is_done(flow: Dataflow, operation: Operation, use: Use) -> bool:
+    """Whether the host may use its end of a transfer without a wait, which DaCe may leave to the next state.
+
+    The driver is done with pageable memory when its call returns, but a caller may have pinned an array.
+    """
+    host = flow.arrays[flow.owner(use.node)]
+    is_own = host.transient or type(host) is dace.data.Scalar
+    if is_own and host.storage is not dace.StorageType.CPU_Pinned:
+        return True
+    return use.written and bool(operation.edge) and not DACE_1
 
 
 def _on_one_stream(loop: Any, states: list[Any]) -> None:

@@ -17,6 +17,7 @@ from copyplan.cost.profile import DeviceProfile
 from copyplan.dace.decisions import Criteria, Decisions
 from copyplan.dace.expansions import Replacements, backend
 from copyplan.dace.ledger import Ledger
+from copyplan.dace.lifetimes import lifetimes_kept
 from copyplan.dace.loops import tune_loops
 from copyplan.dace.programs import Program, find_programs
 from copyplan.dace.reading import Reading
@@ -120,7 +121,9 @@ class PlanCopies(Pass):  # type: ignore[misc]
         optimizes = bool(selector.optimizations) and decisions.is_legal and backend() == "cuda"
         if optimizes:
             # From here on nothing refuses the SDFG.
-            if changes := remove_copies(reading, decisions.plan.options, ledger.is_free):
+            with lifetimes_kept(sdfg):
+                changes = remove_copies(reading, decisions.plan.options, ledger.is_free)
+            if changes:
                 ledger.note_changes(changes)
                 reading = Reading(sdfg)
                 criteria = replace(self._criteria, filter=ledger.filter_for(reading), skip_refused=True)
@@ -132,6 +135,7 @@ class PlanCopies(Pass):  # type: ignore[misc]
         ledger.note_decisions(reading, decisions)
         if any(outcome.changed for outcome in decisions.outcomes.values()):
             infer_types.set_default_schedule_and_storage_types(sdfg, None)
-            replacements.apply()
+            with lifetimes_kept(sdfg):
+                replacements.apply()
         self._report = report = Report(ledger.outcomes, tuple(tune_loops(sdfg)) if optimizes else ())
         return len(report.changed) + len(report.loops) or None

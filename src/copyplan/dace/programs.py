@@ -192,6 +192,9 @@ class _Finder:
         known = {*map(str, self._sdfg.used_symbols(all_symbols=False)), *assigned_in(self._sdfg)}
         if not all(self._spellings.get(name) in known for name in symbols):
             return None
+        types = (self._sdfg.symbols.get(self._spellings[name], dace.int64) for name in symbols)
+        if not all(each.as_numpy_dtype().kind in "iu" for each in types):
+            return None
         if not any(array.storage is Storage.GPU_Global and not array.transient for array in arrays.values()):
             return None
         self._made += 1
@@ -284,7 +287,8 @@ def _leaks(loop: Any) -> bool:
         if isinstance(block, dace.SDFGState):
             used.update(map(str, block.used_symbols(all_symbols=True)))
         elif isinstance(block, LoopRegion) and block is not loop:
-            used |= names_in(block.loop_condition, block.update_statement) - {block.loop_variable}
+            fresh = {block.loop_variable} if block.init_statement else set()
+            used |= names_in(block.loop_condition, block.update_statement) - fresh
             used |= names_in(block.init_statement.as_string.partition("=")[2] if block.init_statement else "")
         used |= names_in(*(condition for condition, _ in getattr(block, "branches", ())))
         own = {

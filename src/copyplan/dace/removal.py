@@ -122,7 +122,7 @@ class _Sweep:
                 is_free = self._is_free(self._element(each.node)[1])
                 if not (is_free and pairs_by_index(self._bound.site(each.node, each.scope))):
                     return False
-        return True
+        return _covers_its_users(found)
 
     def through_host(self) -> Iterator[Change]:
         """Keep on the device the scalars that a loop downloads only for kernels, where the copy must stay."""
@@ -142,3 +142,15 @@ class _Sweep:
             if (live := self._live(copy)) and edits.keep_on_device(*live):
                 reason = f"only kernels read {quoted(copy.dst.array)}, so it stays on the device"
                 yield Change(element, "replaced", reason)
+
+
+def _covers_its_users(found: Bypassed) -> bool:
+    """Whether the users touch nothing else of the temporary. An edit moves all that an edge carries."""
+    first, moved = found.redirects[0], {(each.node, each.old) for each in found.redirects}
+    users = list({each.scope.kernel or each.node for each in found.redirects})
+    return all(
+        (node, access) in moved
+        for node, _ in walk(users)
+        for access, written in accesses(node)
+        if access.array == first.old.array and written == first.written
+    )

@@ -7,7 +7,7 @@ from contextlib import suppress
 from itertools import islice
 
 from copyplan.analysis.footprints import Footprint
-from copyplan.analysis.regions import has_distinct_addresses
+from copyplan.analysis.regions import has_distinct_addresses, owner_of
 from copyplan.analysis.siblings import GaveUpError
 from copyplan.analysis.site import CopySite
 from copyplan.model.nodes import Access, Copy, Map, Node, Schedule, Tasklet
@@ -127,7 +127,7 @@ def _redirects(
 ) -> list[Redirect] | None:
     """For each access of a copy's sibling to the copy's `temporary` end, that to its `other` end.
 
-    None if one of them has no such counterpart.
+    None if one of them has no such counterpart, as one through a View has not.
     """
     found = []
     for node, scope in walk([user], site.scope):
@@ -135,6 +135,8 @@ def _redirects(
             return None
         for access, written in dict.fromkeys(accesses(node)):
             if access.array != temporary.array:
+                if owner_of(survey.bound.graph.arrays, access.array) == temporary.array:
+                    return None
                 continue
             touched = survey.footprints.of_access(access, written, scope, site.place)
             if touched is None or not region.conflicts(touched, site.place.facts):
