@@ -148,6 +148,22 @@ def test_shared_memory_is_limited_by_the_architecture(tmp_path, policy):
         assert codes == [1, 0, 2], command
 
 
+@pytest.mark.parametrize("shared", [False, True])
+def test_no_tile_is_loaded_ahead_of_a_write_through_another_argument(shared, target):
+    body = loop(copy("a[k]", "t"), copy("t[::-1]", "b[k + 1]"), k="0:7")
+    marching = graph({name: ARRAYS[name] for name in "abt"}, kernel(body, i="0:1"))
+    assert [each.name.kind for each in launches(marching)] == ["pipelined", "map"]
+    a = np.arange(8 * 32, dtype="int32").reshape(8, 32)
+    b = a if shared else np.zeros_like(a)
+    source = on_device(target, a.copy())
+    result = source if shared else on_device(target, b.copy())
+    with copyplan.compile(copyplan.SelectCopies("tuned").apply(marching), target=target) as program:
+        program(a=source, b=result)
+    for k in range(7):
+        b[k + 1] = a[k, ::-1]
+    np.testing.assert_array_equal(on_host(result), b)
+
+
 def test_a_second_buffer_needs_room():
     arrays = {"a": array(DEVICE, 4, 8192), "b": array(DEVICE, 4, 8192), "t": transient(SHARED, 8192)}
     marching = graph(arrays, kernel(loop(copy("a[k]", "t"), copy("t", "b[k]"), k="0:4"), i="0:1"))
