@@ -33,19 +33,25 @@ static inline int32_t copy_upload(Context& cx, const char* src, char* dst, int64
   return kOk;
 }
 
-static int32_t check_for_run(char* d_, char* h_, Int N_) {
+static const Argument arguments_of_run[] = {
+  {"d", "/arrays/d", {0, 0}},
+  {"h", "/arrays/h", {0, 0}},
+  {},
+};
+static const DeviceArray on_device_in_run[] = {{0, "d", "/arrays/d"}, {}};
+
+static int32_t check_for_run(const int64_t* words, Span* spans, int& pairs_reached) {
+  const Address& d_ = CP_ADDRESS(words[0]);
+  const Address& h_ = CP_ADDRESS(words[1]);
+  const Int N_ = words[2];
+  Span& d_span = spans[0];
+  Span& h_span = spans[1];
   CP_REQUIRE((N_ >= 0), kInvalidGraph, "", "symbol `N` is negative: %lld", shown(N_));
-  const Span d_span = span(d_, 0, 8, {{N_, 32*N_}, {N_, 32}, {4, 8}});
+  d_span = span(d_, 0, 8, {{N_, 32*N_}, {N_, 32}, {4, 8}});
   CP_REQUIRE((d_ || d_span.empty()), kInvalidArgument, "/arrays/d", "array `d` is null");
-  const Span h_span = span(h_, 0, 8, {{N_ + 2, 48*N_ + 96}, {N_ + 2, 48}, {6, 8}});
+  h_span = span(h_, 0, 8, {{N_ + 2, 48*N_ + 96}, {N_ + 2, 48}, {6, 8}});
   CP_REQUIRE((h_ || h_span.empty()), kInvalidArgument, "/arrays/h", "array `h` is null");
-  if (meet(h_span, d_span)) {
-    if (N_ >= 1) {
-      CP_REQUIRE((disjoint(h_, 48*N_ + 152, 8, {{N_, 48*N_ + 96}, {N_, 48}, {4, 8}}, d_, 0, 8,
-          {{N_, 32*N_}, {N_, 32}, {4, 8}})), kOverlap, "/body/0",
-          "copy `upload` reads `h` and writes `d`, which share memory");
-    }
-  }
+  if (!overflowed()) pairs_reached = 1;
   CP_REQUIRE((representable({max(0, N_)})), kInvalidGraph, "/body/1",
       "map `ends` needs a size or offset that overflows 64 bits");
   if (N_ >= 1) {
@@ -57,7 +63,20 @@ static int32_t check_for_run(char* d_, char* h_, Int N_) {
   return kOk;
 }
 
-static int32_t steps_of_run(Context& cx, char* d_, char* h_, int64_t N_) {
+static int32_t check_pairs_for_run(const int64_t* words, const Span* spans, int count) {
+  const int64_t N_ = words[2];
+  const ViewPair pairs[] = {
+    {"/body/0", "copy `upload` reads `h` and writes `d`, which share memory",
+      N_ >= 1, {1, 48*N_ + 152, 8, {{N_, 48*N_ + 96}, {N_, 48}, {4, 8}}},
+        {0, 0, 8, {{N_, 32*N_}, {N_, 32}, {4, 8}}}},
+  };
+  return check_disjoint(pairs, count, words, spans);
+}
+
+static int32_t steps_of_run(Context& cx, const int64_t* words, bool) {
+  const Address& d_ = CP_ADDRESS(words[0]);
+  const Address& h_ = CP_ADDRESS(words[1]);
+  const int64_t N_ = words[2];
   CP_TRY(cx.queued(span(h_, 48*N_ + 152, 8, {{N_, 48*N_ + 96}, {N_, 48}, {4, 8}}), kRead));
   CP_TRY(copy_upload(cx, h_, d_, N_));
   // map ends (GPU_Device)
@@ -67,6 +86,9 @@ static int32_t steps_of_run(Context& cx, char* d_, char* h_, int64_t N_) {
   }
   return kOk;
 }
+
+static const Entry entry_run = {0, 3, arguments_of_run, on_device_in_run, check_for_run, check_pairs_for_run,
+    nullptr, steps_of_run};
 
 extern "C" int32_t cp_smooth_create(cp_smooth_handle** handle, const void* image) {
   return create((void**)handle, image, {kKernelNames, cp_smooth_linked_kernel}, kKernelSlots, 0, nullptr);
@@ -96,21 +118,13 @@ extern "C" const char* cp_smooth_error_pointer(void) {
   return last_failure().pointer;
 }
 
-static int32_t call_of_run(void* handle, const int64_t* words, void* stream) {
-  if (!words) return fail(kInvalidArgument, "", "the array of arguments is null");
-  static const DeviceArray on_device[] = {{0, "d", "/arrays/d"}, {}};
-  const auto check = [&] { return check_for_run((char*)words[0], (char*)words[1], words[2]); };
-  const auto steps = [&](Context& cx) { return steps_of_run(cx, (char*)words[0], (char*)words[1], words[2]); };
-  return call(handle, stream, words, on_device, check, steps);
-}
-
 extern "C" int32_t cp_smooth_run(cp_smooth_handle* handle, void* d_, const void* h_, int64_t N_, void* stream) {
   const int64_t words[] = {int64_t(d_), int64_t(h_), int64_t(N_)};
-  return call_of_run(handle, words, stream);
+  return call_entry(handle, entry_run, words, stream);
 }
 
 extern "C" int32_t cp_smooth_run_packed(cp_smooth_handle* handle, const int64_t* words, void* stream) {
-  return call_of_run(handle, words, stream);
+  return call_entry(handle, entry_run, words, stream);
 }
 
 extern "C" int32_t cp_smooth_reserve_packed(cp_smooth_handle* handle, const int64_t* words) {
