@@ -47,6 +47,15 @@ def viewed_later(c):
     c.state().kernel("$t[i]", "i + 3")
 
 
+def download_as_wait(c):
+    c.arrays("$p", storage=PINNED)
+    c.arrays("$h", storage=HEAP)
+    c.arrays("$o")
+    c.scalar("$s")
+    steps = c.state().kernel("$o[i]", "x + 1", x="$p[i]").copy("$o[0]", "$s").on_host("$p[0]", "$h[0]")
+    steps.state.add_nedge(steps.node(c.own("$s")), steps.node(c.own("$h")), dace.Memlet())
+
+
 def counter_goes_on(c):
     c.arrays("$a", (N, N))
     c.arrays("$b $o")
@@ -99,6 +108,7 @@ def accumulates(c):
         reads_another_part,
         writes_another_part,
         viewed_later,
+        download_as_wait,
         counter_goes_on,
         fractional_limit,
         size_reassigned,

@@ -28,17 +28,19 @@ class _Axis(NamedTuple):
 
 def can_drop(flow: Dataflow, copy: Operation) -> bool:
     """Whether the operation is just a copy to a transient, and orders nothing else."""
-    ends = _ends(flow, copy)
-    return ends is not None and _is_own(flow.arrays[ends[1].node.data])
+    if (ends := _ends(flow, copy)) is None:
+        return False
+    source, target = (use.node for use in ends)
+    # An empty memlet could not stand in for it: DaCe makes no stream, and not the host, wait for one.
+    array = flow.arrays[target.data]
+    orders = flow.state.out_degree(target) and (flow.state.in_degree(source) or not on_device(array))
+    return not orders and _is_own(array)
 
 
 def drop(flow: Dataflow, copy: Operation) -> None:
     """Remove a copy whose result is not used."""
-    state, (source, target) = flow.state, (use.node for use in copy.uses)
     flow.remove(copy)
-    if state.in_degree(source) and state.out_degree(target):
-        state.add_nedge(source, target, dace.Memlet())
-    _sweep(state, source, target)
+    _sweep(flow.state, *(use.node for use in copy.uses))
 
 
 def read_in_place(flow: Dataflow, copy: Operation, readers: Collection[Operation | None]) -> bool:
