@@ -153,6 +153,17 @@ def test_an_array_keeps_its_values_between_trips_when_its_other_state_loses_it()
     assert sdfg.arrays["sums_sum"].lifetime is dace.AllocationLifetime.SDFG
 
 
+def test_a_scalar_stays_on_the_host_if_only_its_wait_holds_up_a_writer():
+    def rival(c):
+        c.arrays("$g $o", transient=True)
+        c.scalar("$s")
+        c.state().kernel("$g[i]", "i")
+        steps = c.state(c.loop("TRIPS")).copy("$g[0]", "$s").kernel("$o[i]", "x + i", x="$s")
+        steps.kernel("$g[i]", "i + $k")
+
+    assert list(actions(report_on(alone(rival))).values()) == ["kept"]
+
+
 @pytest.mark.parametrize("trap", ["none", "divisor", "nosync", "pinned"])
 def test_a_temporary_stays_in_its_trip(trap):
     def chunks(c):

@@ -98,7 +98,7 @@ def test_the_results_stay_the_same(target, tmp_path):
 @pytest.mark.parametrize(
     ("name", "action", "count", "advice"),
     [
-        ("page-table", "batched", 1, None),
+        ("page-table", "batched", 1, "many-small-copies"),
         ("relay-chain", "batched", 3, "redundant-copy"),
         ("result-uploaded", "removed", 1, "dead-copy"),
         ("scalar-through-host", "removed", 3, "redundant-copy"),
@@ -108,9 +108,7 @@ def test_the_results_stay_the_same(target, tmp_path):
 def test_saved_programs_reach_their_least(name, action, count, advice):
     sdfg = dace.SDFG.from_file(str(DATA / "dace" / "waste" / f"{name}.sdfgz"))
     reading = Reading(sdfg)
-    assert advice is None or advice in {
-        each.code for each in with_advice(SelectCopies().apply(reading.graph))
-    }
+    assert advice in {each.code for each in with_advice(SelectCopies().apply(reading.graph))}
     programs = find_programs(reading, SelectCopies("tuned"), lambda _: True)
     assert [len(each.plans[0].running.copies) for each in programs] == ([1] if action == "batched" else [])
     assert list(actions(report_on(sdfg)).values()).count(action) == count

@@ -130,7 +130,8 @@ class Decisions:
             return outcome("kept", "no element moves")
         self.free.add(choice.pointer)
         if is_inferred(site.node):
-            return outcome("kept", "DaCe makes a map of it")
+            is_map = Hint.FROM_MAP in site.node.hints
+            return outcome("kept", "it is a map of DaCe's" if is_map else "it converts its elements")
         if choice.kernel is not None and Memory.PAGEABLE in (site.src.memory, site.dst.memory):
             return outcome("kept", "the element travels with the launch")
         if not isinstance(site.node, Copy) or (live := self._reading.copy(choice.pointer)) is None:

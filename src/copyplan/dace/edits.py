@@ -116,6 +116,10 @@ def keep_on_device(flow: Dataflow, download: Operation) -> bool:
         return False
     if not all(each.is_kernel and _by_elements(flow, use) for each, use in uses):
         return False
+    # The download's wait also holds up the writers that no edge orders.
+    writers = _touching(flow, ends[0].node, download, only_writers=True)
+    if not all(flow.are_ordered(download, writer) for writer in writers):
+        return False
     scalar.storage = dace.StorageType.GPU_Global
     return True
 

@@ -20,7 +20,7 @@ from copyplan.analysis.loop_nests import (
 from copyplan.diagnostics import Diagnostic, duration, quoted
 from copyplan.implementations.policies import by_cost
 from copyplan.implementations.together import TableWay, batch_kind, is_large, table_way
-from copyplan.model.nodes import Node, Region, Transfer
+from copyplan.model.nodes import Copy, Map, Node, Region, Tasklet, Transfer
 from copyplan.model.scopes import Scope
 from copyplan.plan import CopyChoice, Plan
 from copyplan.symbolic import ZERO, Facts, product
@@ -65,15 +65,19 @@ class _Adviser:
                 yield found
 
     def _independent(self, node: Node, scope: Scope) -> Nest | None:
-        nest = nest_of(self.bound, node, scope)
+        nest = nest_of(self.bound, _without_lookups(node) if self.plan.graph.from_dace else node, scope)
         if nest is None or nest.copy not in self.open:
             return None
         site = self.plan.choice_of[nest.copy].site
-        return (
-            nest
-            if not ordered_loops(self.bound, nest, scope) or may_have_independent_trips(nest, site)
-            else None
-        )
+        return nest if not self._keeps_order(nest, scope) or may_have_independent_trips(nest, site) else None
+
+    def _keeps_order(self, nest: Nest, scope: Scope) -> bool:
+        """The DaCe pass makes a gather of a loop through index arrays, and tests each call's entries."""
+        site = self.plan.choice_of[nest.copy].site
+        gathers = self.plan.graph.from_dace and site.indexed and len(nest.loops) == 1
+        if gathers and site.src.array.name != site.dst.array.name:
+            return False
+        return ordered_loops(self.bound, nest, scope) > 0
 
     def _within(self, node: Node, scope: Scope) -> Iterator[Diagnostic]:
         nest = nest_of(self.bound, node, scope)
@@ -113,7 +117,7 @@ class _Adviser:
 
     def _collapsed(self, nest: Nest, scope: Scope) -> CopyChoice | None:
         """All trips as one copy, if they can be."""
-        if ordered_loops(self.bound, nest, scope) or affine_loops(self.bound, nest, scope, 0) != nest.loops:
+        if self._keeps_order(nest, scope) or affine_loops(self.bound, nest, scope, 0) != nest.loops:
             return None
         site = collapsed_site(self.bound, nest.copy, scope.enter(nest.over(nest.loops)))
         return CopyChoice(site, self.tuned, by_cost(site, self.tuned), "", legal=True) if site else None
@@ -126,6 +130,16 @@ class _Adviser:
         return (
             help if now.busy_us is not None else f"{help}; to see the predicted times, bind the sizes with -D"
         )
+
+
+def _without_lookups(node: Node) -> Node:
+    """An SDFG's loop without the edge that reads the entries of its copy's index arrays."""
+    match node:
+        case Map(body=(Tasklet() as edge, Copy() as copy)) if not edge.outputs:
+            tables = {end.indices.entries.array for end in (copy.src, copy.dst) if end.indices}
+            if tables and tables == {access.array for access in edge.inputs.values()}:
+                return replace(node, body=(copy,))
+    return node
 
 
 def _cost(total: Total) -> str:

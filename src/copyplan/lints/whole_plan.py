@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
+
 from copyplan.analysis.site import BoundGraph
 from copyplan.graph.graph import Graph
 from copyplan.implementations.policies import choose
@@ -20,7 +22,9 @@ def whole_plan(plan: Plan) -> Plan:
     for node, scope in walk(graph.body):
         if isinstance(node, Transfer):
             site = bound.site(node, scope)
-            found = choose(site, plan.options) if node.origin.pointer in lowered else None
+            # An indexed copy is one trip of a loop, which reads its entries itself and calls memcpy.
+            options = replace(plan.options, policy="rules") if site.indexed else plan.options
+            found = choose(site, options) if node.origin.pointer in lowered else None
             way = found if isinstance(found, Lowering) else None
-            choices.append(CopyChoice(site, plan.options, way, way.reason if way else "", way is not None))
+            choices.append(CopyChoice(site, options, way, way.reason if way else "", way is not None))
     return Plan(graph, plan.policy, bound.symbols, tuple(choices), (), bound, plan.options)
