@@ -47,5 +47,6 @@ nav:
       - rules/index.md
       - limits.md
       - performance.md
+      - measurements.md
       - api.md
   - architecture.md
