@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
-from copyplan.analysis.executions import at_least_zero, executions, is_countable, loops_around, summed, trips
+from copyplan.analysis.executions import element_count, executions, is_countable, loops_around, summed, trips
 from copyplan.analysis.placement import Memory
 from copyplan.analysis.site import DST_ENTRY, SRC_ENTRY, BoundGraph, CopySite, Place
 from copyplan.cost.batch import BatchCost, batch_cost, variants_cost
@@ -19,7 +19,7 @@ from copyplan.implementations.policies import choose, predicted_us
 from copyplan.implementations.record import Lowering, Options
 from copyplan.model.scopes import Scope
 from copyplan.plan import Batch, CopyChoice, Overlap, Plan
-from copyplan.symbolic import ZERO, Expr, ExprError, Facts, as_expr, product
+from copyplan.symbolic import ZERO, Expr, ExprError, Facts, as_expr
 from copyplan.symbolic.ranges import Loops
 
 _SAMPLES = 64
@@ -219,5 +219,5 @@ def _bus_bytes(bound: BoundGraph, site: CopySite) -> Expr | None:
     """A pageable element that a kernel reads travels with its launch. Conversions count the narrower end."""
     if not site.crossing or (site.scope.kernel and site.host_end.memory is not Memory.PINNED):
         return ZERO
-    elements = product(at_least_zero(extent, site.place.facts) for extent in site.views[0].extents)
+    elements = element_count(site.views[0].extents, site.place.facts)
     return summed(bound, site.scope, elements * min(view.itemsize for view in site.views))

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 
 from copyplan.analysis.site import BoundGraph
 from copyplan.model.nodes import Map, Region
 from copyplan.model.scopes import Scope
-from copyplan.symbolic import ONE, Expr, Facts, Range, as_expr, maximum, minimum, symbol
+from copyplan.symbolic import ONE, Expr, Facts, Range, as_expr, maximum, minimum, product, symbol
 from copyplan.symbolic.expr import atom
 from copyplan.symbolic.ranges import Loops
 
@@ -72,6 +72,16 @@ def _closed_sum(each: Expr, name: str, values: Range, facts: Facts) -> Expr | No
 def at_least_zero(extent: Expr, facts: Facts) -> Expr:
     """The number of steps of a range, as an expression no longer than it must be."""
     return extent if facts.proves(extent) else maximum(extent, 0)
+
+
+def element_count(extents: Iterable[Expr], facts: Facts) -> Expr:
+    """The elements of a box, which has none if an extent is negative."""
+    return product(at_least_zero(extent, facts) for extent in extents)
+
+
+def figure(count: Expr) -> str:
+    """A count for people: a number in groups of three digits, or else its formula."""
+    return str(count) if count.value is None else f"{count.value:,}"
 
 
 def is_countable(loops: Loops, names: Collection[str]) -> bool:

@@ -10,7 +10,7 @@ from collections import Counter
 from collections.abc import Callable
 
 from copyplan.symbolic import ZERO, Call, Expr
-from copyplan.symbolic.expr import Monomial, atom, monomial_quotient
+from copyplan.symbolic.expr import atom, graded, monomial_quotient
 
 _SHORT = 12
 """A polynomial of at most this many terms reads better as it is."""
@@ -54,20 +54,16 @@ def _nested(value: Expr, factor_text: Callable[[str], str]) -> list[str]:
 
 def _divided(rest: Expr, slope: Expr) -> tuple[Expr, Expr]:
     """A short `shift`, and `rest - shift*slope`, which has fewer terms than `rest` unless `shift` is 0."""
-    lead, lead_scale = max(slope.terms, key=_graded)
+    lead, lead_scale = max(slope.terms, key=graded)
     shift = ZERO
     for _ in range(_LONGEST_SHIFT):
         divisible = [term for term in rest.terms if monomial_quotient(term[0], lead) is not None]
         if not divisible:
             break
-        monomial, scale = max(divisible, key=_graded)
+        monomial, scale = max(divisible, key=graded)
         factors, times = monomial_quotient(monomial, lead) or (), scale // lead_scale
         less = rest - Expr({tuple(sorted(own + factors)): each * times for own, each in slope.terms})
         if len(less.terms) >= len(rest.terms):
             break
         shift, rest = shift + Expr({factors: times}), less
     return shift, rest
-
-
-def _graded(term: tuple[Monomial, int]) -> tuple[int, Monomial]:
-    return len(term[0]), term[0][::-1]

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from copyplan.analysis.distribution import distributed
-from copyplan.analysis.executions import executions
+from copyplan.analysis.executions import executions, figure
 from copyplan.analysis.grouping import Sibling, grouped
 from copyplan.analysis.loop_nests import (
     Nest,
@@ -110,7 +110,7 @@ class _Adviser:
             subject = f"{len(choices):,} independent copies, from {first} to {last}, take"
         else:
             runs = executions(bound, choices[0].site.scope)
-            count = "" if runs is None else f"{runs} " if runs.value is None else f"{runs.value:,} "
+            count = "" if runs is None else f"{figure(runs)} "
             subject = f"the {count}trips of copy {first} take"
         message = f"{subject} {_cost(now)}, where one {'copy' if whole else 'batch'} takes {_cost(then)}"
         return self.plan.graph.diagnostic("many-small-copies", nests[0].copy.origin, message, self._help(now))
@@ -146,6 +146,5 @@ def _cost(total: Total) -> str:
     calls = total.calls
     if calls is None:
         return "a call each time"
-    number = str(calls) if calls.value is None else f"{calls.value:,}"
     time = "" if total.predicted_us is None else f" and about {duration(total.predicted_us)}"
-    return f"{number} call{'s' * (calls != 1)}{time}"
+    return f"{figure(calls)} call{'s' * (calls != 1)}{time}"

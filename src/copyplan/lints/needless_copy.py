@@ -6,11 +6,10 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import assert_never
 
-from copyplan.analysis.executions import at_least_zero, executions, summed
+from copyplan.analysis.executions import element_count, executions, figure, summed
 from copyplan.analysis.site import BoundGraph
 from copyplan.diagnostics import Diagnostic, duration, quoted
 from copyplan.plan import CopyChoice, Plan
-from copyplan.symbolic import Expr, product
 from copyplan.totals import copy_total
 from copyplan.waste.kinds import Bypassed, Repeated, Unchanging, Unused, Waste
 from copyplan.waste.trimming import Trimmed, can_trim
@@ -58,17 +57,13 @@ def _cost(bound: BoundGraph, choice: CopyChoice) -> str:
     """What all executions of the copy take as it is written."""
     site = choice.site
     view, where = site.src.view, " across the bus" if site.crossing else ""
-    size = product(at_least_zero(extent, site.facts) for extent in view.extents) * view.itemsize
+    size = element_count(view.extents, site.facts) * view.itemsize
     moved, runs = summed(bound, site.scope, size), executions(bound, site.scope)
     if moved is None or runs is None:
-        return f"it moves {_number(size)} bytes{where} in each execution"
-    cost = f"it moves {_number(moved)} bytes{where}"
+        return f"it moves {figure(size)} bytes{where} in each execution"
+    cost = f"it moves {figure(moved)} bytes{where}"
     if runs != 1:
-        cost += f" in {_number(runs)} executions"
+        cost += f" in {figure(runs)} executions"
     if time := copy_total(bound, choice).predicted_us:
         cost += f", which takes about {duration(time)}"
     return cost
-
-
-def _number(expr: Expr) -> str:
-    return str(expr) if expr.value is None else f"{expr.value:,}"

@@ -9,6 +9,7 @@ from collections.abc import Iterable, Iterator
 from itertools import chain
 from typing import Any, NamedTuple
 
+from copyplan.analysis.executions import figure
 from copyplan.analysis.tasks import repeats_of, tasks_of
 from copyplan.diagnostics import Diagnostic, duration, has_error, quoted
 from copyplan.implementations.policies import Alternative
@@ -158,7 +159,7 @@ def _copy_entry(plan: Plan, choice: CopyChoice, verdict: str, why: bool, width: 
         plan.batch_of(choice),
     )
     runs = None if choice.kernel or not choice.runs_as else executions_of(plan, choice)
-    notes = [f"runs {_count(runs)} times"] if runs is not None and runs != 1 else []
+    notes = [f"runs {figure(runs)} times"] if runs is not None and runs != 1 else []
     if batch:
         notes.append(f"goes in batch {batch.number}; its row is for the copy by itself")
     elif why and (reason := _unbatched(plan, choice)):
@@ -181,7 +182,7 @@ def _batch_entry(plan: Plan, batch: Batch, count: int, members: list[str], width
     looped = any(isinstance(member, Map) and member not in plan.running.collapsed for member in batch.members)
     notes = [_ROUTES[batch.route] + (", with all trips of the loops" if looped else "")]
     notes.append("each call finds out which are independent" if batch.tested else "independent")
-    notes += [f"runs {_count(runs)} times"] if runs is not None and runs != 1 else []
+    notes += [f"runs {figure(runs)} times"] if runs is not None and runs != 1 else []
     row = f"batch {batch.number}", counted(count, "copy", "copies"), calls, _duration(time)
     return _Entry(row, [*_wrap("; ".join(notes), width, _INDENT), *members], [])
 
@@ -223,14 +224,10 @@ def _work_names(node: Node) -> Iterator[str]:
 
 def _total_text(total: Total) -> str:
     calls, size = total.calls, total.bus_bytes
-    parts = ["an unknown number of calls" if calls is None else f"{_count(calls)} call{'s' * (calls != 1)}"]
-    parts += [] if size is None else [f"{_count(size)} bytes across the bus"]
+    parts = ["an unknown number of calls" if calls is None else f"{figure(calls)} call{'s' * (calls != 1)}"]
+    parts += [] if size is None else [f"{figure(size)} bytes across the bus"]
     parts += [f"about {duration(total.predicted_us)}"] if total.predicted_us else []
     return ", ".join(parts)
-
-
-def _count(value: Expr) -> str:
-    return str(value) if value.value is None else f"{value.value:,}"
 
 
 def _needed_for_times(plan: Plan) -> list[str]:

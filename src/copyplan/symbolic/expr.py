@@ -191,12 +191,12 @@ class Expr:
         """The polynomial `q` with `self == q*divisor`, if there is one."""
         if not divisor.terms:
             return None
-        lead, lead_coefficient = max(divisor.terms, key=_graded)
+        lead, lead_coefficient = max(divisor.terms, key=graded)
         quotient, rest = ZERO, self
         for _ in range(MAX_EXPANDED_TERMS):
             if not rest.terms:
                 return quotient
-            monomial, coefficient = max(rest.terms, key=_graded)
+            monomial, coefficient = max(rest.terms, key=graded)
             factors = monomial_quotient(monomial, lead)
             if factors is None or coefficient % lead_coefficient:
                 return None
@@ -227,7 +227,8 @@ class Expr:
         return f"Expr({str(self)!r})"
 
 
-def _graded(term: tuple[Monomial, int]) -> tuple[int, Monomial]:
+def graded(term: tuple[Monomial, int]) -> tuple[int, Monomial]:
+    """The sort key of terms in polynomial division: by degree first."""
     return len(term[0]), term[0][::-1]
 
 

@@ -11,7 +11,7 @@ from typing import ClassVar
 
 from copyplan.analysis.coverage import Coverage
 from copyplan.analysis.dependences import assumed_apart, carried_arrays
-from copyplan.analysis.executions import at_least_zero
+from copyplan.analysis.executions import at_least_zero, element_count
 from copyplan.analysis.footprints import Footprint, Footprints
 from copyplan.analysis.liveness import Liveness
 from copyplan.analysis.placement import Memory
@@ -20,7 +20,7 @@ from copyplan.model.nodes import Access, Map, Node, Tasklet, Transfer
 from copyplan.model.scopes import Scope, accesses, body_accesses, starts_kernel
 from copyplan.passes.optimize.versions import with_running
 from copyplan.plan import Overlap, Plan
-from copyplan.symbolic import ONE, ZERO, Expr, ExprError, Facts, maximum, minimum, product
+from copyplan.symbolic import ONE, ZERO, Expr, ExprError, Facts, maximum, minimum
 from copyplan.symbolic.conditions import Condition, at_least
 from copyplan.symbolic.ranges import Loops
 
@@ -159,7 +159,7 @@ class _Search:
                 views = [self.bound.site(leaf, inner).views[1]]
             else:
                 views = [self.bound.end(access).view for access, written in accesses(leaf) if written]
-            each = (_count(view.extents, place.facts) * view.itemsize for view in views)
+            each = (element_count(view.extents, place.facts) * view.itemsize for view in views)
             total += _over(sum(each, ZERO), place.loops[len(scope.loops) :], self.bound.place(scope).facts)
         return total
 
@@ -280,10 +280,6 @@ def _merged(items: Iterable[Item]) -> tuple[Item, ...]:
         else:
             result.append(item)
     return tuple(result)
-
-
-def _count(extents: Iterable[Expr], facts: Facts) -> Expr:
-    return product(at_least_zero(extent, facts) for extent in extents)
 
 
 def _over(each: Expr, loops: Loops, facts: Facts) -> Expr:
