@@ -9,7 +9,7 @@ from typing import Literal
 
 Severity = Literal["error", "warning"]
 
-WARNING_CODES = ("slow-copy", "dace-miscompile", "uninitialized-read", "write-race")
+WARNING_CODES = ("slow-copy", "dace-miscompile", "uninitialized-read", "write-race", "unclear-storage")
 ADVICE_CODES = ("dead-copy", "redundant-copy", "many-small-copies")
 """Warnings that the linter gives only on request."""
 ERROR_CODES = (

@@ -19,7 +19,7 @@ from tests.helpers.graph_kit import (
 )
 from tests.helpers.paths import ROOT
 
-GONE, CROSSES, UNKNOWN = "does not outlast a kernel", "another thread", "cannot tell"
+GONE, CROSSES, IN_TURN = "does not outlast a kernel", "another thread", "one after the other"
 TILE = "i:min(i+3,N)"
 
 
@@ -60,11 +60,11 @@ CASES = [
     case("ring", "private", "private", each(loop(put("(3*k+i)%7"), k="0:7"), get(4))),
     case("sliding scratch", "private", "private", each(put("i"), put("i+1"), get("i"), get("i+1"))),
     case("sliding scratch, unrolled", "private", "private", each(loop(put("i+k*k"), k="0:3"), get("i+4"))),
-    case("sliding scratch with a hole", UNKNOWN, "private", each(loop(put("i+k*k"), k="0:3"), get("i+3"))),
-    case("sliding scratch beyond proof", UNKNOWN, "private", each(loop(put("i+k*k"), k="0:M"), get("i+4"))),
-    case("diagonal scratch beyond proof", UNKNOWN, "private",
+    case("sliding scratch with a hole", IN_TURN, "private", each(loop(put("i+k*k"), k="0:3"), get("i+3"))),
+    case("sliding scratch beyond proof", IN_TURN, "private", each(loop(put("i+k*k"), k="0:M"), get("i+4"))),
+    case("diagonal scratch beyond proof", IN_TURN, "private",
          kernel(loop(bump("i+j"), k="0:M"), i="0:4", j="0:4")),
-    case("own elements and another's", UNKNOWN, "private", each(put("i"), get(0))),
+    case("own elements and another's", IN_TURN, "private", each(put("i"), get(0))),
     case("tiles between kernels", "global", "global",
          kernel(copy(f"a[{TILE}]", f"t[{TILE}]"), i="0:N:3"), each(bump("i"))),
     case("tiles in place", "global", "global",
@@ -77,12 +77,21 @@ CASES = [
     case("between launches", "global", "global", loop(each(bump("i")), k="0:M")),
     case("between calls", "global", "global", each(get("i"), put("i"))),
     case("one iteration between calls", "global", "global", kernel(get(0), put(0), i="0:1")),
-    case("scratch that is read first", GONE, "private", each(get(0), put(0))),
-    case("scratch between launches", GONE, GONE, loop(each(get(0), put(0)), k="0:M")),
-    case("scratch between kernels", GONE, GONE, each(put(0)), each(loop(bump(0), k="0:M"))),
-    case("half from another kernel", GONE, GONE,
+    case("scratch that is read first", IN_TURN, "private", each(get(0), put(0))),
+    case("scratch between launches", IN_TURN, IN_TURN, loop(each(get(0), put(0)), k="0:M")),
+    case("scratch between kernels", IN_TURN, IN_TURN, each(put(0)), each(loop(bump(0), k="0:M"))),
+    case("scratch that is handed on", IN_TURN, GONE, each(put(0)), each(get(0))),
+    case("halves that take turns", IN_TURN, IN_TURN,
+         loop(each(put("i+k%2*L"), get("i+(k+1)%2*L")), k="0:M")),
+    case("scratch of threads between kernels", IN_TURN, IN_TURN,
+         each(put(0)), each(team(get(0), put(0), get(0)))),
+    case("values of threads between kernels", "starts undefined", "starts undefined",
+         each(put(0)), each(team(bump(0)), team(get(0)))),
+    case("values of threads that are handed on", GONE, GONE,
+         each(team(put(0)), team(get(0))), each(get(1), get(0))),
+    case("half from another kernel", IN_TURN, IN_TURN,
          each(put(0), get(0)), each(put(1), copy("t[0:2]", "a[2*i:2*i+2]"))),
-    case("scratch, then kept", GONE, GONE, each(put(0), get(0)), each(put("i")), each(get("i"))),
+    case("scratch, then kept", IN_TURN, GONE, each(put(0), get(0)), each(put("i")), each(get("i"))),
     case("written in an empty loop", "private", "private", loop(each(put(0)), k="0:0"), each(get(0))),
     case("threads to block", "shared", CROSSES, each(team(put("j")), copy("t[0:8]", "a[0:8]"))),
     case("threads to other threads", "shared", CROSSES, each(team(put("j")), team(get("7-j")))),
@@ -98,6 +107,9 @@ CASES = [
     case("threads to themselves", "private", "private", each(team(put("j")), team(get("j"), j="0:4"))),
     case("rows of threads to themselves", "private", "private",
          each(team(copy("a[0:2]", "t[2*j:2*j+2]")), threads(get("2*n+1"), n="0:8"))),
+    case("windows of threads to themselves", "private", "private",
+         each(team(put("j"), put("j+1")), team(get("j")))),
+    case("scratch of threads to block", IN_TURN, CROSSES, each(team(put(0)), get(0))),
     case("a value of each thread", "private", "private", each(team(put(0)), team(get(0)))),
     case("block to threads", "private", "private", each(copy("a[0:8]", "t[0:8]"), team(get("7-j")))),
     case("scratch of threads, then of the block", "private", "private",
@@ -110,7 +122,8 @@ def outcome(storage, body, size=64):
     arrays = {"a": array(DEVICE, "L"), "t": transient(storage, size)}
     plan = copyplan.SelectCopies().analyze(graph(arrays, *body, symbols="L M N"))
     errors = [found.message for found in plan.diagnostics if found.severity == "error"]
-    return errors[0] if errors else f"<{plan.memory['t']}>"
+    doubts = [found.message for found in plan.diagnostics if found.code == "unclear-storage"]
+    return [*errors, *doubts, f"<{plan.memory['t']}>"][0]
 
 
 @pytest.mark.parametrize(("body", "expected"), CASES)
@@ -127,8 +140,14 @@ def test_what_a_block_cannot_hold_is_global_if_it_is_dealt_out():
 
 
 def test_shared_memory_does_not_outlast_a_launch():
-    assert GONE in outcome("GPU_Shared", [loop(each(get(0), put(0)), k="0:M")])
-    assert GONE in outcome("GPU_Shared", [each(put(0)), each(put(1), get(0))])
+    assert IN_TURN in outcome("GPU_Shared", [loop(each(get(0), put(0)), k="0:M")])
+    assert IN_TURN in outcome("GPU_Shared", [each(put(0)), each(put(1), get(0))])
+    assert GONE in outcome("GPU_Shared", [each(put(0)), each(get(0), put(1))])
+
+
+def test_a_symbolic_shape_is_global_unless_it_is_scratch():
+    assert IN_TURN in outcome("Default", [each(put("i"), put("i+M"), get("i"))], size="L")
+    assert "symbolic size" in outcome("Default", [each(put(0), get(0))], size="L")
 
 
 @pytest.mark.parametrize("storage", ["Register", "GPU_Shared"])
@@ -142,8 +161,7 @@ def test_chosen_scratch_that_is_read_first_is_a_warning(storage):
 def test_bound_symbols_serve_the_proofs():
     body = [each(put(0)), each(get(0))]
     built = graph({"a": array(DEVICE, 1), "t": transient("Default", 1)}, *body, symbols="N")
-    assert place_arrays(built)["t"] == "private"
-    assert place_arrays(built, {"N": 1})["t"] == "global"
+    assert place_arrays(built).in_turn and not place_arrays(built, {"N": 1}).in_turn
 
 
 def on(target, values):
@@ -162,6 +180,19 @@ def test_values_arrive(target, name, added):
     a, b = on(target, np.arange(1, 9, dtype=np.int32)), on(target, np.zeros(8, np.int32))
     program(a=a, b=b)
     assert b.tolist() == [value + added for value in range(1, 9)]
+
+
+@pytest.mark.parametrize("storage", ["Default", "Register", "GPU_Shared"])
+def test_maps_that_run_in_turn_give_program_order(target, policy, storage):
+    first = kernel(compute("t[0]", "i"), compute("t[1]", "100"), i="0:N")
+    add = compute("t[0]", "x + j", x="t[0]")
+    second = each(compute("t[2]", "0"), team(add, copy("t[0]", "a[i, j]"), j="0:3"))
+    arrays = {"a": array(DEVICE, "N", 3), "t": transient(storage, 3)}
+    program = copyplan.compile(graph(arrays, first, second, symbols="N"), policy, target)
+    assert {found.code for found in program.plan.diagnostics} == {"unclear-storage"}
+    a = on(target, np.zeros((3, 3), np.int32))
+    program(a=a)
+    assert a.tolist() == [[2, 3, 5], [5, 6, 8], [8, 9, 11]]
 
 
 def test_a_kernel_takes_more_than_4096_bytes_of_parameters(target):

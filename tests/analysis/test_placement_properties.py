@@ -91,7 +91,8 @@ def test_placement_delivers_or_refuses():
             continue
         plan = copyplan.SelectCopies().analyze(built)
         refused = any(found.severity == "error" for found in plan.diagnostics)
-        assert refused or plan.memory["t"] in right, seed
+        in_turn = any(found.code == "unclear-storage" for found in plan.diagnostics)
+        assert refused or plan.memory["t"] in right or (in_turn and plan.memory["t"] == "global"), seed
         assert not refused or "private" not in right, seed
         outcomes["refused" if refused else plan.memory["t"]] += 1
     assert min(outcomes[memory] for memory in ("private", "shared", "global")) > 0

@@ -60,10 +60,9 @@ class Flow(Enum):
     """A way for values to travel that the memory of a thread or block does not allow."""
 
     BETWEEN_KERNELS = auto()
-    """From another kernel, launch or call."""
     BETWEEN_THREADS = auto()
     UNKNOWN = auto()
-    """The array is neither plainly scratch nor provably dealt out."""
+    """They may come from another kernel, launch or call, and no other memory keeps the graph's meaning."""
 
 
 class Placement(dict[str, Memory]):
@@ -71,13 +70,16 @@ class Placement(dict[str, Memory]):
 
     A `Register` or `Default` transient that only kernels use is private to each thread where that is
     harmless. Else it is global memory if no two iterations write one element, and a `Default` one is
-    shared memory if values pass only between the threads of a block. The rest are `losses`.
+    shared memory if values pass only between the threads of a block. Where none of this is proved, it is
+    global memory and its maps run `in_turn`, which is program order. The rest are `losses`.
     """
 
     def __init__(self, graph: GraphData, symbols: Mapping[str, int]) -> None:
         super().__init__(_sides(graph))
         self.losses: dict[int, dict[str, Flow]] = defaultdict(dict)
         """For the `id` of a kernel, the arrays whose values it would miss."""
+        self.in_turn: dict[int, str] = {}
+        """For the `id` of a parallel map whose iterations must run one by one, the array that needs it."""
         local = [
             name
             for name, array in sorted(graph.arrays.items())
@@ -92,10 +94,17 @@ class Placement(dict[str, Memory]):
         self._shared: Counter[int] = Counter()
         for each in sorted(found, key=lambda each: each.array.storage is not Storage.GPU_Shared):
             name = each.array.name
-            memory = self[name] = self._place(each, graph.arrays[name])
+            memory = self._place(each, graph.arrays[name])
+            losses = list(each.losses(memory))
+            sizeless = each.array.storage is Storage.Default and local_bytes(each.array) is None
+            needed = losses or (sizeless and memory is not Memory.GLOBAL and each.moves_with_its_maps)
+            if needed and each.may_run_in_turn(losses, found):
+                memory, losses = Memory.GLOBAL, []
+                self.in_turn |= {id(node): name for node in each.contested_maps()}
+            self[name] = memory
             if memory is Memory.SHARED:
                 self._shared.update(dict.fromkeys(each.kernels, local_bytes(each.array) or 0))
-            for read, flow in each.losses(memory):
+            for read, flow in sorted(losses, key=lambda loss: loss[1] is Flow.UNKNOWN):
                 self.losses[id(read.levels[read.kernel - 1].node)].setdefault(name, flow)
 
     def _place(self, transient: _Transient, as_written: Array) -> Memory:
@@ -203,16 +212,52 @@ class _Transient:
         """The reads that would miss values in `memory`."""
         if memory is Memory.GLOBAL:
             return
-        inherited = [(read, flow) for read in self.open_reads if (flow := self._inherited(read))]
+        inherited = list(filter(self._may_inherit, self.open_reads))
         if inherited and not stay_in_their_iteration(self.uses):
-            yield from inherited
+            for read in inherited:
+                yield read, Flow.BETWEEN_KERNELS if self._handed_on(read) else Flow.UNKNOWN
         if memory is Memory.PRIVATE:
             yield from ((read, Flow.BETWEEN_THREADS) for read in self.reads_across_threads)
+
+    def may_run_in_turn(self, losses: Sequence[tuple[Use, Flow]], everyone: Sequence[_Transient]) -> bool:
+        """Whether global memory may replace a storage that was chosen, and one thread a block's many."""
+        storage = self.array.storage
+        kept = storage is Storage.Register and self.open_reads and self.moves_with_its_maps
+        if storage is not Storage.Default and not kept and any(f is not Flow.UNKNOWN for _, f in losses):
+            return False
+        crowded = (uses[0] for uses in self.block_maps.values() if _contested(uses, uses[0].block or 0))
+        return not any(each.stays_in_threads(_kernel(use)) for use in crowded for each in everyone)
+
+    def contested_maps(self) -> Iterator[Map]:
+        """The parallel maps whose iterations are not proved to keep to elements of their own."""
+        kernels = ((uses, uses[0].kernel) for uses in self.kernels.values())
+        for uses, depth in chain(kernels, ((uses, uses[0].block or 0) for uses in self.block_maps.values())):
+            if _contested(uses, depth):
+                yield uses[0].levels[depth - 1].node
+
+    def stays_in_threads(self, kernel: int) -> bool:
+        """Whether threads change it, and may each bring a value of their own into a thread-block map."""
+        writes = [use for use in self.kernels.get(kernel, ()) if use.written]
+        if self.array.storage is Storage.GPU_Shared or not any(write.block for write in writes):
+            return False
+        return any(
+            may_feed(write, read, read.kernel)
+            for uses in self.block_maps.values()
+            if _kernel(uses[0]) == kernel
+            for read in self._uncovered(uses, uses[0].block or 0)
+            for write in writes
+            if write not in uses or read.block != read.kernel + 1
+        )
 
     @cached_property
     def open_reads(self) -> list[Use]:
         """The reads that may want more than their iteration of the kernel has written."""
         return [read for uses in self.kernels.values() for read in self._uncovered(uses, uses[0].kernel)]
+
+    @cached_property
+    def moves_with_its_maps(self) -> bool:
+        """Whether it is written, and nowhere as scratch."""
+        return bool(self.writes) and not any(map(_is_scratch, self.writes))
 
     @cached_property
     def dealt_to_threads(self) -> bool:
@@ -257,10 +302,21 @@ class _Transient:
             return False
         if not self._covers(uses, read, depth):
             depth = write.kernel
-        return may_meet(write, read, depth) and not same_thread(write, read, depth)
+        if not may_meet(write, read, depth) or same_thread(write, read, depth):
+            return False
+        # Threads that overwrite each other's elements each mean an array of their own.
+        beside = (u for u in uses if u.written and u.depth_with(write) >= write.block)
+        own = [u for u in beside if same_thread(u, read, depth)]
+        return not (self._covers(own, read, depth) and any(may_collide(u, write, write.block) for u in own))
 
-    def _inherited(self, read: Use) -> Flow | None:
-        """Why a read that is not provably covered cannot do with its iteration's own array.
+    def _handed_on(self, read: Use) -> bool:
+        """Whether a kernel plainly counts on an earlier one, and not on values of its own."""
+        uses = self.kernels[_kernel(read)]
+        leading = uses[:1] if self.array.storage is Storage.GPU_Shared else uses
+        return self.writes[0].order < uses[0].order and not any(use.written for use in leading)
+
+    def _may_inherit(self, read: Use) -> bool:
+        """Whether a read that is not provably covered may need more than its iteration's own array.
 
         Iterations are independent. So where they all write the same elements, each reads its own values
         or ones that nothing defines, such as an accumulator's first or the tail of a tile.
@@ -268,20 +324,31 @@ class _Transient:
         sources = [write for write in self.writes if may_meet(write, read, 0)]
         feeding = [write for write in sources if may_feed(write, read, read.kernel)]
         foreign = [write for write in sources if _kernel(write) != _kernel(read)]
-        scratch = all(repeated(w, w.kernel) or (w.block and repeated(w, w.block)) for w in sources)
-        chosen = self.array.storage is not Storage.Default
-        if chosen and scratch and not foreign and read.kernel == 1:  # No other launch writes it.
-            return None
+        scratch = all(map(_is_scratch, sources))
+        # Only an earlier call could have left the values, and a chosen storage does not outlast one.
+        afresh = self.array.storage is not Storage.Default and not foreign and read.kernel == 1
+        if afresh and scratch:
+            return False
         if (sources and not feeding) or not all(map(self._read_at_home, foreign)):
-            return Flow.BETWEEN_KERNELS
+            return True
         for element in elements(read) if foreign else ():
             unfed = not any(may_meet(write, element, read.kernel) for write in feeding)
             if unfed and any(may_meet(write, element, 0) for write in foreign):
-                return Flow.BETWEEN_KERNELS
-        return None if chosen or scratch else Flow.UNKNOWN
+                return True
+        return not (afresh or scratch)
 
     def _read_at_home(self, write: Use) -> bool:
         return any(not u.written and may_feed(write, u, write.kernel) for u in self.kernels[_kernel(write)])
+
+
+def _is_scratch(write: Use) -> bool:
+    return any(repeated(write, depth) for depth in (write.kernel, write.block) if depth)
+
+
+def _contested(uses: Sequence[Use], depth: int) -> bool:
+    distinct = {(u.access, u.written, id(u.levels[-1])): u for u in uses}.values()
+    pairs = combinations_with_replacement(distinct, 2)
+    return any(may_collide(one, other, depth) for one, other in pairs if one.written or other.written)
 
 
 def _dealt_out(uses: Sequence[Use], depth: int) -> bool:

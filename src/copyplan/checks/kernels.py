@@ -80,6 +80,14 @@ def kernel_requirements(bound: BoundGraph, kernel: Map, target: Target) -> Itera
             used[memory] += size
         if flow := bound.memory.losses[id(kernel)].get(name):
             yield _lost(subject, label, array, flow)
+    for node, _ in walk([kernel]):
+        if id(node) in bound.memory.in_turn:
+            array = bound.array(bound.memory.in_turn[id(node)])
+            yield _unclear(
+                f"cannot tell whether the iterations of map {quoted(node.name)} share {array.storage} array "
+                f"{quoted(array.name)} or each need their own, so they run one after the other",
+                array,
+            )
     for memory, limit, kind, other_way in (
         (Memory.SHARED, target.shared_bytes, "shared", _roomier(used[Memory.SHARED])),
         (Memory.PRIVATE, PRIVATE_BYTES, "thread-private", ""),
@@ -112,7 +120,7 @@ def _lost(subject: str, label: str, array: Array, flow: Flow) -> Requirement:
     chosen = array.storage is not Storage.Default
     match flow:
         case Flow.BETWEEN_KERNELS:
-            why = "such an array" if chosen else "iterations may write the same elements of it, so it"
+            why = "such an array" if chosen else "threads may write the same elements of it, so it"
             return _invalid(
                 f"{subject} reads {label} before writing it, but {why} does not outlast a kernel",
                 "write it first, or pass the values from one kernel to the next in a GPU_Global array",
@@ -124,13 +132,23 @@ def _lost(subject: str, label: str, array: Array, flow: Flow) -> Requirement:
                 "let each thread write elements of its own, in a GPU_Shared array",
             )
         case Flow.UNKNOWN:
-            return _invalid(
-                f"cannot tell whether the iterations of {subject} share {label} or each need their own",
-                'give it a "storage": GPU_Global to share it, GPU_Shared for one in each block, '
-                "or Register for one in each thread",
+            return _unclear(
+                f"{subject} may want values that an earlier launch left in {label}, "
+                "but each thread has its own, which starts undefined",
+                array,
             )
         case _:
             assert_never(flow)
+
+
+def _unclear(message: str, array: Array) -> Requirement:
+    help = "write all that an iteration reads before it does, or store the array as GPU_Global to share it"
+    if array.storage is Storage.Default:
+        help = (
+            'give it a "storage": GPU_Global to share it, GPU_Shared for one in each block, '
+            "or Register for one in each thread"
+        )
+    return Requirement("unclear-storage", False, (message,), help)
 
 
 def _parameter_bytes(bound: BoundGraph, kernel: Map) -> int:

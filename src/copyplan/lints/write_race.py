@@ -22,7 +22,7 @@ _PER_HOST_THREAD = (Storage.CPU_ThreadLocal, Storage.Register, Storage.Default)
 def write_races(bound: BoundGraph) -> Iterator[Diagnostic]:
     """Warn of an element that the first two values of a parallel map's parameter both write."""
     for node, scope in bound.live(bound.graph.body, Scope()):
-        if isinstance(node, Map) and _is_parallel(node, scope):
+        if isinstance(node, Map) and _is_parallel(node, scope) and id(node) not in bound.memory.in_turn:
             for writes in _shared_writes(bound, node, scope):
                 with suppress(ExprError):
                     if finding := _race(bound, node, scope, writes):

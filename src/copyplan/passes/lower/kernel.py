@@ -28,7 +28,7 @@ from copyplan.passes.lower.functions import Functions
 from copyplan.passes.lower.nests import body_ends, ends, local_storage, rectangular, scoped, sequential
 from copyplan.symbolic import ExprError
 from copyplan.symbolic.conditions import Condition, any_of, at_least
-from copyplan.symbolic.ranges import iterations
+from copyplan.symbolic.ranges import Loops, iterations
 
 _WORTH_A_BLOCK = 512
 
@@ -93,7 +93,7 @@ class _KernelLowering:
         self.threads = fitted_threads(work) if self.tuned and self.per_block else usual_threads(work)
 
     def run(self) -> Launch:
-        grid, rest = rectangular(self.bound.ranges(self.node))
+        grid, rest = self._dealt(self.node)
         body = (*self._locals(Memory.PRIVATE), *self._body(self.node.body, self.inside))
         spread = Spread(
             "grid_blocks" if self.per_block else "grid_threads", tuple(grid), sequential(rest, body)
@@ -119,6 +119,11 @@ class _KernelLowering:
             (*self._locals(Memory.SHARED), spread),
             resident=resident_blocks(self.work, self.threads) if self.tuned else None,
         )
+
+    def _dealt(self, node: Map) -> tuple[Loops, Loops]:
+        """The parameters of a parallel map that are dealt out, and those that run in turn."""
+        loops = self.bound.ranges(node)
+        return ((), loops) if id(node) in self.bound.memory.in_turn else rectangular(loops)
 
     def _locals(self, memory: Memory) -> Steps:
         found = (end.array for end in self.arrays.values() if end.memory is memory)
@@ -184,10 +189,10 @@ class _KernelLowering:
         return (Once((run,)) if alone else run,)
 
     def _map(self, node: Map, scope: Scope) -> Steps:
-        loops, body = self.bound.ranges(node), self._body(node.body, scope.enter(node))
+        body = self._body(node.body, scope.enter(node))
         if not _splits_block(node, scope):
-            return scoped(node, sequential(loops, body))
-        threads, rest = rectangular(loops)
+            return scoped(node, sequential(self.bound.ranges(node), body))
+        threads, rest = self._dealt(node)
         spread = Spread("block_threads", tuple(threads), sequential(rest, body))
         if self.tuned:
             facts = None if self.keeps_registers else self.bound.place(scope).facts
