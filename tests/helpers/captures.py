@@ -11,6 +11,11 @@ from copyplan.runtime.sim import control
 MODES = ["global", "thread_local", "relaxed"]
 
 
+def follow(stream, other):
+    """Order `stream` after `other`, which forks or joins a capture."""
+    stream.follow(other) if isinstance(stream, control.Stream) else stream.wait_event(other.record())
+
+
 @contextmanager
 def capturing(library, stream, mode):
     """Yields an object whose `launch()` replays the block on `stream`."""

@@ -2,6 +2,7 @@
 
 import gc
 import threading
+import weakref
 from contextlib import suppress
 from functools import cache
 
@@ -11,8 +12,9 @@ import pytest
 import copyplan
 from copyplan.implementations import Implementation, Match, statement
 from copyplan.passes import SelectCopies
+from copyplan.runtime import arguments
 from copyplan.runtime.sim import control
-from tests.helpers.captures import MODES, capturing
+from tests.helpers.captures import MODES, capturing, follow
 from tests.helpers.graph_kit import DEVICE, HEAP, PINNED, array, compute, copy, graph, kernel, loop, transient
 from tests.helpers.runtime import new_stream, on_device, on_host, pinned, refusal
 
@@ -129,10 +131,69 @@ def test_memory_that_is_not_pinned_after_all_is_not_staged(library, target):
         case.check(recorded.launch, stream)
 
 
-def test_plain_calls_on_pageable_memory_are_recorded(library, target):
-    arrays = {"x": array(HEAP, "N", "N"), "y": array(HEAP, "N", "N"), "t": transient(DEVICE, "N", "N")}
-    written = graph(arrays, copy("x", "t"), copy("t[:, 0:2]", "y[:, 1:3]"), symbols="N")
-    stream, x, y = new_stream(target), *np.zeros((2, 600, 600), np.int32)
+def test_calls_on_two_branches_of_a_capture_take_turns(library, target):
+    stream, side, cases = new_stream(target), new_stream(target), [Case(target, 16) for _ in range(3)]
+    with compiled(target) as program:
+        with capturing(library, stream, "global") as recorded:
+            follow(side, stream)
+            for case, branch in zip(cases, (stream, side, stream), strict=True):
+                program(case.arguments, stream=branch)
+            follow(stream, side)
+        for case in cases:
+            case.check(recorded.launch, stream)
+
+
+def test_a_program_that_is_captured_again_and_again_holds_few_events():
+    arrays = {"a": array(DEVICE, 4), "b": array(DEVICE, 4), "t": transient(DEVICE, 4)}
+    stream, a, b = control.Stream(), *np.zeros((2, 4), np.int32)
+    with copyplan.compile(graph(arrays, copy("a", "t"), copy("t", "b")), target="sim") as program:
+        with control.counting() as change:
+            for _ in range(300):
+                with control.capture(stream) as recorded:
+                    program(a=a, b=b, stream=stream)
+        a += 1
+        recorded.launch()
+        stream.synchronize()
+    assert change["live events"] == 256 and b.all()
+
+
+@pytest.mark.parametrize("bound", [(), ("s",), ("s", "d")])
+def test_a_recorded_scalar_lasts_until_close(library, target, bound, monkeypatch):
+    """Its bytes are those of a copy, which the caller cannot keep."""
+    copies, view_of = [], arguments.view_of
+
+    def watched(value, stream):
+        view = view_of(value, stream)
+        copies.extend([weakref.ref(view.owner)] * isinstance(value, np.generic))
+        return view
+
+    def call(value):
+        given = {"s": np.int32(value), "d": d}
+        program.bind({name: given.pop(name) for name in bound})(given, stream=stream)
+
+    monkeypatch.setattr(arguments, "view_of", watched)
+    stream, d = new_stream(target), on_device(target, np.zeros(1, np.int32))
+    written = graph({"s": array(HEAP), "d": array(DEVICE, 1)}, copy("s", "d[0]"))
+    with copyplan.compile(written, target=target) as program:
+        call(1)
+        with capturing(library, stream, "global") as recorded:
+            call(7)
+        call(2)
+        recorded.launch()
+        stream.synchronize()
+        if library == "sim":
+            recorded.close()
+        assert on_host(d) == [7] and [each() is not None for each in copies[:2]] == [False, True]
+    assert copies[1]() is None
+
+
+@pytest.mark.parametrize("n", [4, 600])
+def test_plain_calls_on_pageable_memory_are_recorded(library, target, n):
+    arrays = {"x": array(HEAP, "N", "N"), "y": array(HEAP, "N", "N"), "relay": transient(HEAP, "N", "N")}
+    arrays |= {name: transient(DEVICE, "N", "N") for name in "tu"}
+    there_and_back = copy("x", "t"), copy("t", "relay"), copy("relay", "u")
+    written = graph(arrays, *there_and_back, copy("u[:, 0:2]", "y[:, 1:3]"), symbols="N")
+    stream, x, y = new_stream(target), *np.zeros((2, n, n), np.int32)
     with copyplan.compile(written, target=target) as program:
         with capturing(library, stream, "global") as recorded:
             program(x=x, y=y, stream=stream)
@@ -221,7 +282,7 @@ def test_reserve_allocates_ahead_and_keeps_values():
             np.testing.assert_array_equal(y, x)
             program(x=np.zeros(100, np.int32), y=np.zeros(100, np.int32))
         assert "call cudaMalloc" not in change
-        for wrong in ({}, {"N": -1}, {"N": 1, "M": 1}):
+        for wrong in ({}, {"N": -1}, {"N": 1, "M": 1}, {"N": 1.5}, {0: 1}, 8):
             assert refusal(program.reserve, wrong).code == "invalid-argument"
         assert refusal(program.reserve, N=2**62).code == "invalid-graph"
 

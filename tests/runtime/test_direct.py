@@ -15,6 +15,7 @@ from copyplan.runtime.arrays import view_of
 from copyplan.runtime.direct import engine
 from copyplan.runtime.sim import control
 from tests.helpers import direct
+from tests.helpers.captures import capturing
 from tests.helpers.direct import arenas, copier
 from tests.helpers.runtime import new_stream, output_of, refusal, start_python
 
@@ -189,6 +190,57 @@ def test_a_recorded_copy_moves_the_data_of_each_replay(target, memory, stream):
     graph.close()
 
 
+def turned(device, pinned, at):
+    return [
+        ((device, device.array((1000, 1000), "f4", at)), (pinned, pinned.array((1000, 1000), "f4", at).T))
+    ]
+
+
+def widened(device, pinned, at):
+    return [((device, device.array(1 << 18, "i4", at)), (pinned, pinned.array(1 << 18, "u1", at)))]
+
+
+def scattered(device, pinned, at):
+    rows, spread = pinned.array((64, 60_000), "u1", at), device.array((64, 30_000, 3), "u1", at)
+    return [((device, to[:, :2]), (pinned, row.reshape(-1, 2))) for to, row in zip(spread, rows, strict=True)]
+
+
+@pytest.mark.parametrize("pairs_in", [turned, widened, scattered])
+def test_a_replay_shares_no_scratch_with_other_copies(target, pairs_in):
+    stream, other = new_stream(target), new_stream(target)
+    with arenas(target, 12 << 20) as memory:
+        device, pinned = memory["device"], memory["pinned"]
+        first, second = (given(pairs_in(device, pinned, at)) for at in (0, 6 << 20))
+        with capturing("sim" if target == "sim" else "cupy", stream, "global") as graph:
+            copier(target).copy_many(first, stream=stream, convert=True)
+        graph.launch()
+        copier(target).copy_many(second, stream=other, convert=True)
+        stream.synchronize(), other.synchronize()
+        assert device.is_right()
+        if target == "sim":
+            graph.close()
+
+
+@pytest.mark.parametrize("target", ["sim"])
+@pytest.mark.parametrize("blocking", [False, True])
+@pytest.mark.parametrize("recording", [0, 1])
+def test_a_copy_is_recorded_on_whichever_array_s_stream_captures(target, memory, stream, blocking, recording):
+    device = memory["device"]
+    pair = [(device, device.array(3, "u1", at)) for at in (0, 8)]
+    ends = [device.real(view, "foreign") for _, view in pair]
+    with control.Stream(blocking) as current:
+        ends[recording].__cuda_array_interface__["stream"] = current.ptr
+        with control.capture(current) as graph:
+            copier(target).copy(*ends)
+            ends[1 - recording].__cuda_array_interface__["stream"] = stream.ptr
+            with control.capture(stream):
+                assert "as `stream`" in refusal(copier(target).copy, *ends).help
+        assert device.is_right()
+        given([pair])
+        graph.launch()
+    graph.close()
+
+
 @pytest.mark.parametrize("target", ["sim"])
 def test_a_stream_cannot_serve_two_devices(target, memory, stream):
     ends = [memory[kind].real(memory[kind].array(3)) for kind in ("device", "other")]
@@ -261,6 +313,18 @@ def test_a_copy_follows_the_pending_work_of_both_libraries():
             src.fill_(value)
             copyplan.copy(dst, src.T)
             assert (dst == value).all()
+
+
+@pytest.mark.gpu
+def test_pytorch_records_a_copy_from_cupy():
+    cupy, torch = pytest.importorskip("cupy"), pytest.importorskip("torch")
+    dst, src, graph = torch.zeros(64, device="cuda"), cupy.zeros(64, "f4"), torch.cuda.CUDAGraph()
+    copyplan.copy(dst, src)
+    with torch.cuda.graph(graph):
+        copyplan.copy(dst, src)
+    src += 7
+    graph.replay()
+    assert (dst == 7).all()
 
 
 @pytest.mark.gpu

@@ -24,6 +24,7 @@ def declarations(flags, key):
     numbers = [*CONSTANTS, *(f"{measure}({name})" for name in FIELDS for measure in ("sizeof", "alignof"))]
     numbers.remove("sizeof(cudaPointerAttributes)")  # It differs between CUDA 12 and 13.
     types = [*HANDLES, *(f"decltype(&{name})" for name in FUNCTIONS)]
+    types.remove("decltype(&cudaStreamGetCaptureInfo)")  # So do its last parameters.
     for name, fields in FIELDS.items():
         numbers += [f"offsetof({name}, {field})" for field in fields]
         types += [f"decltype({name}::{field})" for field in fields]

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import sys
+from collections.abc import Iterable
 from functools import lru_cache
 from typing import Any, NamedTuple
 
@@ -64,6 +65,11 @@ def view_of(value: Any, stream: int | None = None) -> ArrayView:
     except (BufferError, RuntimeError, TypeError, ValueError, KeyError, AttributeError) as error:
         raise NotAnArrayError(f"does not share its memory: {error}") from error
     raise NotAnArrayError(f"is of type {type(value).__name__}, which is no array")
+
+
+def producers(views: Iterable[ArrayView]) -> list[streams.Producer | None]:
+    """Those of device arrays come first: a pinned tensor's stream may be another GPU's."""
+    return [view.producer for view in sorted(views, key=lambda view: view.side is Side.HOST)]
 
 
 def is_instance(value: object, module: str, name: str) -> bool:

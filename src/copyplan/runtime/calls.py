@@ -35,18 +35,24 @@ def caller(session: Session, function: abi.Function) -> Caller:
 
 
 def joined(producers: Iterable[streams.Producer | None], session: Session) -> streams.Producer:
-    """What gives the stream to run on: the first array's, once the others' have finished."""
+    """What gives the stream to run on: a capturing one, else the first once the others have finished."""
     distinct = [producer for producer in dict.fromkeys(producers) if producer]
     if len(distinct) <= 1:
         return distinct[0] if distinct else lambda: streams.DEFAULT
     address, wait = session.open().address, session.role("wait")
 
     def join() -> int | None:
-        first = None
-        for stream in dict.fromkeys([producer() for producer in distinct]):
-            if first is None:
-                first = stream
-            elif stream is not None and (status := wait(address, stream)):
+        found = dict.fromkeys([producer() for producer in distinct])
+        found.pop(None, None)
+        if len(found) < 2:
+            return next(iter(found), None)
+        # Nothing of a recorded call runs now, so it has nothing to wait for.
+        first, *others = [*filter(session.records, found)] or found
+        for stream in others:
+            if (status := wait(address, stream)) == _NOT_CAPTURABLE:
+                message = "the arrays' libraries have different current streams, and both are capturing"
+                raise session.refusal(message, "pass the one to record on as `stream`", "not-capturable")
+            if status:
                 raise session.error(status)
         return first
 

@@ -3,17 +3,20 @@
 from __future__ import annotations
 
 import operator
+import weakref
 from array import array
 from collections.abc import Callable, Iterable, Mapping
 from functools import cached_property, lru_cache, partial
 from itertools import filterfalse
 from typing import Any, NamedTuple, Protocol
 
+import numpy as np
+
 from copyplan.codegen import abi
 from copyplan.diagnostics import CopyPlanError, quoted
 from copyplan.runtime import array_reader, streams
 from copyplan.runtime.arguments import Checked, Known, Signature
-from copyplan.runtime.arrays import view_of
+from copyplan.runtime.arrays import ArrayView, producers, view_of
 from copyplan.runtime.backend import Argument
 from copyplan.runtime.calls import Caller, caller, joined, stream_address
 from copyplan.runtime.handle import Session
@@ -57,10 +60,17 @@ class Entry:
         session, signature = self._session, self._signature
         named, stream = self._unbound.by_name(arguments, stream, named)
         known = signature.check_some(named, None if stream is None else stream_address(session, stream))
-        if signature.is_whole(known):
-            return _bound_call(session, self._function, signature, known, stream)
         session.open()
-        return _OpenCall(session, self._function, signature, known, stream)
+        make = _bound_call if signature.is_whole(known) else _OpenCall
+        call: BoundCall = make(session, self._function, signature, known, stream)
+        if scalars := _scalars(named, known.arrays.values()):
+            weakref.finalize(call, session.keep_for_graphs, scalars).atexit = False
+        return call
+
+
+def _scalars(named: Mapping[str, Any], arguments: Iterable[Argument]) -> list[ArrayView]:
+    """The views of NumPy scalars. They are of copies, which the caller cannot keep alive for a replay."""
+    return [view for each, view in arguments if isinstance(named.get(each.array.name), np.generic)]
 
 
 def _moved_error(session: Session) -> CopyPlanError:
@@ -82,7 +92,7 @@ def _bound_call(
     queue_on, run_on = (
         lru_cache(_REMEMBERED_STREAMS)(partial(prepared, waits=each)) for each in (False, True)
     )
-    current_stream = joined((view.producer for _, view in checked.arrays), session)
+    current_stream = joined(producers(view for _, view in checked.arrays), session)
     queue = queue_on(None if bound_stream is None else stream_address(session, bound_stream))
     any_moved = array_reader.watcher(view for _, view in checked.arrays)
 
@@ -180,14 +190,16 @@ class _OpenCall:
                 self._last = _, accepted = key, self._accepted.get(key)
             if accepted is not None:
                 words = self._with_addresses(accepted.words, addresses)
-                return self._run(words, self._arguments(named), chosen, accepted.current_stream)
+                self._run(words, self._arguments(named), chosen, accepted.current_stream)
+                return
         checked = self._signature.check(named, chosen, self._known)
         words = _words(checked)
         if reading is not None:
             self._remember(key, words, homes)
-        self._run(
-            words, checked.arrays, chosen, joined((view.producer for _, view in checked.arrays), session)
-        )
+        current_stream = joined(producers(view for _, view in checked.arrays), session)
+        used = self._run(words, checked.arrays, chosen, current_stream)
+        if (scalars := _scalars(named, checked.arrays)) and session.records(used):
+            session.keep_for_graphs(scalars)
 
     def _symbols(self, named: dict[str, Any]) -> tuple[object, ...]:
         if len(named) == len(self._slots):
@@ -209,12 +221,13 @@ class _OpenCall:
             yield self._known.arrays.get(name) or Argument(parameter, view_of(named[name]))
 
     def _remember(self, key: tuple[object, ...], words: bytes, homes: int) -> None:
-        producers = [view.producer for _, view in self._known.arrays.values()]
+        found = producers(view for _, view in self._known.arrays.values())
         if not self._session.backend.host_stands_in:
-            producers += array_reader.producers_of(homes)
+            given = array_reader.producers_of(homes)
+            found = [*given, *found] if array_reader.devices_of(homes) else [*found, *given]
         if len(self._accepted) >= _REMEMBERED_LAYOUTS:
             self._accepted.clear()
-        self._accepted[key] = accepted = _Accepted(words, joined(producers, self._session))
+        self._accepted[key] = accepted = _Accepted(words, joined(found, self._session))
         self._last = key, accepted
 
     def _run(
@@ -223,7 +236,8 @@ class _OpenCall:
         arguments: Iterable[Argument],
         chosen: int | None,
         current_stream: streams.Producer,
-    ) -> None:
+    ) -> int:
+        """Returns the stream that it used."""
         session = self._session
         handle = session.open()  # Until it is let go, `close` on another thread destroys nothing.
         stream = (current_stream() or streams.DEFAULT) if chosen is None else chosen
@@ -233,6 +247,7 @@ class _OpenCall:
         del handle  # A traceback would keep it.
         if status:
             raise session.error(status)
+        return stream
 
     @cached_property
     def _call_entry(self) -> Caller:

@@ -38,6 +38,14 @@ class Export:
         return self.call(*self.converted(*values))
 
 
+def support_function(name: str) -> abi.Function:
+    """A function of support/direct/direct.h, which the library of every program reaches."""
+    return abi.Function("entry", f"copyplan_direct_{name}", abi.INT32, (), ())
+
+
+_RECORDS = support_function("records")
+
+
 def _ctype(kind: abi.Type) -> Any:
     return getattr(ctypes, kind.ctypes) if kind.ctypes else None
 
@@ -46,17 +54,19 @@ class Handle:
     """A live handle, destroyed with its last reference.
 
     Each call holds a reference while it runs, so closing a program needs no lock in the calls. A CUDA graph
-    holds none, so a handle that one has recorded is destroyed only if it was also `closed`.
+    holds none, so a handle that one has recorded is destroyed only if it was also `closed`. What is `kept`
+    lasts until it is destroyed.
     """
 
     def __init__(self, address: int, destroy: Export, captured: Export, image: bytes | None) -> None:
         self.address, self.closed = address, threading.Event()
+        self.kept: list[object] = [image]
         weakref.finalize(
-            self, _destroy, destroy, captured, address, self.closed, image, os.getpid()
+            self, _destroy, destroy, captured, address, self.closed, self.kept, os.getpid()
         ).atexit = False
 
 
-_images_of_graphs: list[bytes | None] = []
+_kept_for_graphs: list[object] = []
 
 
 def _destroy(
@@ -64,7 +74,7 @@ def _destroy(
     captured: Export,
     address: int,
     closed: threading.Event,
-    image: bytes | None,
+    kept: list[object],
     process: int,
 ) -> None:
     if os.getpid() != process:  # A forked child has neither the context nor the worker threads.
@@ -72,7 +82,7 @@ def _destroy(
     if closed.is_set() or not captured(address):
         destroy(address)
     else:
-        _images_of_graphs.append(image)
+        _kept_for_graphs.append(kept)
 
 
 _sessions: weakref.WeakSet[Session] = weakref.WeakSet()
@@ -122,11 +132,16 @@ class Session:
         plan = self.plan
         if "reserve" not in self._roles:
             return
-        values = {name: operator.index(value) for name, value in given.items()}
-        for name, value in values.items():
+        values = {}
+        for name, passed in given.items():
             if name not in plan.graph.symbols:
                 listed = f"the symbols are: {', '.join(map(quoted, plan.graph.symbols)) or 'none'}"
-                raise self.refusal(f"there is no symbol {quoted(name)}", listed)
+                raise self.refusal(f"there is no symbol {quoted(str(name))}", listed)
+            try:
+                value = values[name] = operator.index(passed)
+            except TypeError:
+                message = f"the symbol {quoted(name)} is of type {type(passed).__name__}"
+                raise self.refusal(message, "pass an integer") from None
             if not 0 <= value < 2**63 or plan.symbols.get(name, value) != value:
                 wanted = plan.symbols.get(name, "a value from 0 to 2**63 - 1")
                 raise self.refusal(f"the symbol {quoted(name)} is {value}", f"pass {wanted}")
@@ -142,6 +157,15 @@ class Session:
         del handle
         if status:
             raise self.error(status)
+
+    def records(self, stream: int | None) -> bool:
+        """Whether `stream` is capturing. The library must be loaded."""
+        return bool(stream and self.export(_RECORDS).call(ctypes.c_void_p(stream)))
+
+    def keep_for_graphs(self, memory: object) -> None:
+        """Hold memory that the caller cannot, if a CUDA graph has recorded any call."""
+        if (handle := self.handle) and self.role("captured")(handle.address):
+            handle.kept.append(memory)
 
     def after_fork(self) -> None:
         """In the child, which lacks the other threads. The host code sees to a handle that is open."""
@@ -169,9 +193,9 @@ class Session:
             )
         return self.refusal("the program is closed", "compile it again")
 
-    def refusal(self, message: str, help: str) -> CopyPlanError:
+    def refusal(self, message: str, help: str, code: str = "invalid-argument") -> CopyPlanError:
         """The refusal of a call that is wrong whatever its arrays."""
-        return CopyPlanError([self.plan.graph.diagnostic("invalid-argument", Origin(), message, help)])
+        return CopyPlanError([self.plan.graph.diagnostic(code, Origin(), message, help)])
 
     def error(self, value: int) -> CopyPlanError:
         """The exception for a status that this thread has just been given."""

@@ -91,6 +91,8 @@ class Program:
             symbols: Those whose names cannot be keywords.
             **named: At least the symbols that the transients' sizes depend on.
         """
+        if not isinstance(symbols, Mapping | None):
+            raise self._session.refusal("symbols go by name", "write program.reserve(N=8)")
         self._session.open()
         self._session.reserve({**(symbols or {}), **named})
 

@@ -19,7 +19,7 @@ from copyplan.runtime import calls, streams
 from copyplan.runtime.arrays import ArrayView
 from copyplan.runtime.build.toolchain import import_cupy, require_gpu
 from copyplan.runtime.direct import refusals
-from copyplan.runtime.handle import Session
+from copyplan.runtime.handle import Session, support_function
 from copyplan.runtime.targets import support_backend
 
 _HEAD = struct.Struct("2q")
@@ -43,10 +43,10 @@ class Engine:
         plan = SelectCopies().apply(Graph(INTERFACE.name, (), {}, (), separate_copies=True))
         self._session = session = Session(plan, support_backend(target, arch, _show_progress), {})
         os.register_at_fork(after_in_child=session.close)
-        self._copy = calls.caller(session, _function("copy"))
-        self._device_of = session.export(_function("device_of")).call
+        self._copy = calls.caller(session, support_function("copy"))
+        self._device_of = session.export(support_function("device_of")).call
         self.device = self.device_of(0) if device is None else device
-        session.export(_function("place")).call(c_void_p(session.open().address), self.device)
+        session.export(support_function("place")).call(c_void_p(session.open().address), self.device)
 
     def device_of(self, address: int, stream: int | None = None) -> int:
         """The device of an address, else of a stream, else the current one."""
@@ -58,6 +58,7 @@ class Engine:
 
     def joined(self, producers: Iterable[streams.Producer | None]) -> streams.Producer:
         """What gives the stream for a call without one."""
+        self._require_own()
         return calls.joined(producers, self._session)
 
     def run(
@@ -86,11 +87,6 @@ class Engine:
                 "this process was forked after a copy had used CUDA, which belongs to the parent process",
                 "start processes with multiprocessing's `spawn`, or fork before anything uses CUDA",
             )
-
-
-def _function(name: str) -> abi.Function:
-    """A function of support/direct/direct.h."""
-    return abi.Function("entry", f"copyplan_direct_{name}", abi.INT32, (), ())
 
 
 def _show_progress(done: int, parts: int) -> None:

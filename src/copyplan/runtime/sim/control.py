@@ -44,6 +44,10 @@ _SIGNATURES: dict[str, tuple[Any, ...]] = {
     "cudaGraphExecDestroy": (_INT, _POINTER),
     "cudaGraphDestroy": (_INT, _POINTER),
     "cudaStreamCreateWithFlags": (_INT, _POINTER, _INT),
+    "cudaEventCreateWithFlags": (_INT, _POINTER, _INT),
+    "cudaEventRecord": (_INT, _POINTER, _POINTER),
+    "cudaStreamWaitEvent": (_INT, _POINTER, _POINTER, _INT),
+    "cudaEventDestroy": (_INT, _POINTER),
     "cudaStreamSynchronize": (_INT, _POINTER),
     "cudaStreamDestroy": (_INT, _POINTER),
 }
@@ -283,6 +287,14 @@ class Stream:
         with lent(ends):
             library().cudaMemcpyAsync(ends[0].begin, ends[1].begin, dst.nbytes, _MEMCPY_DEFAULT, self.ptr)
         check()
+
+    def follow(self, other: Stream) -> None:
+        """Order later work after that of `other`. If that is capturing, this joins the capture."""
+        simulator, event = library(), ctypes.c_void_p()
+        _require(simulator.cudaEventCreateWithFlags(ctypes.byref(event), 0))
+        _require(simulator.cudaEventRecord(event, other.ptr))
+        _require(simulator.cudaStreamWaitEvent(self.ptr, event, 0))
+        _require(simulator.cudaEventDestroy(event))
 
     def synchronize(self) -> None:
         """Run the queued work."""

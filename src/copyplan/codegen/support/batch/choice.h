@@ -99,7 +99,7 @@ class BatchChooser {
   bool allows(BatchWay way) const {
     if (route_ == kDevice) return way == BatchWay::kKernel;
     if (way == BatchWay::kStaged) return !cx_.capturing;
-    return is_pinned(route_) && (way == BatchWay::kBoxed || zero_copy_);
+    return is_pinned(route_) && (way == BatchWay::kBoxed ? cx_.may_use_scratch() : zero_copy_);
   }
 
   bool measure_rows(const Table& table) {

@@ -14,6 +14,7 @@ inline int32_t run_row(Context& cx, const Table& table, const Row& row, bool zer
   const Copy copy = table.copy(row);
   if (route == kWithinHost) return run_within_host(cx, copy);
   if (row.way < kByFastest && (zero_copy || row.way != kByZeroCopy)) return run_method(cx, Method(row.way), route, copy);
+  if (!cx.may_use_scratch() && fastest_method(cx, route, copy, zero_copy) == Method::kStaged) return run_zero_copy(cx, route, copy);
   return zero_copy && row.way == kByFastest ? run_fastest(cx, route, copy) : run_fastest_without_zero_copy(cx, route, copy);
 }
 

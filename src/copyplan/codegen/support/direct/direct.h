@@ -18,9 +18,18 @@ extern "C" int32_t copyplan_direct_copy(void* handle, const int64_t* words, void
   return call(handle, stream, addresses, none, check, steps);
 }
 
-// Gives a new handle its device.
+// Whether the stream records its work. If CUDA cannot tell, the call that uses the stream will say why.
+extern "C" int32_t copyplan_direct_records(void* stream) {
+  bool capturing = false;
+  is_capturing(static_cast<cudaStream_t>(stream), capturing);
+  return capturing;
+}
+
+// Makes a new handle the one for all the copies on a device.
 extern "C" int32_t copyplan_direct_place(void* handle, int32_t device) {
-  static_cast<Context*>(handle)->device_plus_one = device + 1;
+  Context& cx = *static_cast<Context*>(handle);
+  cx.device_plus_one = device + 1;
+  cx.serves_process = true;
   return kOk;
 }
 

@@ -58,12 +58,45 @@ inline int32_t rehearse(Context& cx, Callback<Context&> steps) {
   return status ? status : cuda_status(error, "cudaStreamEndCapture");
 }
 
+// Nothing says when a capture has ended, so the entry of one is taken over only after many others.
+inline int32_t last_use_in(Context& cx, unsigned long long capture, Captures::LastUse*& found) {
+  constexpr int64_t kMostCaptures = 256;
+  List<Captures::LastUse>& known = cx.captures.last_uses;
+  for (found = known.begin(); found < known.end(); ++found) {
+    if (found->capture == capture) return kOk;
+  }
+  cudaEvent_t event = nullptr;
+  if (known.size == kMostCaptures) {
+    event = known[0].event;
+    memmove(known.items, known.items + 1, --known.size * sizeof *found);
+  }
+  if (!event) CP_CUDA(cudaEventCreateWithFlags(&event, cudaEventDisableTiming));
+  if (!known.add({capture, event, false, nullptr, {}})) return succeeded(cudaEventDestroy(event)), fail(kOutOfMemory, "", "cannot allocate a list of captures");
+  found = &known.last();
+  return kOk;
+}
+
+// Calls on different streams of one capture take turns with the handle's memory, as they do outside it.
+inline int32_t record_in_turn(Context& cx, cudaStream_t stream, Callback<Context&> steps) {
+  cudaStreamCaptureStatus status;
+  unsigned long long capture = 0;
+  CP_CUDA(cudaStreamGetCaptureInfo(stream, &status, &capture));
+  Captures::LastUse* last = nullptr;
+  CP_TRY(last_use_in(cx, capture, last));
+  const bool follows = last->stream == stream && pthread_equal(last->thread, pthread_self());
+  if (last->recorded && !follows) CP_CUDA(cudaStreamWaitEvent(stream, last->event, 0));
+  const int32_t ran = run_on(cx, stream, steps);
+  CP_CUDA(cudaEventRecord(last->event, stream));
+  *last = {capture, last->event, true, stream, pthread_self()};
+  return ran;
+}
+
 // The graph gets no event of the handle's: its owner orders the replays with the handle's other calls.
 __attribute__((cold, noinline)) inline int32_t record(Context& cx, cudaStream_t stream, Callback<Context&> steps) {
   const RelaxedCapture relaxed;
   CP_TRY(rehearse(cx, steps));
   __atomic_store_n(&cx.captures.any, true, __ATOMIC_RELAXED);
-  return run_on(cx, stream, steps);
+  return cx.uses_own_memory ? record_in_turn(cx, stream, steps) : run_on(cx, stream, steps);
 }
 
 }  // namespace

@@ -39,7 +39,16 @@ struct Captures {
   struct Constant {
     Buffer host, device;
   };
+  // The end of a capture's last call that used the handle's memory.
+  struct LastUse {
+    unsigned long long capture;
+    cudaEvent_t event;
+    bool recorded;
+    cudaStream_t stream;
+    pthread_t thread;  // One `stream` may name a stream of each thread.
+  };
   bool any;
+  List<LastUse> last_uses;  // Of the latest captures, the oldest first.
   List<Buffer> kept;
   List<Constant> constants;
   cudaStream_t rehearsal, aside;
@@ -47,6 +56,8 @@ struct Captures {
   void release() {
     for (Buffer& buffer : kept) buffer.release();
     for (Constant& constant : constants) constant.host.release(), constant.device.release();
+    for (const LastUse& last : last_uses) succeeded(cudaEventDestroy(last.event));
+    last_uses.release();
     kept.release();
     constants.release();
     for (cudaStream_t own : {rehearsal, aside}) {
@@ -82,6 +93,7 @@ struct Context {
   // Work is recorded, to run at any later time and any number of times. The steps of such a call run twice: see capture.h.
   bool capturing, rehearsing;
   bool records_pageable;  // A program's plain memcpy calls go into a graph as CUDA takes them.
+  bool serves_process;    // Nobody can order a replay with all its other calls, so recorded work uses no scratch.
   cudaEvent_t last_use;  // Follows the last queued work on the handle's own memory.
   bool last_use_pending;
   bool uses_own_memory;      // This call may have queued such work.
@@ -96,6 +108,8 @@ struct Context {
   Use uses[kUses];
   int use_count;
   bool callers_work;
+
+  bool may_use_scratch() const { return !capturing || !serves_process; }
 
   // Call it before queueing the work.
   int32_t queued(Span span, Access access) {

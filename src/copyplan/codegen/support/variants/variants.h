@@ -17,7 +17,7 @@ inline Way fastest_way(const Context& cx, Route route, const Pairing& pairing, b
   if (route == kDevice) return pairing.fills_bytes() && dst.dense() && (alone || pairing.count * dst.size() >= kLargeFill) ? kByMemcpy : kByKernel;
   const End host = host_end(route);
   const EndWalk& near = pairing.ends[host];
-  const bool large = pairing.converts() && pairing.count * near.size() >= kLargeTransfer;
+  const bool large = cx.may_use_scratch() && pairing.converts() && pairing.count * near.size() >= kLargeTransfer;
   if (is_pinned(route) && zero_copy) {
     const bool by_copy_engine = !pairing.ends[kSrc].indexed() && !needs_packing(cx, route, pairing);
     return large && (converts_on_host(cx, pairing, host) || by_copy_engine) ? kByStaged : kByZeroCopy;

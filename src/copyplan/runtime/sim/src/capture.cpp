@@ -28,6 +28,19 @@ void end_capture(Capture& capture) {
     }
 }
 
+cudaError_t describe_capture(const ApiCall& call, cudaStream_t handle, cudaStreamCaptureStatus* status, unsigned long long* id) {
+    const Stream* stream = find_stream(handle);
+    if (!stream) return call.no_such("stream");
+    if (call.injected()) return call.fail();
+    // Asking leaves the capture whole, so it is no violation.
+    if (stream->legacy && blocking_capture(stream->device)) return call.fail(cudaErrorStreamCaptureImplicit);
+    *status = !stream->capture               ? cudaStreamCaptureStatusNone
+              : stream->capture->invalidated ? cudaStreamCaptureStatusInvalidated
+                                             : cudaStreamCaptureStatusActive;
+    if (id && stream->capture) *id = stream->capture->id;
+    return cudaSuccess;
+}
+
 }  // namespace
 
 void add_node(Stream& stream, Node node) {
@@ -102,16 +115,11 @@ cudaError_t cudaStreamEndCapture(cudaStream_t handle, cudaGraph_t* graph) {
 }
 
 cudaError_t cudaStreamIsCapturing(cudaStream_t handle, cudaStreamCaptureStatus* status) {
-    ApiCall call("cudaStreamIsCapturing");
-    const Stream* stream = find_stream(handle);
-    if (!stream) return call.no_such("stream");
-    if (call.injected()) return call.fail();
-    // Asking leaves the capture whole, so it is no violation.
-    if (stream->legacy && blocking_capture(stream->device)) return call.fail(cudaErrorStreamCaptureImplicit);
-    *status = !stream->capture               ? cudaStreamCaptureStatusNone
-              : stream->capture->invalidated ? cudaStreamCaptureStatusInvalidated
-                                             : cudaStreamCaptureStatusActive;
-    return cudaSuccess;
+    return describe_capture(ApiCall("cudaStreamIsCapturing"), handle, status, nullptr);
+}
+
+cudaError_t cudaStreamGetCaptureInfo(cudaStream_t handle, cudaStreamCaptureStatus* status, unsigned long long* id) {
+    return describe_capture(ApiCall("cudaStreamGetCaptureInfo"), handle, status, id);
 }
 
 // It touches only the thread's own state, and no failure is injected into it.

@@ -94,7 +94,7 @@ struct Node {
 struct Capture {
     cudaStreamCaptureMode mode;
     pthread_t thread;
-    uintptr_t origin;
+    uintptr_t origin, id = new_handle();
     bool invalidated = false, ended = false;
     std::vector<Node> nodes;
     Clock counts;
