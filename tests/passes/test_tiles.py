@@ -220,6 +220,27 @@ def test_a_turned_tile_is_padded_unless_its_strides_are_stated(dtype, out, tile,
     assert list(copyplan.SelectCopies("tuned").apply(turn).running.graph.arrays["t"].strides) == strides
 
 
+@pytest.mark.parametrize(
+    ("read", "written", "part", "fastest"),
+    [
+        ("C", "C", "b[i:i+32, j:j+32]", "j"),
+        ("C", "F", "b[i:i+32, j:j+32]", "i"),
+        ("F", "C", "b[i:i+32, j:j+32]", "j"),
+        ("C", "C", "b[j:j+32, i:i+32]", "i"),
+        ("F", "C", "b[i:i+32, 0:32]", "i"),
+    ],
+)
+def test_neighbouring_blocks_write_neighbouring_tiles(read, written, part, fastest):
+    arrays = {
+        "a": array(DEVICE, 64, 64, layout=read),
+        "b": array(DEVICE, 64, 64, layout=written),
+        "t": transient(SHARED, 32, 32),
+    }
+    body = copy("a[i:i+32, j:j+32]", "t"), copy("t", part)
+    (launch,) = launches(graph(arrays, kernel(*body, i="0:64:32", j="0:64:32")))
+    assert launch.body[-1].loops[-1][0] == fastest
+
+
 def test_a_tile_that_threads_read_by_columns_is_padded():
     arrays = {"a": array(DEVICE, 32, 32), "b": array(DEVICE, 32, 32), "t": transient(SHARED, 32, 32)}
     body = copy("a", "t"), threads(copy("t[x, y]", "b[y, x]"), y="0:32", x="0:32")

@@ -37,6 +37,7 @@ class Code:
         shared_files: With `shared_support`, the text by name of the files to write beside these.
         support: The support files that the host code asks for.
         only_calls: Whether the host code leaves all work to CUDA and the support.
+        policy: That of the plan.
     """
 
     name: str
@@ -48,6 +49,7 @@ class Code:
     shared_files: Mapping[str, str] = field(default_factory=dict, repr=False, compare=False)
     support: tuple[str, ...] = field(default=(), repr=False, compare=False)
     only_calls: bool = field(default=False, repr=False, compare=False)
+    policy: str = field(default="rules", repr=False, compare=False)
 
 
 def _unit(module: Module, side: str, lines: Lines, support: str) -> str:
@@ -144,4 +146,5 @@ def code_of(
         shared_files=dict(shared_files()) if shared else {},
         support=tuple(sorted(host.support)),
         only_calls=only_calls(module),
+        policy=module.policy,
     )

@@ -40,14 +40,24 @@ def support_library() -> Path:
     return _build({"support.cpp": library_text(_NAMESPACE)}, support.library_flags("cuda"))
 
 
+def _optimization(code: Code, source: str) -> list[str]:
+    """Optimising a list of calls can take seconds, and saves nanoseconds beside each call.
+
+    That counts least under `rules`, where every copy waits microseconds for a CUDA call of its own.
+    """
+    if not code.only_calls:
+        return []
+    long = len(source.partition("\n#line ")[2]) > _LONG_BYTES
+    if code.policy == "rules":
+        return ["-O0" if long else "-Og"]
+    return ["-Og"] if long else []
+
+
 def build_host(code: Code) -> Path:
     """Build the host code as a shared library."""
     source, needs = linked_host(code, _NAMESPACE), [support_library()]
-    # Optimising a long list of calls takes seconds, and saves nanoseconds beside each call.
-    long = len(source.partition("\n#line ")[2]) > _LONG_BYTES
-    flags = ["-Og"] if code.only_calls and long else []
     with placed_at_tasklets(code.tasklets):
-        return _build({f"{code.name}.cpp": source}, flags, needs)
+        return _build({f"{code.name}.cpp": source}, _optimization(code, source), needs)
 
 
 def check_host(code: Code) -> None:

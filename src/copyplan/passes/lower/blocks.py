@@ -45,6 +45,8 @@ class Work(NamedTuple):
     kernel: Map
     block_maps: Sequence[Map]
     ends: Sequence[End]
+    written: Sequence[End]
+    """Those of `ends` that it writes."""
     keeps_registers: bool
     """Whether values pass between thread-block maps in a thread, so that each iteration needs its own."""
 
@@ -118,15 +120,24 @@ def fitted_blocks(work: Work, grid: Loops) -> Expr:
 
 
 def in_memory_order(work: Work, grid: Spread) -> Spread:
-    """Let neighbouring blocks reach neighbouring tiles, where the global ends agree which those are."""
+    """Let neighbouring blocks reach neighbouring tiles: those that they write, or else those that they read.
+
+    A sector that two blocks each write in part costs far more than one that both read.
+    """
+    nearest = _nearest_parameters(work.written, grid) or _nearest_parameters(work.ends, grid)
+    return replace(grid, loops=tuple(sorted(grid.loops, key=lambda loop: loop[0] in nearest)))
+
+
+def _nearest_parameters(ends: Sequence[End], grid: Spread) -> set[str]:
+    """For each global end that several parameters move, the one that moves it least."""
     moving = {name: values.step for name, values in grid.loops if values.extent != 1}
     nearest = set()
-    for end in (end for end in work.ends if end.memory is Memory.GLOBAL):
+    for end in (end for end in ends if end.memory is Memory.GLOBAL):
         lines = ((end.view.offset.linear_in(name), name) for name in moving)
         steps = [(abs(typical_value(line[0] * moving[n])), n) for line, n in lines if line and line[0] != 0]
         if len(steps) > 1:
             nearest.add(min(steps)[1])
-    return replace(grid, loops=tuple(sorted(grid.loops, key=lambda loop: loop[0] in nearest)))
+    return nearest
 
 
 def with_workers(spread: Spread, threads: int, facts: Facts | None = None) -> Spread:

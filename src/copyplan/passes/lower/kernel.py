@@ -87,9 +87,8 @@ class _KernelLowering:
         )
         self.tuned = functions.plan.policy == "tuned" and not names_its_thread(node)
         self.keeps_registers = carries_registers(self.bound, node)
-        self.work = work = Work(
-            self.bound, node, self.block_maps, [end for end, _ in self.touched], self.keeps_registers
-        )
+        every, written = [end for end, _ in self.touched], [end for end, writes in self.touched if writes]
+        self.work = work = Work(self.bound, node, self.block_maps, every, written, self.keeps_registers)
         self.threads = fitted_threads(work) if self.tuned and self.per_block else usual_threads(work)
 
     def run(self) -> Launch:
@@ -102,7 +101,7 @@ class _KernelLowering:
         if self.tuned and self.per_block:
             spread, blocks = in_memory_order(self.work, spread), fitted_blocks(self.work, grid)
             spread, items = with_workers(spread, self.threads) if blocks == items else spread, blocks
-        written = {end.array.name for end, writes in self.touched if writes}
+        written = {end.array.name for end in self.work.written}
         arrays = tuple(
             Operand.of(self.bound.end(Access.whole(self.bound.graph.arrays[name])), name in written)
             for name, end in self.arrays.items()

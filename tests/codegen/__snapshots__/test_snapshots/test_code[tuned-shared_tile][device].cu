@@ -34,8 +34,8 @@ extern "C" __global__ void __launch_bounds__(64, 16) cp_shared_tile_kernel_map_t
   char* const tile_ = tile_storage;
   for (int64_t item = blockIdx.x; item < max(0, M_)*max(0, N_); item += gridDim.x) {
     int64_t rest = item;
-    const int64_t n_ = take_digit(rest, N_);
-    const int64_t m_ = rest;
+    const int64_t m_ = take_digit(rest, M_);
+    const int64_t n_ = rest;
     __syncthreads();
     copy_stage(a_, tile_, N_, m_, n_);
     // map threads (GPU_ThreadBlock)

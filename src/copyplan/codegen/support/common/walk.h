@@ -12,8 +12,8 @@ constexpr int kBlockThreads = 256;
 // A kernel of this rank reads the number of axes at run time. The others unroll theirs, padding included.
 constexpr int kAnyRank = 32;
 
-// The loads that a thread has in flight before its first store.
-CP_INLINE constexpr int words_per_thread(int word) { return word < 4 ? 8 : 4; }
+// The loads that a thread has in flight before its first store. More than 16 bytes slow a sparse source down.
+CP_INLINE constexpr int words_per_thread(int word) { return word == 1 ? 8 : 16 / word; }
 constexpr int kMostTurns = 16;
 CP_INLINE constexpr int tile_turns(int word) { return word <= 4 ? kMostTurns : 64 / word; }
 // Half as much again as a tile holds, for the padding that spreads its columns over the banks.
