@@ -17,6 +17,7 @@ from tests.helpers.graph_kit import (
     graph,
     kernel,
     loop,
+    threads,
     transient,
 )
 
@@ -114,6 +115,23 @@ def test_what_derives_from_unwritten_memory_is_undefined():
     ]
     _, _, contents = outcome(graph(arrays, *body))
     assert np.flatnonzero(contents["a"].certainty == Certainty.UNDEFINED).tolist() == [1, 3, 5]
+
+
+def test_each_thread_of_a_block_keeps_its_own_registers():
+    arrays = {"a": array(DEVICE, 2, 4), "sums": array(DEVICE, 2, 6), "rest": array(DEVICE, 2, 3)}
+    body = [
+        copy("a[b, 0]", "sum"),
+        loop(threads(compute("sum", "s + x", s="sum", x="a[b, t]"), t="0:4"), twice="0:2"),
+        threads(copy("sum", "sums[b, 3*y + x]"), y="0:2", x="0:3"),
+        copy("sum", "rest[b, 0]"),
+        copy("a[b, 1]", "sum"),
+        threads(copy("sum", "rest[b, 1 + t]"), t="0:2"),
+    ]
+    before, after, contents = outcome(graph(arrays | {"sum": transient(REGISTER)}, kernel(*body, b="0:2")))
+    a = before["a"]
+    assert (after["sums"] == a[:, :1] + 2 * np.pad(a, ((0, 0), (0, 2)))).all()
+    assert (after["rest"][:, 1:] == a[:, 1:2]).all() and not contents["sums"].uncompared
+    assert np.flatnonzero(contents["rest"].certainty == Certainty.UNDEFINED).tolist() == [0, 3]
 
 
 @pytest.mark.parametrize(

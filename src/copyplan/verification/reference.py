@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Sequence
 from math import prod
 
@@ -11,7 +12,7 @@ from copyplan.analysis.placement import Memory, place_arrays
 from copyplan.diagnostics import quoted
 from copyplan.graph.graph import Graph
 from copyplan.model.nodes import Access, Copy, Fill, Map, Node, Schedule, Tasklet, Transfer
-from copyplan.model.scopes import body_accesses, walk
+from copyplan.model.scopes import Scope, body_accesses, starts_kernel, walk
 from copyplan.model.values import value_bytes
 from copyplan.runtime.conversion import converted
 from copyplan.verification.contents import Certainty, Contents, NDArray
@@ -36,7 +37,25 @@ def random_arguments(graph: Graph, values: Values, random: np.random.Generator) 
 
 def run_reference(graph: Graph, values: Values, arguments: dict[str, Contents]) -> None:
     """Change `arguments` as the graph does. It must be legal at these values."""
-    _Interpreter(graph, values, arguments).run(graph.body, values, in_kernel=False)
+    _Interpreter(graph, values, arguments).run(graph.body, values, Scope())
+
+
+class _PerThread:
+    """A private array as each thread of a block has it, since a thread-block map wrote it."""
+
+    def __init__(self, contents: Contents) -> None:
+        self.contents, common = contents, (contents.data.copy(), contents.certainty.copy())
+        self.versions: dict[int, tuple[NDArray, NDArray]] = defaultdict(lambda: common)
+
+    def enter(self, thread: int) -> None:
+        self.contents.data[:], self.contents.certainty[:] = self.versions[thread]
+
+    def leave(self, thread: int) -> None:
+        self.versions[thread] = self.contents.data.copy(), self.contents.certainty.copy()
+
+
+def _splits_block(node: Node, scope: Scope) -> bool:
+    return isinstance(node, Map) and node.schedule is Schedule.GPU_ThreadBlock and not scope.in_thread_block
 
 
 class _Interpreter:
@@ -48,9 +67,13 @@ class _Interpreter:
         self.memory = place_arrays(graph)
         self.tasklets = Tasklets(graph)
         self.forget(list(transients.values()))
+        self.diverged: dict[Contents, _PerThread] = {}
 
-    def run(self, body: Sequence[Node], values: Values, in_kernel: bool) -> None:
+    def run(self, body: Sequence[Node], values: Values, scope: Scope) -> None:
         for node in body:
+            if self.diverged and not any(_splits_block(*each) for each in walk([node], scope)):
+                for contents in self.written(node, Memory.PRIVATE):
+                    self.diverged.pop(contents, None)
             if isinstance(node, Copy):
                 self.copy(node, values)
             elif isinstance(node, Fill):
@@ -58,9 +81,9 @@ class _Interpreter:
             elif isinstance(node, Tasklet):
                 self.tasklets.run(node, self.arrays, values, 1)
             elif isinstance(node, Map):
-                self.map(node, values, in_kernel)
+                self.map(node, values, scope)
             else:
-                self.run(node.body, values, in_kernel)
+                self.run(node.body, values, scope)
 
     def copy(self, node: Copy, values: Values) -> None:
         """Pairing by logical index is the row-major pairing of two equal shapes."""
@@ -127,18 +150,35 @@ class _Interpreter:
             raise BadIndicesError("overlap", f"{quoted(node.name)} writes an index twice")
         return indices
 
-    def map(self, node: Map, values: Values, in_kernel: bool) -> None:
-        is_kernel = node.schedule is Schedule.GPU_Device and not in_kernel
-        # These end with an iteration of the kernel, or hold a value for each thread.
-        local = self.written(node, Memory.PRIVATE, Memory.SHARED) if is_kernel else []
-        per_thread = self.written(node, Memory.PRIVATE) if node.schedule is Schedule.GPU_ThreadBlock else []
+    def map(self, node: Map, values: Values, scope: Scope) -> None:
+        if _splits_block(node, scope) and (self.diverged or self.written(node, Memory.PRIVATE)):
+            self.threads(node, values, scope.enter(node))
+            return
+        # These end with an iteration of the kernel.
+        local = self.written(node, Memory.PRIVATE, Memory.SHARED) if starts_kernel(node, scope) else []
         if batched := as_batch(node, values):
             self.batch(node.body[0], *batched)
-        else:
-            for inside in iterations(node, values):
+            self.forget(local)
+            return
+        inner = scope.enter(node)
+        for inside in iterations(node, values):
+            self.run(node.body, inside, inner)
+            if local:
                 self.forget(local)
-                self.run(node.body, inside, in_kernel or is_kernel)
-        self.forget(local + per_thread)
+                self.diverged = {}
+
+    def threads(self, node: Map, values: Values, inner: Scope) -> None:
+        """Iteration n is thread n. Outside such maps, an array that differs between threads is undefined."""
+        written = {contents: _PerThread(contents) for contents in self.written(node, Memory.PRIVATE)}
+        own, self.diverged = written | self.diverged, {}
+        for thread, inside in enumerate(iterations(node, values)):
+            for each in own.values():
+                each.enter(thread)
+            self.run(node.body, inside, inner)
+            for contents in written:
+                own[contents].leave(thread)
+        self.forget(list(own))
+        self.diverged = own
 
     def batch(self, node: Node, batch: Batch, count: int) -> None:
         if isinstance(node, Tasklet):
@@ -150,8 +190,8 @@ class _Interpreter:
             dst.slots[written] = src.slots[read]
             dst.certainty[written] = src.certainty[read]
 
-    def written(self, node: Map, *kinds: Memory) -> list[Contents]:
-        names = {access.array for access, writes in body_accesses(node.body) if writes}
+    def written(self, node: Node, *kinds: Memory) -> list[Contents]:
+        names = {access.array for access, writes in body_accesses([node]) if writes}
         return [self.arrays[name] for name in names if self.memory[name] in kinds]
 
     @staticmethod

@@ -123,8 +123,8 @@ class Report:
         if self.uncompared:
             lines.append(
                 f"warning: {self.uncompared:,} bytes were not compared: they derive from a transient that "
-                "was read before it was written or from Register values that pass between thread-block "
-                "maps, or are integers from a function that GPUs round differently"
+                "was read before it was written or from a Register that differs between a block's "
+                "threads, or are integers from a function that GPUs round differently"
             )
         return "\n".join([*lines, *map(str, self.gaps)])
 
