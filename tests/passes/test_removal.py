@@ -174,6 +174,18 @@ def test_what_goes(name):
     assert {found.code for found in with_advice(plan)} & {"dead-copy", "redundant-copy"}
 
 
+@pytest.mark.parametrize(
+    ("body", "helps"),
+    [
+        ([copy("a", "t"), copy("t", "a")], ["follow the other advice on `t` first", "remove the copy"]),
+        ([copy("a", "t"), copy("a", "u"), copy("u", "b")], ["remove the copy", "remove the copy"]),
+    ],
+)
+def test_advice_names_the_advice_that_it_relies_on(body, helps):
+    found = [each for each in with_advice(removed(*body)) if each.code.endswith("-copy")]
+    assert [each.help.replace(";", ",").partition(",")[0] for each in found] == helps
+
+
 @pytest.mark.parametrize("name", STAYS)
 def test_what_stays(name):
     assert removed(*STAYS[name]).optimized is None

@@ -54,6 +54,7 @@ class _Sweep:
         self._reading, self._is_free = reading, is_free
         self._bound = BoundGraph(reading.graph.whole_program, {})
         self._survey = Survey(self._bound, options)
+        self._flows: dict[Any, Dataflow] = {}
 
     def _element(self, node: Node) -> tuple[Any, Any]:
         """A reading remembers a state's elements as they were when it was first asked about the state."""
@@ -62,7 +63,8 @@ class _Sweep:
     def _live(self, copy: Transfer) -> tuple[Dataflow, Operation] | None:
         """The copy as its state has it now, if it is an operation by itself."""
         state, element = self._element(copy)
-        flow = Dataflow(state)
+        if (flow := self._flows.get(state)) is None:
+            flow = self._flows[state] = Dataflow(state)
         found = flow.holding(element)
         return (flow, found) if found and found.is_at(element) else None
 
@@ -79,6 +81,7 @@ class _Sweep:
             live = is_open and self._live(copy)
             return bool(live and edits.can_drop(*live))
 
+        # Dropping a copy leaves the other operations of its state as they are.
         for found in list(unused(self._survey, can_go)):
             live = self._live(found.copy)
             assert live is not None
@@ -103,6 +106,7 @@ class _Sweep:
             live = self._live(found.copy)
             assert live is not None
             if edit(*live, [live[0].holding(self._element(node)[1]) for node in users]):
+                del self._flows[live[0].state]
                 edited.update([found.copy, *users])
                 yield Change(self._element(found.copy)[1], "removed", found.reason)
 

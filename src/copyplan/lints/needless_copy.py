@@ -19,10 +19,12 @@ def needless_copies(plan: Plan) -> Iterator[Diagnostic]:
     """A finding for each copy that can go, or run more rarely."""
     if not can_trim(plan.graph):
         return
-    waste = Trimmed(plan.bound, replace(plan.options, policy="tuned", prefer=None)).waste
+    trimmed = Trimmed(plan.bound, replace(plan.options, policy="tuned", prefer=None))
     for choice in plan.copies:
-        if found := waste.get(choice.site.node):
+        if found := trimmed.waste.get(choice.site.node):
             code, verdict, help = _verdict(found[-1])
+            if array := trimmed.relies_on.get(choice.site.node):
+                help = f"follow the other advice on {quoted(array)} first, then {help}"
             message = f"{choice.site.subject} {verdict}: {found[-1].reason}; {_cost(plan.bound, choice)}"
             yield plan.graph.diagnostic(
                 code, choice.site.node.origin, message, help + _tools(plan, found[-1])

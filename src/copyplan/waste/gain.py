@@ -69,9 +69,9 @@ def stands_in(
 
 
 def _reaches(bound: BoundGraph, redirect: Redirect, temporary: End, other: End) -> bool:
-    """Whether a user can address `other`, and crosses the bus no more, and no worse, for it."""
+    """Whether a user at host level can address `other`, and crosses the bus no more, and no worse, for it."""
     if redirect.scope.kernel:
-        return other.memory is Memory.GLOBAL
+        return True
     node = redirect.applied_to(redirect.node)
     if not isinstance(node, Copy):
         return other.on_host

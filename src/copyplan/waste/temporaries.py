@@ -7,6 +7,7 @@ from contextlib import suppress
 from itertools import islice
 
 from copyplan.analysis.footprints import Footprint
+from copyplan.analysis.placement import Memory
 from copyplan.analysis.regions import has_distinct_addresses, owner_of
 from copyplan.analysis.siblings import GaveUpError
 from copyplan.analysis.site import CopySite
@@ -127,7 +128,7 @@ def _redirects(
 ) -> list[Redirect] | None:
     """For each access of a copy's sibling to the copy's `temporary` end, that to its `other` end.
 
-    None if one of them has no such counterpart, as one through a View has not.
+    None if one of them has no such counterpart: one through a View, or a kernel's to host memory.
     """
     found = []
     for node, scope in walk([user], site.scope):
@@ -141,6 +142,8 @@ def _redirects(
             touched = survey.footprints.of_access(access, written, scope, site.place)
             if touched is None or not region.conflicts(touched, site.place.facts):
                 continue
+            if scope.kernel and survey.bound.memory[other.array] is not Memory.GLOBAL:
+                return None
             if not (
                 (is_plain(node) and is_movable(node)) or (isinstance(node, Tasklet) and node.code is not None)
             ):

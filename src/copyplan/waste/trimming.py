@@ -13,7 +13,7 @@ from copyplan.diagnostics import quoted
 from copyplan.implementations.record import Options
 from copyplan.model.data import GraphData
 from copyplan.model.nodes import Copy, Node, Tasklet, Transfer
-from copyplan.model.scopes import walk
+from copyplan.model.scopes import accesses, walk
 from copyplan.waste.dead import unchanging, unused
 from copyplan.waste.edits import Edit
 from copyplan.waste.kinds import Bypassed, Repeated, Unused, Waste
@@ -44,6 +44,7 @@ class Trimmed:
     Attributes:
         body: The nodes to run in the place of the graph's.
         waste: For the written copies that go or run more rarely, all that was found about them, in order.
+        relies_on: For those of them that have one, an array whose other copies had to change first.
         steps: For the written copies that go or change, what happened, in words.
         successors: The copies that those have become; None for one that is gone.
     """
@@ -51,9 +52,11 @@ class Trimmed:
     def __init__(self, bound: BoundGraph, options: Options) -> None:
         self._written = graph = bound.graph
         self.waste: dict[Node, list[Waste]] = defaultdict(list)
+        self.relies_on: dict[Node, str] = {}
         self.steps: dict[Transfer, list[str]] = defaultdict(list)
         self.successors: dict[Transfer, Transfer | None] = {}
         self._originals: dict[Transfer, Transfer] = {}
+        self._changed: dict[tuple[str, bool], set[Transfer]] = defaultdict(set)
         self._aligned: set[str] = set()
         self._needs_apart = False
         written = survey = Survey(bound, options)
@@ -61,6 +64,7 @@ class Trimmed:
         for finder in islice(cycle(FINDERS), _MOST_ROUNDS * len(FINDERS)):
             if found := list(finder(survey)):
                 edit = Edit(graph, found)
+                self._relate(found)
                 self._record(found, edit)
                 graph = replace(graph, body=edit.body)
                 survey, fruitless = Survey(bound.with_graph(graph), options, written), 0
@@ -77,12 +81,27 @@ class Trimmed:
             return found
         return (found or ArgumentsApart((), tuple(sorted(aligned))))._replace(aligned=aligned)
 
+    def _relate(self, found: Iterable[Waste]) -> None:
+        """What a finder reports may hold only since earlier ones changed the copies that conflict with it."""
+        uses = [
+            (self._originals.get(copy, copy), access.array, written)
+            for waste in found
+            for copy in _copies(waste)
+            for access, written in accesses(copy)
+        ]
+        for original, array, written in uses:
+            rivals = (self._changed[array, writes] for writes in (True, False) if writes or written)
+            if any(other is not original for each in rivals for other in each):
+                self.relies_on[original] = array
+        for original, array, written in uses:
+            self._changed[array, written].add(original)
+
     def _record(self, found: Iterable[Waste], edit: Edit) -> None:
         arrays = self._written.arrays
         for waste in found:
             self._needs_apart |= not (isinstance(waste, Unused) and arrays[waste.copy.dst.array].transient)
             done = f"runs {waste.when}" if isinstance(waste, Repeated) else "removed"
-            for copy in _copies(waste.node if isinstance(waste, Repeated) else waste.copy):
+            for copy in _copies(waste):
                 self.waste[self._note(copy, f"{done}: {waste.reason}")].append(waste)
             for each in waste.redirects if isinstance(waste, Bypassed) else ():
                 array = arrays[each.new.array]
@@ -107,5 +126,6 @@ class Trimmed:
         return original
 
 
-def _copies(node: Node) -> Iterator[Transfer]:
+def _copies(waste: Waste) -> Iterator[Transfer]:
+    node = waste.node if isinstance(waste, Repeated) else waste.copy
     return (inner for inner, _ in walk([node]) if isinstance(inner, Transfer))
