@@ -79,6 +79,19 @@ def test_a_dependent_copy_waits_and_says_for_whom():
     assert list(plan.unbatched.values()) == ["it must keep its order with `a[2] to b[2]`"]
 
 
+@pytest.mark.parametrize(
+    ("row", "why"),
+    [
+        ("0", "may depend on each other through `a`"),
+        ("i", "stay apart, so that it can overlap with other work"),
+    ],
+)
+def test_a_copy_that_stays_in_its_loop_says_why(row, why):
+    plan = planned(loop(copy("h[i]", f"a[{row}]"), work(row), i="0:40"), bind={"N": 1 << 20})
+    (reason,) = plan.unbatched.values()
+    assert reason == f"no other copy of its route is near enough, and the trips of map `over i` {why}"
+
+
 def test_uploads_move_up_and_downloads_down_past_kernels():
     body = []
     for i in (0, 2, 4, 6):

@@ -6,15 +6,15 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import ClassVar
 
-from copyplan.analysis.dependences import ArgumentsApart, assumed_apart
+from copyplan.analysis.dependences import ArgumentsApart, assumed_apart, carried_arrays
 from copyplan.analysis.grouping import Group, Sibling, grouped
 from copyplan.analysis.loop_nests import host_loop, may_have_independent_trips, nest_of, ordered_loops
 from copyplan.cost.estimate import route_of
 from copyplan.diagnostics import quoted
 from copyplan.implementations.record import Declined
 from copyplan.implementations.together import batch_kind, is_large, table_way
-from copyplan.model.nodes import Node, Transfer
-from copyplan.model.scopes import Scope
+from copyplan.model.nodes import Map, Node, Transfer
+from copyplan.model.scopes import Scope, accesses
 from copyplan.passes.optimize.versions import with_graph
 from copyplan.plan import Batch, CopyChoice, Plan
 from copyplan.totals import batch_pays
@@ -45,6 +45,7 @@ class _Batcher:
         self.unbatched: dict[Transfer, str] = {}
         self.choices: dict[Node, CopyChoice] = {}
         self.doubtful: set[Node] = set()
+        self._kept: dict[Map, dict[Transfer, str]] = {}
 
     def body(self, body: tuple[Node, ...], scope: Scope) -> tuple[Node, ...]:
         """`body` in its new order. A node stays the same object unless something moves within it."""
@@ -96,6 +97,8 @@ class _Batcher:
             obstacle = obstacles.get(group.nodes[0])
             alone = "no other copy of its route is near enough"
             reason = f"it must keep its order with {quoted(obstacle.name)}" if obstacle else alone
+            if kept := self._kept_in_loop(scope).get(first.node):
+                reason += f", and {kept}"
         elif not batch_pays(self.bound, choices, scope):
             reason = "a batch is predicted to be no faster"
         else:
@@ -110,3 +113,19 @@ class _Batcher:
         for copy in copies:
             self.unbatched.setdefault(copy, reason)
         return None
+
+    def _kept_in_loop(self, scope: Scope) -> Mapping[Transfer, str]:
+        """Why the copies of a loop's body did not get a loop each, whose trips could go as one."""
+        if not scope.parents or not isinstance(loop := scope.parents[-1], Map):
+            return {}
+        if loop not in self._kept:
+            kept = self._kept[loop] = {}
+            carried = carried_arrays(self.bound, loop, Scope(scope.parents[:-1]))
+            copies = [(nest := nest_of(self.bound, node, scope)) and nest.copy for node in loop.body]
+            trips = f"the trips of map {quoted(loop.name)}"
+            for copy, gains in zip(copies, self.plan.worth_lifting(loop, copies), strict=True):
+                if copy and (links := carried.intersection(access.array for access, _ in accesses(copy))):
+                    kept[copy] = f"{trips} may depend on each other through {quoted(min(links))}"
+                elif copy and not gains:
+                    kept[copy] = f"{trips} stay apart, so that it can overlap with other work"
+        return self._kept[loop]
