@@ -12,7 +12,7 @@ import pytest
 import copyplan
 from copyplan.runtime import array_reader
 from copyplan.runtime.arrays import view_of
-from copyplan.runtime.direct import engine
+from copyplan.runtime.direct import engine, refusals
 from copyplan.runtime.sim import control
 from tests.helpers import direct
 from tests.helpers.captures import capturing
@@ -245,6 +245,32 @@ def test_a_copy_is_recorded_on_whichever_array_s_stream_captures(target, memory,
 def test_a_stream_cannot_serve_two_devices(target, memory, stream):
     ends = [memory[kind].real(memory[kind].array(3)) for kind in ("device", "other")]
     assert "on GPUs 0, 1" in refusal(copier(target).copy, *ends, stream=stream).message
+
+
+@pytest.mark.parametrize("target", ["sim"])
+def test_a_capture_survives_copies_on_a_machine_with_two_devices(target, memory, stream):
+    device, pinned = memory["device"], memory["pinned"]
+    (pair,) = given([((device, device.array(3, "u1")), (pinned, pinned.array(3, "u1")))])
+    with control.capture(stream) as graph:
+        copier(target).copy_many([], stream=stream)
+        on_host = pinned.real(pinned.array(3, "u1", 8)), pair[1]
+        assert refusal(copier(target).copy, *on_host, stream=stream).code == "not-capturable"
+        with control.device(1):
+            copier(target).copy(*pair, stream=stream)
+    graph.launch()
+    graph.close()
+
+
+@pytest.mark.parametrize("target", ["sim"])
+def test_a_download_runs_on_the_stream_of_its_device_array(target, memory, stream, monkeypatch):
+    """The destination stands for a pinned tensor, whose library's current stream is on another GPU."""
+    other, pinned = memory["other"], memory["pinned"]
+    ((_, dst), (_, src)) = pair = (pinned, pinned.array(3, "u1")), (other, other.array(3, "u1"))
+    given([pair])
+    tensor = view_of(pinned.real(dst))._replace(producer=lambda: stream.ptr)
+    views = [tensor, view_of(other.real(src, "foreign"))]
+    monkeypatch.setattr(refusals, "views_of", lambda arrays, stream: views)
+    copier(target).copy(None, None)
 
 
 @pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")

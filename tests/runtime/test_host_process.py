@@ -52,6 +52,18 @@ def test_a_bound_call_runs_on_the_programs_device_and_restores_the_callers(smoot
     np.testing.assert_array_equal(arguments["d"], expected)
 
 
+def test_a_call_is_recorded_while_another_device_is_current(smooth):
+    check_smooth(smooth, "sim")
+    (arguments, expected), stream = smooth_case("sim", 3), control.Stream()
+    again = smooth.bind(**arguments)
+    with control.capture(stream) as recorded, control.device(1):
+        again(stream=stream)
+    recorded.launch()
+    stream.synchronize()
+    recorded.close()
+    np.testing.assert_array_equal(arguments["d"], expected)
+
+
 @pytest.mark.parametrize("error", [209, 221, 223, 227])
 def test_an_image_that_the_driver_cannot_use(smooth, error):
     with control.failing("cudaLaunchKernel", error=error):

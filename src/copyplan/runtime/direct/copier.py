@@ -13,7 +13,7 @@ import numpy as np
 from copyplan.model.dtypes import DTYPES
 from copyplan.model.nodes import Side
 from copyplan.runtime import array_reader, streams
-from copyplan.runtime.arrays import ArrayView, view_of
+from copyplan.runtime.arrays import ArrayView, producers, view_of
 from copyplan.runtime.build.toolchain import gpu_available
 from copyplan.runtime.conversion import converted
 from copyplan.runtime.direct import refusals
@@ -119,7 +119,7 @@ class Copier:
 
     def _run(self, device: int, views: Sequence[ArrayView], convert: bool, chosen: int | None) -> None:
         engine = self._engine(device)
-        current_stream = engine.joined(view.producer for view in views if not is_empty(view))
+        current_stream = engine.joined(producers(view for view in views if not is_empty(view)))
         if status := engine.run(*array_reader.described(views), convert, chosen, current_stream):
             raise engine.error(status, lambda: views, convert)
 

@@ -33,7 +33,7 @@ extern "C" int32_t copyplan_direct_place(void* handle, int32_t device) {
   return kOk;
 }
 
-// The device that holds `address`; else that of `stream`; else the current one. Both may be null.
+// The device that holds `address`; else that of `stream`, unless it is capturing; else the current one. Both may be null.
 extern "C" int32_t copyplan_direct_device_of(const void* address, void* stream, int32_t* device) {
   int devices = 0;
   CP_CUDA(cudaGetDeviceCount(&devices));
@@ -42,7 +42,9 @@ extern "C" int32_t copyplan_direct_device_of(const void* address, void* stream, 
   cudaPointerAttributes found = {};
   if (address) CP_CUDA(cudaPointerGetAttributes(&found, address));
   if (found.type == cudaMemoryTypeDevice) return *device = found.device, kOk;
-  CP_CUDA(stream ? cudaStreamGetDevice(static_cast<cudaStream_t>(stream), device) : cudaGetDevice(device));
+  bool capturing = false;
+  if (stream) CP_TRY(is_capturing(static_cast<cudaStream_t>(stream), capturing));
+  CP_CUDA(stream && !capturing ? cudaStreamGetDevice(static_cast<cudaStream_t>(stream), device) : cudaGetDevice(device));
   return kOk;
 }
 

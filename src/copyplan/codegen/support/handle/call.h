@@ -33,9 +33,9 @@ int32_t check_and_run(Context& cx, cudaStream_t stream, const int64_t* words, co
   overflowed() = false;
   CP_TRY(check());
   if (overflowed()) return fail_overflow("");
+  CP_TRY(is_capturing(stream, cx.capturing));
   CP_TRY(device.check(words, on_device, stream));
   device.keep();
-  CP_TRY(is_capturing(stream, cx.capturing));
   cx.stream = stream;
   cx.callers_work = true;
   cx.uses_own_memory = false;

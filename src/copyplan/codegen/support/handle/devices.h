@@ -51,8 +51,9 @@ class OnDevice {
       }
     }
     // A thread that works on another device is likely to bring a stream of that one.
+    // CUDA does not tell the device of a capturing stream, and the question would invalidate the capture.
     int of_stream = device_;
-    if (stream && device_ != callers_) CP_CUDA(cudaStreamGetDevice(stream, &of_stream));
+    if (stream && device_ != callers_ && !cx_.capturing) CP_CUDA(cudaStreamGetDevice(stream, &of_stream));
     if (of_stream != device_) return fail(kWrongSideAccess, "", "the stream is on GPU %d, but the program runs on GPU %d", of_stream, device_);
     return kOk;
   }

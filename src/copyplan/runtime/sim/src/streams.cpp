@@ -124,6 +124,9 @@ cudaError_t cudaStreamGetDevice(cudaStream_t handle, int* device) {
     ApiCall call("cudaStreamGetDevice");
     const Stream* stream = find_stream(handle);
     if (!stream) return call.no_such("stream");
+    if (stream->capture) {
+        return break_capture(call, *stream->capture, cudaErrorStreamCaptureUnsupported, "the stream is capturing");
+    }
     if (!call.injected()) *device = stream->device;
     return call.done();
 }
