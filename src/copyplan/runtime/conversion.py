@@ -16,11 +16,9 @@ def converted(items: NDArray, src: DType, dst: DType) -> NDArray:
     with np.errstate(all="ignore"):
         values = _values(np.ascontiguousarray(items), src)
         if dst.name == "bfloat16":
-            return _to_bfloat16(values.astype(np.longdouble))
+            return _to_bfloat16(values.astype(np.longdouble if "int64" in src.name else np.float64))
         if values.dtype.kind == "f" and "int" in dst.name:
-            limits = np.iinfo(dst.name)
-            exact = np.trunc(np.nan_to_num(values.astype(np.longdouble)))
-            values = np.clip(exact, np.longdouble(limits.min), np.longdouble(limits.max))
+            return _saturated(values.astype(np.float64), dst)
         return values.astype(dst.name)
 
 
@@ -31,8 +29,18 @@ def _values(items: NDArray, dtype: DType) -> NDArray:
     return values
 
 
+def _saturated(values: NDArray, dtype: DType) -> NDArray:
+    """A float64 may not hold the greatest integer, but it holds the least, and the one past the greatest."""
+    limits = np.iinfo(dtype.name)
+    whole = values.astype(dtype.name)
+    whole[values >= float(limits.max + 1)] = limits.max
+    whole[values <= float(limits.min)] = limits.min
+    whole[np.isnan(values)] = 0
+    return whole
+
+
 def _to_bfloat16(exact: NDArray) -> NDArray:
-    """A long double holds every integer and float exactly, so this rounds once."""
+    """The numbers come in a type that holds them exactly, so this rounds once."""
     last_place = np.maximum(np.frexp(exact)[1], -125) - 8
     rounded = np.ldexp(np.rint(np.ldexp(exact, -last_place)), last_place)
     upper_halves: NDArray = rounded.astype(np.float32).view(np.uint32) >> 16
