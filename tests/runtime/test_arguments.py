@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 
 import copyplan
+from copyplan.runtime import dlpack
 from copyplan.runtime.arguments import Signature
 from copyplan.runtime.arrays import view_of
 from copyplan.runtime.streams import stream_handle
@@ -65,6 +66,12 @@ WRONG = {
     "list": ({"host": [[0.0] * 4] * 3}, "invalid-argument", "list"),
     "objects": ({"host": np.zeros((3, 4), object)}, "invalid-argument", "Python objects"),
     "mask": ({"d": device((3, 4), mask=device((3, 4)))}, "invalid-argument", "mask"),
+    "device objects": ({"d": device((3, 4), typestr="|O")}, "invalid-argument", "Python objects"),
+    "too few strides": ({"d": device((3, 4), strides=(16,))}, "invalid-argument", "no array can"),
+    "negative extent": ({"d": device((-3, 4))}, "invalid-argument", "no array can"),
+    "fractional extent": ({"d": device((3.0, 4))}, "invalid-argument", "its shape in 64-bit"),
+    "huge stride": ({"d": device((3, 4), strides=(2**70, 4))}, "invalid-argument", "its strides in 64-bit"),
+    "text for a pointer": ({"d": device((3, 4), data=("0x10", False))}, "invalid-argument", "data pointer"),
     "NumPy mask": ({"host": np.ma.masked_array(zeros(3, 4))}, "invalid-argument", "mask"),
     "unknown name": ({"hots": 1}, "invalid-argument", "did you mean `host`"),
     "fractional symbol": ({"N": 3.0}, "invalid-argument", "float"),
@@ -176,6 +183,17 @@ def test_a_producer_from_before_versioned_dlpack():
     values = zeros(2, 3)
     old = SimpleNamespace(__dlpack__=lambda stream: values.__dlpack__(), __dlpack_device__=lambda: (1, 0))
     assert (view_of(old).address, view_of(old).strides) == (values.ctypes.data, (12, 4))
+
+
+@pytest.mark.skipif(np.lib.NumpyVersion(np.__version__) < "2.1.0", reason="needs DLPack 1.0")
+def test_elements_of_less_than_a_byte_are_refused():
+    def as_int4(values):
+        capsule = values.__dlpack__(max_version=(1, 0))
+        pointer = dlpack._capsule_pointer(capsule, b"dltensor_versioned")
+        dlpack._Versioned.from_address(pointer).tensor.bits = 4
+        return SimpleNamespace(__dlpack__=lambda **options: capsule, __dlpack_device__=lambda: (1, 0))
+
+    assert "4 bits" in refusal(copyplan.copy, *map(as_int4, np.eye(2, dtype="i1"))).message
 
 
 def test_pytorch_host_tensors():

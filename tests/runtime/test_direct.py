@@ -107,6 +107,14 @@ def test_what_is_no_list_of_pairs_is_refused(pairs):
     assert "no list of pairs" in refusal(copyplan.copy_many, pairs).message
 
 
+def test_a_number_at_either_end_is_told_what_to_be():
+    values = np.zeros(3, "f4")
+    assert "numpy.array(0, 'float32')" in refusal(copyplan.copy, values, 0).help
+    assert "a[i, ...]" in refusal(copyplan.copy, values[0], np.float32(1)).help
+    copyplan.copy(values[0, ...], np.array(1, "float32"))
+    assert values.tolist() == [1, 0, 0]
+
+
 def test_records_are_copied_only_whole():
     records = np.ones(3, FIELDS.dtype)
     copyplan.copy(FIELDS, records)

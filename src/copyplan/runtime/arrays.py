@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import struct
 import sys
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from functools import lru_cache
 from typing import Any, NamedTuple
 
@@ -112,17 +113,30 @@ def _numpy_view(array: np.ndarray[Any, Any], writable: bool) -> ArrayView:
     )
 
 
+def _words(field: str, given: Sequence[int]) -> tuple[int, ...]:
+    """A field of `__cuda_array_interface__`, which compiled code will trust."""
+    try:
+        return struct.unpack(form := f"{len(given)}q", struct.pack(form, *given))
+    except struct.error:
+        raise NotAnArrayError(f"does not give its {field} in 64-bit integers") from None
+
+
 def _cuda_view(value: Any, interface: dict[str, Any]) -> ArrayView:
     if interface.get("mask") is not None:
         raise NotAnArrayError("has a mask")
     # The interface spells bfloat16 as two opaque bytes.
     own_dtype = getattr(value, "dtype", None)
     dtype = own_dtype if isinstance(own_dtype, np.dtype) else np.dtype(interface["typestr"])
-    shape = tuple(interface["shape"])
-    strides = tuple(interface.get("strides") or _row_major(shape, dtype.itemsize))
-    address, read_only = interface["data"]
+    if dtype.hasobject:
+        raise NotAnArrayError("holds Python objects")
+    pointer, read_only = interface["data"]
+    (address,) = _words("data pointer", [pointer or 0])
+    shape = _words("shape", interface["shape"])
+    strides = _words("strides", interface.get("strides") or _row_major(shape, dtype.itemsize))
+    if len(strides) != len(shape) or any(extent < 0 for extent in shape):
+        raise NotAnArrayError(f"has the shape {[*shape]} and the strides {[*strides]}, which no array can")
     view = ArrayView(
-        value, address or 0, dtype_name(dtype), dtype.itemsize, shape, strides, not read_only, Side.DEVICE
+        value, address, dtype_name(dtype), dtype.itemsize, shape, strides, not read_only, Side.DEVICE
     )
     return view._replace(producer=lambda: value.__cuda_array_interface__.get("stream") or streams.DEFAULT)
 

@@ -95,13 +95,15 @@ def export(value: Any, stream: int | None) -> Export:
         tensor, flags = versioned.tensor, versioned.flags
     if flags & _COPIED:  # A bound call would go on reading it after the array has changed.
         raise BufferError("DLPack exported a copy")
+    if (width := tensor.bits * tensor.lanes) % 8:
+        raise BufferError(f"its elements have {width} bits, and a copy moves whole bytes")
     kind = _KINDS.get(tensor.code, f"DLPack type {tensor.code} of width ")
     dtype = _NAMED.get(tensor.code, f"{kind}{tensor.bits}")
     return Export(
         capsule=capsule,
         address=tensor.data and tensor.data + tensor.byte_offset,
         dtype=dtype if tensor.lanes == 1 else f"{dtype}x{tensor.lanes}",
-        itemsize=tensor.bits * tensor.lanes // 8,
+        itemsize=width // 8,
         shape=tuple(tensor.shape[: tensor.ndim]),
         strides=tuple(tensor.strides[: tensor.ndim]) if tensor.strides else None,
         writable=not flags & _READ_ONLY,

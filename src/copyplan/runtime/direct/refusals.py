@@ -16,6 +16,7 @@ from copyplan.runtime.arrays import ArrayView, NotAnArrayError, has_gaps, view_o
 
 _MOST_FINDINGS = 10
 _HOW_TO_PASS = "pass an array of NumPy, CuPy or PyTorch, or anything with __cuda_array_interface__ or DLPack"
+_HOW_TO_TYPE = "give it the destination's dtype, as in numpy.array(0, 'float32')"
 
 
 def refusal(code: str, message: str, help: str) -> CopyPlanError:
@@ -36,7 +37,11 @@ def views_of(arrays: Sequence[Any], stream: int | None) -> list[ArrayView]:
             views.append(view_of(array, stream))
         except NotAnArrayError as error:
             message = f"{_place(at // 2, len(arrays))}the {('destination', 'source')[at % 2]} {error}"
-            raise refusal("invalid-argument", message, _HOW_TO_PASS) from None
+            is_value = at % 2 and isinstance(array, int | float | complex | list | tuple)
+            raise refusal("invalid-argument", message, _HOW_TO_TYPE if is_value else _HOW_TO_PASS) from None
+        if at % 2 == 0 and isinstance(array, np.generic):
+            message = f"{_place(at // 2, len(arrays))}the destination is a NumPy scalar, which is read-only"
+            raise refusal("invalid-argument", message, "for one element of an array `a`, pass a[i, ...]")
     return views
 
 
@@ -65,7 +70,8 @@ def opaque(dst: ArrayView, src: ArrayView) -> tuple[np.ndarray[Any, Any], np.nda
         interface = {
             "version": 3,
             "data": (view.address, False),
-            "typestr": f"|V{view.itemsize}",
+            # NumPy moves integers several times faster than opaque bytes.
+            "typestr": f"={'u' if view.itemsize in (1, 2, 4, 8) else 'V'}{view.itemsize}",
             "shape": tuple(dst.shape[axis] for axis in walked),
             "strides": tuple(view.strides[at] if own else 0 for at, own in zip(walked, moves, strict=True)),
         }
