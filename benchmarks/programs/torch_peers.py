@@ -164,7 +164,7 @@ def _is_recordable(space: Workspace, step: Step) -> bool:
         len(on_host) < len(ends)
         and step.is_plain
         and space.image.side(on_host[0].view) != HEAP
-        and on_host[0].view.flags.forc
+        and (on_host[0].view.flags.c_contiguous or all(end.view.flags.f_contiguous for end in ends))
     )
 
 
