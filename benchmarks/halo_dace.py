@@ -22,7 +22,7 @@ import numpy as np
 from dace.codegen.compiler import load_precompiled_sdfg
 
 from benchmarks.dace_programs import GPU, PINNED, PROGRAMS, random_arguments
-from benchmarks.turns import median_us
+from benchmarks.timing import median_us
 from copyplan.dace import PlanCopies
 from copyplan.files import write_atomic
 from copyplan.runtime.build import toolchain

@@ -26,7 +26,7 @@ from unittest import mock
 import numpy as np
 
 import copyplan
-from benchmarks.turns import median_us
+from benchmarks.timing import median_us
 from copyplan.runtime.build import toolchain
 
 T = TypeVar("T")

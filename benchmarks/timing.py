@@ -53,6 +53,14 @@ def in_turns(
     return {name: failures.get(name) or _summary(times[name]) for name in calls}
 
 
+def median_us(calls: Mapping[str, Call], budget_s: float) -> dict[str, float]:
+    """The times of `in_turns`, for calls that must not fail."""
+    results = in_turns(calls, budget_s)
+    if failures := {name: result["note"] for name, result in results.items() if "us" not in result}:
+        raise RuntimeError(failures)
+    return {name: result["us"] for name, result in results.items()}
+
+
 @contextmanager
 def recording(results: dict[str, Result], name: str) -> Iterator[None]:
     """Make a failure in the block the result of the contender `name`."""
