@@ -5,7 +5,6 @@ from __future__ import annotations
 import hashlib
 import re
 from collections.abc import Callable, Mapping, Sequence
-from pathlib import Path
 from typing import Any
 
 import dace
@@ -21,6 +20,7 @@ from copyplan.codegen.host_steps import HostWriter
 from copyplan.codegen.support_files import pasted
 from copyplan.dace import waits
 from copyplan.dace.decisions import Decisions
+from copyplan.dace.isolation import SESSION, isolated, isolated_name
 from copyplan.dace.lifting import lift
 from copyplan.dace.programs import Program
 from copyplan.dace.reading import LiveCopy, Reading
@@ -36,7 +36,6 @@ from copyplan.passes.lowering import lowered
 from copyplan.passes.select import SelectCopies
 from copyplan.plan import Plan
 
-_SESSION = Path(__file__).with_name("session.h")
 _SUPPORT = re.compile(r"^// begin copyplan support: .*?^// end copyplan support: [^\n]*\n", re.M | re.S)
 _NO_CODE = re.compile(r"^ *(//.*)?\n", re.M)
 _SESSION_ROLES = ("create", "configure", "destroy", "error_message")
@@ -102,9 +101,9 @@ def _named_by_content(name: str, plans: Sequence[Plan], text: Callable[[Module],
     return merged(modules, f"{name[:60].strip('_')}_{digest}")
 
 
-def _once(prefix: str, code: str) -> str:
-    """DaCe repeats the global code of an SDFG that is nested twice."""
-    return f"\n#ifndef {prefix}_included\n#define {prefix}_included\n{code}#endif\n"
+def _global_code(prefix: str, code: str) -> str:
+    """Guarded, as DaCe repeats the global code of an SDFG that is nested twice."""
+    return f"\n#ifndef {prefix}_included\n#define {prefix}_included\n{isolated(code)}#endif\n"
 
 
 class _Expansion:
@@ -124,7 +123,7 @@ class _Expansion:
             f"(char*)({dst})",
             *(self.spellings[s] for s in function.symbols),
         ]
-        code = f"::cp::{self.prefix}::{copy_name(function)}({', '.join(arguments)});"
+        code = f"::{isolated_name('cp')}::{self.prefix}::{copy_name(function)}({', '.join(arguments)});"
         replace_node(copy, code, function.site.src.array.dtype)
 
 
@@ -138,7 +137,7 @@ class HostExpansion(_Expansion):
 
     def install(self, sdfg: Any, nodes: Mapping[str, LiveCopy]) -> None:
         """Add the code to `sdfg`, and replace the nodes of the plan's copies."""
-        sdfg.append_global_code(_once(self.prefix, self.code), "frame")
+        sdfg.append_global_code(_global_code(self.prefix, self.code), "frame")
         for function in self.functions:
             if copy := nodes.get(function.site.node.origin.pointer):
                 self.call_function(function, copy)
@@ -189,7 +188,7 @@ class DeviceExpansion(_Expansion):
 
     def install(self, sdfg: Any, nodes: Mapping[str, LiveCopy]) -> None:
         """Add the code to `sdfg`, and replace the nodes of the plan's copies."""
-        sdfg.append_global_code(_once(self.prefix, self.code), "cuda")
+        sdfg.append_global_code(_global_code(self.prefix, self.code), "cuda")
         exported = {f.entry.name: f for f in abi.functions(self.interface) if f.entry}
         if exported:
             self._add_session(sdfg)
@@ -219,8 +218,8 @@ class DeviceExpansion(_Expansion):
         session = (
             f"static copyplan_dace::Session<{handle}> {self.session}({functions}, {{{self.options}}});\n"
         )
-        code = header_text(self.interface) + _SESSION.read_text(encoding="utf-8") + session
-        sdfg.append_global_code(_once(self.session, code), "frame")
+        code = header_text(self.interface) + SESSION + session
+        sdfg.append_global_code(_global_code(self.session, code), "frame")
         sdfg.append_init_code(f"{self.session}.open();\n")
         sdfg.append_exit_code(f"{self.session}.close();\n")
 
@@ -257,7 +256,8 @@ class DeviceExpansion(_Expansion):
 
     def _run(self, code: str, wait: str) -> str:
         call = f"[&](auto* copyplan_handle) {{ {code} }}"
-        run = f"{self.session}.run({call}, __dace_current_stream, copyplan_dace::Wait::{wait})"
+        namespace = isolated_name("copyplan_dace")
+        run = f"{self.session}.run({call}, __dace_current_stream, {namespace}::Wait::{wait})"
         # DaCe 1.0's macro evaluates a failing argument twice.
         return f"const cudaError_t copyplan_error = {run};\nDACE_GPU_CHECK(copyplan_error);"
 
