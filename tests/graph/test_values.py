@@ -163,6 +163,8 @@ def test_bad_dicts_are_refused(graph):
         copyplan.loads(graph.to_dict())
     with pytest.raises(TypeError, match=r"copyplan\.load takes a path"):
         copyplan.loads(EXAMPLES / "smooth.json")
+    with pytest.raises(copyplan.CopyPlanError, match="`load` a path"):
+        copyplan.loads("examples/smooth.json")
 
 
 def test_arrays_and_subsets_come_from_text(graph):

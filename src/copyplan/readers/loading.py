@@ -60,6 +60,8 @@ def loads(data: bytes | str, name: str = "<string>", *, lenient: bool = False) -
         if source.native:
             strict_json.refuse_half_characters(source)
     except FileFault as fault:
+        if isinstance(data, str) and data.endswith((".json", ".sdfg", ".sdfgz")):
+            fault.help = "this looks like a file's name: `loads` takes the content, and `load` a path"
         foreign = isinstance(fault, ForeignFile) and not name.endswith((".sdfg", ".sdfgz"))
         raise (NotAGraphError if foreign else ReadError)([fault.diagnostic(name)], source) from None
     if not source.native:
