@@ -5,7 +5,7 @@ import pytest
 
 import copyplan
 from copyplan.runtime.sim import control
-from tests.helpers.graph_kit import DEVICE, HEAP, PINNED, array, compute, copy, graph, kernel
+from tests.helpers.graph_kit import DEVICE, HEAP, PINNED, array, compute, copy, graph, kernel, loop
 from tests.helpers.runtime import refusal
 
 
@@ -46,3 +46,20 @@ def test_a_call_that_differs_in_one_word_is_checked(program, arguments):
 
 def test_the_first_of_two_faults_is_reported(program, arguments):
     assert refusal(program, arguments | {"b": arguments["a"]}, N=9).code == "overlap"
+
+
+@pytest.mark.parametrize("policy", ["rules", "tuned"])
+@pytest.mark.parametrize("by_tasklet", [False, True])
+def test_the_host_waits_for_a_device_argument_that_shares_its_memory(policy, by_tasklet):
+    """As a CuPy and a NumPy view of managed memory do."""
+    arrays = {name: array(HEAP, 8) for name in ("source", "first", "managed", "result")}
+    read = (
+        loop(compute("result[i]", "x", x="managed[i]"), i="0:8") if by_tasklet else copy("managed", "result")
+    )
+    body = copy("source", "first"), copy("first", "on_device"), read
+    with copyplan.compile(graph(arrays | {"on_device": array(DEVICE, 8)}, *body), policy, "sim") as made:
+        given = {name: np.zeros(8, made.plan.graph.arrays[name].dtype.name) for name in arrays}
+        for value in (1, 2):
+            given["source"][:] = value
+            made(given, on_device=given["managed"])
+            assert (given["result"] == value).all()

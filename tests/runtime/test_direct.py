@@ -5,11 +5,13 @@ import struct
 from concurrent.futures import ThreadPoolExecutor
 from itertools import product
 from random import Random
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 
 import copyplan
+from copyplan.analysis.placement import Memory
 from copyplan.runtime import array_reader
 from copyplan.runtime.arrays import view_of
 from copyplan.runtime.direct import engine, refusals
@@ -162,6 +164,20 @@ def test_too_many_conflicts_fall_back_to_list_order(target, memory, stream):
     device, row = memory["device"], memory["device"].array(4000, "int32")
     pairs = [((device, row[at : at + 9]), (device, row[2000 + 3 * at :][:9])) for at in [*range(9)] * 20]
     copier(target).copy_many(given(pairs), stream=stream)
+
+
+@pytest.mark.parametrize("repeats", [1, 90], ids=["few conflicts", "too many to find"])
+def test_a_list_keeps_its_order_in_memory_that_both_sides_address(repeats):
+    """As managed memory is, with a CuPy and a NumPy view of it."""
+    source, first, managed, result = host = np.outer([1, 0, 0, 0], np.arange(64))
+    on_device = SimpleNamespace(__cuda_array_interface__=managed.__array_interface__)
+    loans = [
+        control.Buffer(array.ctypes.data, array.nbytes, memory, "array", array)
+        for array, memory in ((host, Memory.PAGEABLE), (managed, Memory.GLOBAL))
+    ]
+    with control.lent(loans):
+        copier("sim").copy_many([(first, source), (on_device, first), (result, managed)] * repeats)
+    assert (host == np.arange(64)).all()
 
 
 @pytest.mark.parametrize("target", ["sim"])

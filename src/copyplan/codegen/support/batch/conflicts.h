@@ -25,6 +25,7 @@ struct Footprint {
     key = span;
   }
 
+  bool is_on_host() const { return on_host(Route(row->route), end); }
   int64_t extent(int axis) const { return row->axes()[axis].extent; }
   int64_t stride(int axis) const { return extent(axis) > 1 ? row->axes()[axis].stride[end] : 0; }
 
@@ -52,6 +53,7 @@ struct Footprint {
 // Two rows, by number, that must keep their order.
 struct Conflict {
   int64_t earlier, later;
+  bool across;  // Between a host end and a device end.
 };
 
 // `qsort` by an integer that `Key` takes from an item.
@@ -107,7 +109,8 @@ class ConflictSearch {
         if (--effort_ < 0) return false;
         if ((a->end == kSrc && b->end == kSrc) || a->number == b->number || !meet(a->span, b->span)) continue;
         effort_ -= kExactTest;
-        if (a->shares_byte(*b, kExactSteps) && !found_.add({min(a->number, b->number), max(a->number, b->number)})) return false;
+        if (!a->shares_byte(*b, kExactSteps)) continue;
+        if (!found_.add({min(a->number, b->number), max(a->number, b->number), a->is_on_host() != b->is_on_host()})) return false;
       }
     }
     return true;

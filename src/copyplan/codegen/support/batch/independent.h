@@ -19,6 +19,7 @@ class Schedule {
     for (const Row* row = table.first(); row < table.end(); row = row->next()) {
       if (!row->empty() && !places.add({row, places.size, 0})) return false;
     }
+    sides_apart_ = false;
     if (!find_levels(table, places)) {
       for (Place& place : places) place.level = place.number;
     }
@@ -47,6 +48,9 @@ class Schedule {
     return kOk;
   }
 
+  // Whether it is proved that no host end conflicts with a device end.
+  bool sides_apart() const { return sides_apart_; }
+
   void release() { words_.release(), bases_.release(), grouped_.release(), group_ends_.release(); }
 
  private:
@@ -61,7 +65,7 @@ class Schedule {
   static int64_t position(const Place& place) { return group(place) << 30 | place.number; }
   static int64_t later(const Conflict& conflict) { return conflict.later; }
 
-  static bool find_levels(const Table& table, List<Place>& places) {
+  bool find_levels(const Table& table, List<Place>& places) {
     LocalList<Footprint> footprints;
     LocalList<Conflict> conflicts;
     for (const Place& place : places) {
@@ -73,12 +77,17 @@ class Schedule {
     }
     if (!ConflictSearch(conflicts, places.size).among(footprints.begin(), footprints.end())) return false;
     sort_by<Conflict, later>(conflicts.begin(), conflicts.end());
-    for (const Conflict& each : conflicts) places[each.later].level = max(places[each.later].level, places[each.earlier].level + 1);
+    sides_apart_ = true;
+    for (const Conflict& each : conflicts) {
+      places[each.later].level = max(places[each.later].level, places[each.earlier].level + 1);
+      sides_apart_ &= !each.across;
+    }
     return true;
   }
 
   List<int64_t> words_, grouped_, group_ends_;
   List<char*> bases_;
+  bool sides_apart_;
 };
 
 // The schedules of the last few tables of each site.

@@ -8,13 +8,20 @@
 namespace cp {
 inline namespace CP_SUPPORT {
 
+inline int32_t run_pairs(Context& cx, const Table& table) {
+  Schedules* const schedules = cx.schedules.get<Schedules>();
+  const Schedule* const schedule = schedules ? schedules->of(0, table) : nullptr;
+  cx.sides_meet = !schedule || !schedule->sides_apart();
+  return schedule ? schedule->run(cx, 0, true, run_variants) : run_any_in_turn(cx, table, true);
+}
+
 // `words` are the number of pairs, whether they may convert, then the addresses, then the layouts.
 extern "C" int32_t copyplan_direct_copy(void* handle, const int64_t* words, void* stream) {
   const int64_t pairs = words[0], *const addresses = words + 2;
   static const DeviceArray none[] = {{}};
   PairTable copies(words[1]);
   const auto check = [&] { return copies.add_all(addresses, reinterpret_cast<const ArrayLayout*>(addresses + 2 * pairs), pairs); };
-  const auto steps = [&](Context& cx) { return copies.several() ? run_any_where_independent(cx, 0, copies.table(), true) : run_any_in_turn(cx, copies.table(), true); };
+  const auto steps = [&](Context& cx) { return copies.several() ? run_pairs(cx, copies.table()) : run_any_in_turn(cx, copies.table(), true); };
   return call(handle, stream, addresses, none, check, steps);
 }
 

@@ -38,6 +38,7 @@ int32_t check_and_run(Context& cx, cudaStream_t stream, const int64_t* words, co
   device.keep();
   cx.stream = stream;
   cx.callers_work = true;
+  cx.sides_meet = false;
   cx.uses_own_memory = false;
   cx.late_failure = kOk;
   if (cx.capturing) return record(cx, stream, body);

@@ -108,6 +108,7 @@ struct Context {
   Use uses[kUses];
   int use_count;
   bool callers_work;
+  bool sides_meet;  // So may this call's, through a device array: both sides can have a view of managed memory.
 
   bool may_use_scratch() const { return !capturing || !serves_process; }
 
@@ -165,7 +166,7 @@ struct Context {
     if (span.empty()) return kOk;
     CP_TRY(host_work());
     // The caller's work may be a replay, which uses transients too.
-    bool conflict = callers_work && (captures.any || !is_transient(span));
+    bool conflict = (callers_work || sides_meet) && (captures.any || !is_transient(span));
     for (int at = 0; at < use_count && !conflict; ++at) {
       conflict = (access == kWrite || uses[at].access == kWrite) && meet(span, uses[at].span);
     }

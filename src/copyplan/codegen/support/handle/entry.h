@@ -11,9 +11,6 @@ inline namespace CP_SUPPORT {
 typedef char* __attribute__((may_alias)) Address;
 #define CP_ADDRESS(word) reinterpret_cast<const ::cp::Address&>(word)
 
-// What the optimised version of a program takes an argument for.
-enum Sharing { kMayShare, kReadApart, kWrittenApart };
-
 // An array that a call passes. A list of them ends with one that has no name.
 struct Argument {
   const char *name, *pointer;
@@ -38,7 +35,7 @@ struct Entry {
 // The words of the last few calls of each entry point that passed `Entry::check`. Starts as all zeros.
 class CheckedCalls {
  public:
-  int32_t check(const Entry& entry, const int64_t* words, bool& apart) {
+  int32_t check(const Entry& entry, const int64_t* words, Apart& apart) {
     if (const int64_t missing = entry.number + 1 - by_entry_.size; missing > 0) {
       Recent* const added = by_entry_.extend(missing);
       if (!added) return no_memory();
@@ -71,14 +68,14 @@ class CheckedCalls {
   static constexpr unsigned kKept = 4;  // Callers often take turns among a few sets of buffers.
   struct Passed {
     List<int64_t> words;
-    bool apart;
+    Apart apart;
   };
   struct Recent {
     Passed calls[kKept];
     unsigned next;
   };
 
-  int32_t derive(const Entry& entry, const int64_t* words, bool& apart) {
+  int32_t derive(const Entry& entry, const int64_t* words, Apart& apart) {
     spans_.size = sorted_.size = 0;
     if (!spans_.extend(entry.word_count) || !sorted_.extend(entry.word_count)) return no_memory();
     for (int at = 0; entry.arguments[at].name; ++at) {
@@ -98,13 +95,15 @@ class CheckedCalls {
     if (pairs) CP_TRY(entry.check_pairs(words, spans_.items, pairs));
     CP_TRY(status);
     int count = 0;
-    apart = true;
-    for (int at = 0; entry.arguments[at].name; ++at) {
-      const Argument& argument = entry.arguments[at];
-      if (argument.sharing != kMayShare) sorted_[count++] = {spans_[at], argument.sharing == kWrittenApart};
-      if (words[at] & (argument.alignment - 1)) apart = false;
+    bool aligned = true;
+    for (; entry.arguments[count].name; ++count) {
+      const Argument& argument = entry.arguments[count];
+      sorted_[count] = {spans_[count], argument.sharing, false};
+      aligned &= !(words[count] & (argument.alignment - 1));
     }
-    apart = apart && all_apart(sorted_.items, count);
+    for (const DeviceArray* array = entry.on_device; array->name; ++array) sorted_[array->word].on_device = true;
+    apart = find_apart(sorted_.items, count);
+    apart.arguments &= aligned;
     return kOk;
   }
 
@@ -115,7 +114,7 @@ class CheckedCalls {
 
 CP_API int32_t call_entry(void* handle, const Entry& entry, const int64_t* words, void* stream) {
   if (entry.word_count && !words) return fail(kInvalidArgument, "", "the array of arguments is null");
-  bool apart = false;
+  Apart apart = {};
   const auto check = [&]() -> int32_t {
     CheckedCalls* const checked = static_cast<Context*>(handle)->checked_calls.get<CheckedCalls>();
     if (!checked) return CheckedCalls::no_memory();
@@ -124,7 +123,8 @@ CP_API int32_t call_entry(void* handle, const Entry& entry, const int64_t* words
   };
   const auto steps = [&](Context& cx) {
     cx.records_pageable = true;
-    return entry.steps(cx, words, apart);
+    cx.sides_meet = !apart.sides;
+    return entry.steps(cx, words, apart.arguments);
   };
   return call(handle, stream, words, entry.on_device, check, steps);
 }
