@@ -7,7 +7,7 @@ import copyplan
 from copyplan.cost.banks import wavefronts
 from copyplan.ir.module import Module
 from copyplan.ir.steps import AwaitLoads, Barrier, CallCopy, Launch, Loop, Spread, Swap
-from copyplan.ir.traversal import children
+from copyplan.ir.traversal import children, shared_arrays
 from copyplan.passes import barriers
 from copyplan.passes.lowering import lowered
 from copyplan.runtime.build.nvrtc import compile_source
@@ -254,11 +254,40 @@ def test_a_block_takes_an_iteration_whose_copies_are_long():
     assert found == [[True], [False], [True, False]]
 
 
-@pytest.mark.parametrize(("code", "count"), [("p", 256), ("p + threadIdx.x", 1024)])
+@pytest.mark.parametrize(
+    ("code", "count"),
+    [
+        ("p", 256),
+        ("p + threadIdx.x", 1024),
+        ("__syncthreads_count(p)", 1024),
+        ("__shfl_sync(~0u, p, 0)", 1024),
+    ],
+)
 def test_threads_take_several_iterations_unless_a_tasklet_can_tell(code, count):
     points = threads(compute("b[0, x]", code, p="s[x]"), y="0:32", x="0:32")
     (launch,) = launches(graph(ARRAYS, kernel(copy("a[0]", "s"), points, i="0:N"), symbols="N"))
     assert launch.threads == count
+
+
+def test_a_tasklet_with_shared_memory_of_its_own_keeps_its_barriers(target):
+    code = "__shared__ int32_t held[32]; held[x] = p; __syncthreads(); y = held[31 - x];"
+    mirror = compute("rows[k, x]", "", p="a[k, x]") | {"code": code}
+    body = loop(each(mirror), k="0:8"), copy("rows", "b")
+    mirroring = graph({name: ARRAYS[name] for name in ("a", "b", "rows")}, kernel(*body, i="0:1"))
+    rows = np.arange(8 * 32, dtype=np.int32).reshape(8, 32)
+    result = on_device(target, np.zeros_like(rows))
+    with copyplan.compile(mirroring, "tuned", target) as program:
+        program(a=on_device(target, rows), b=result)
+    np.testing.assert_array_equal(on_host(result), rows[:, ::-1])
+
+
+@pytest.mark.parametrize(("code", "spent"), [("y = p;", True), ("__shared__ int own[9000]; y = p;", False)])
+def test_spare_shared_memory_is_left_to_a_tasklet_that_declares_some(code, spent):
+    arrays = {"a": array(DEVICE, 4, 32, 32), "b": array(DEVICE, 4, 32, 32), "t": transient(SHARED, 32, 32)}
+    turn = threads(compute("b[k, u, x]", "", p="t[x, u]") | {"code": code}, u="0:32", x="0:32")
+    marching = graph(arrays, kernel(loop(copy("a[k]", "t"), turn, k="0:4"), i="0:1"))
+    sizes = [tile.size for tile in shared_arrays(launches(marching)[0])]
+    assert sizes == ([32 * 33 * 4] * 2 if spent else [32 * 32 * 4])
 
 
 def test_no_check_walks_over_the_tiles_of_ordinary_sizes():

@@ -369,6 +369,7 @@ class Launch:
         dynamic_shared: The bytes of shared memory that the launch asks for.
         resident: For how many blocks on a multiprocessor the compiler must leave registers, if it must.
         apart: What its code relies on, which a `Branch` around it has tested.
+        tuned: Whether passes may drop its barriers and spend its shared memory.
     """
 
     name: KernelName
@@ -382,6 +383,7 @@ class Launch:
     dynamic_shared: int = 0
     resident: int | None = None
     apart: ArgumentsApart | None = None
+    tuned: bool = False
 
 
 @dataclass(frozen=True)

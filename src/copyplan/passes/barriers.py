@@ -3,7 +3,8 @@
 In a kernel with a block for each iteration, all threads reach the steps outside the thread-block maps
 together. Under `rules`, each such step that touches shared or global memory is followed by a barrier,
 and so is each thread-block map. Under `tuned`, a barrier stands only before a step that conflicts with
-something since the last one, and deferred loads are awaited there too.
+something since the last one, and deferred loads are awaited there too. A kernel whose tasklets
+cooperate by themselves keeps the barriers of `rules`.
 """
 
 from __future__ import annotations
@@ -46,8 +47,8 @@ class PlaceBarriers:
         def in_kernel(step: Step) -> Steps:
             if not (isinstance(step, Launch) and step.per_block):
                 return (step,)
-            body, tuned = _without_barriers(step.body), module.policy == "tuned"
-            return (replace(step, body=_Placer(step).kernel(body) if tuned else _separated(body)),)
+            body = _without_barriers(step.body)
+            return (replace(step, body=_Placer(step).kernel(body) if step.tuned else _separated(body)),)
 
         return module.with_entry_steps(lambda steps: rewritten(steps, in_kernel))
 

@@ -72,7 +72,7 @@ class _Kernel:
         self.apart: list[ArgumentsApart] = []
 
     def pipelined(self) -> Launch:
-        if not self.tiles or self.launch.name.kind != "map":
+        if not (self.tiles and self.launch.tuned) or self.launch.name.kind != "map":
             return self.launch
         body = self._body(self.launch.body, Facts(frozenset(self.launch.symbols)))
         return replace(self.launch, body=rewritten(body, self._with_spare))

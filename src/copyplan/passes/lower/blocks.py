@@ -14,7 +14,6 @@ from copyplan.cost.banks import BANK, WARP
 from copyplan.cost.shape import SECTOR, WIDEST_WORD
 from copyplan.implementations.cells import upper_bound
 from copyplan.ir.steps import Spread
-from copyplan.model.cpp_words import words
 from copyplan.model.nodes import Map, Tasklet
 from copyplan.model.scopes import walk
 from copyplan.passes.lower.nests import rectangular
@@ -22,7 +21,6 @@ from copyplan.symbolic import Expr, Facts, maximum, minimum
 from copyplan.symbolic.facts import typical_value
 from copyplan.symbolic.ranges import Loops, iterations
 
-_BUILT_INS = frozenset(["threadIdx", "blockIdx", "blockDim", "gridDim", "__syncthreads"])
 _DEFAULT_THREADS = 256
 _FEWEST_THREADS = 64
 _FEWEST_COMPUTING = 128
@@ -99,12 +97,6 @@ def fitted_threads(work: Work) -> int:
     # Threads without an iteration would take registers from those that compute.
     fewest = _FEWEST_THREADS if not work.tile_bytes else max(_FEWEST_COMPUTING, usual // 4)
     return min(max(for_tiles, fewest, for_device), max(usual, min(for_tiles, _DEFAULT_THREADS)))
-
-
-def names_its_thread(kernel: Map) -> bool:
-    """Whether a tasklet's code may rely on how iterations are dealt out to blocks and threads."""
-    tasklets = (node for node, _ in walk(kernel.body) if isinstance(node, Tasklet))
-    return any(not _BUILT_INS.isdisjoint(words(node.code)) for node in tasklets)
 
 
 def resident_blocks(work: Work, threads: int) -> int | None:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import assert_never
 
+from copyplan.analysis.cooperation import cooperates
 from copyplan.analysis.placement import Memory
 from copyplan.checks.kernels import carries_registers
 from copyplan.implementations.record import OwnKernel
@@ -19,7 +20,6 @@ from copyplan.passes.lower.blocks import (
     fitted_blocks,
     fitted_threads,
     in_memory_order,
-    names_its_thread,
     resident_blocks,
     usual_threads,
     with_workers,
@@ -85,7 +85,7 @@ class _KernelLowering:
             or bool(self.block_maps)
             or any(end.memory is Memory.SHARED for end in self.arrays.values())
         )
-        self.tuned = functions.plan.policy == "tuned" and not names_its_thread(node)
+        self.tuned = functions.plan.policy == "tuned" and not cooperates(node)
         self.keeps_registers = carries_registers(self.bound, node)
         every, written = [end for end, _ in self.touched], [end for end, writes in self.touched if writes]
         self.work = work = Work(self.bound, node, self.block_maps, every, written, self.keeps_registers)
@@ -117,6 +117,7 @@ class _KernelLowering:
             self.per_block,
             (*self._locals(Memory.SHARED), spread),
             resident=resident_blocks(self.work, self.threads) if self.tuned else None,
+            tuned=self.tuned,
         )
 
     def _dealt(self, node: Map) -> tuple[Loops, Loops]:

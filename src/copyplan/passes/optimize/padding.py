@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 from math import prod
 from typing import ClassVar, NamedTuple
 
+from copyplan.analysis.cooperation import cooperates
 from copyplan.analysis.placement import Memory, local_bytes
 from copyplan.analysis.site import BoundGraph, CopySite
 from copyplan.cost.banks import WARP, wavefronts
@@ -50,6 +51,8 @@ class PadTiles:
         notes: dict[Copy, list[str]] = defaultdict(list)
         for name, own in uses.items():
             array, kernels = bound.array(name), {use.scope.kernel for use in own}
+            if any(kernel and cooperates(kernel) for kernel in kernels):
+                continue
             padded = _best(bound, plan.options, array, own, min(room[kernel] for kernel in kernels))
             if padded is array:
                 continue
