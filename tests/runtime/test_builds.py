@@ -14,6 +14,8 @@ import pytest
 import copyplan
 from copyplan import files
 from copyplan.model.cpp_words import KEYWORD
+from copyplan.runtime import cuda
+from copyplan.runtime.build import nvrtc
 from copyplan.runtime.build.cxx import build_library, load_library
 from copyplan.runtime.sim import build as sim_build
 from copyplan.testing import assert_matches_reference
@@ -118,6 +120,17 @@ def test_a_c_driver_links_the_cpp_library(monkeypatch):
     assert (
         output_of(start_python("import ctypes, sys; print(ctypes.CDLL(sys.argv[1]).f())", library)) == "7\n"
     )
+
+
+@needs_cuda_packages
+def test_a_missing_compiler_is_named_before_the_kernels_are_built(monkeypatch):
+    built = []
+    monkeypatch.setenv("CXX", "absent")
+    monkeypatch.setattr(cuda, "_copy_kernels", {})
+    monkeypatch.setattr(nvrtc, "build_device", lambda *arguments: built.append(arguments))
+    with pytest.raises(copyplan.ToolchainError, match="CXX is `absent`"):
+        copyplan.compile(copyplan.load(SMOOTH), arch="sm_90")
+    assert not built
 
 
 def test_a_missing_symbol_is_not_blamed_on_the_cache():

@@ -16,6 +16,7 @@ from copyplan.runtime.build.tasklet_errors import placed_at_tasklets
 from copyplan.runtime.build.toolchain import (
     device_architecture,
     file_identity,
+    find_compiler,
     find_cuda_runtime,
     import_cupy,
     require_gpu,
@@ -74,7 +75,9 @@ def _build_support(
 ) -> dict[str, support.KernelSource]:
     """The copy kernels by name. The library is built meanwhile."""
     if architectures not in _copy_kernels:
-        nvrtc.version()
+        # A missing tool is named before the build starts.
+        find_cuda_runtime(nvrtc.version()[0])
+        find_compiler()
         found: dict[str, support.KernelSource] = {}
 
         def build(unit: Code) -> None:
