@@ -64,6 +64,13 @@ def smooth_objects(tmp_path_factory):
     return simulated_objects(tmp_path_factory.mktemp("smooth"), SMOOTH, "tuned")
 
 
+@pytest.mark.parametrize("name", ["smooth", "ghost_cells", "halo"])
+def test_the_host_code_compiles_without_warnings(name, tmp_path):
+    plan = copyplan.SelectCopies("tuned").apply(copyplan.load(EXAMPLES / f"{name}.json"))
+    (tmp_path / "host.cpp").write_text(copyplan.emit(plan).host)
+    cxx("-std=c++17", *STRICT, "-I", simulator.INCLUDE, "-fsyntax-only", "host.cpp", cwd=tmp_path)
+
+
 def test_the_c_caller_in_the_simulator(smooth_objects, tmp_path):
     includes = ["-I", simulator.INCLUDE, "-I", smooth_objects[0].parent]
     cxx(*C99, *includes, "-c", EXAMPLES / "c/main.c", cwd=tmp_path)

@@ -24,6 +24,17 @@ from copyplan.plan import Plan
 
 __all__ = ["Code", "KernelSignature", "emit"]
 
+# Functions of one kind share their parameters, and the support declares routines that a program may not hold.
+# Under nvcc the text may be part of another compiler's file, whose warnings stay as they are.
+_QUIET = marked(
+    "warnings",
+    """#ifndef __CUDACC__
+#pragma GCC diagnostic ignored "-Wunused-function"
+#pragma GCC diagnostic ignored "-Wunused-parameter"
+#endif
+""",
+)
+
 
 @dataclass(frozen=True)
 class Code:
@@ -130,7 +141,7 @@ def code_of(
     on_device = including(DEVICE_HEADER) if shared else pasted(sorted(device.support))
     on_host = including(HOST_HEADER) if shared else pasted(sorted(host.support))
     device_text = _unit(module, "Device", device, version + on_device)
-    support = version + on_host + (_profile(module) if chooses_at_call_time(host) else "")
+    support = version + _QUIET + on_host + (_profile(module) if chooses_at_call_time(host) else "")
     host_text = _unit(module, "Host", host, f"{support}\nstruct {abi.handle_type(interface)};\n")
     spans = (
         *_spans(module, f"{name}.cu", device_text, device),
