@@ -5,6 +5,7 @@ import pytest
 
 import copyplan
 from copyplan.codegen.names import stem
+from copyplan.testing import assert_matches_reference
 from tests.helpers.graph_kit import DEVICE, HEAP, array, compute, copy, graph, kernel, loop, only, switched
 
 ARRAYS = {"a": array(HEAP, 8), "b": array(HEAP, 8)}
@@ -43,6 +44,11 @@ def test_a_map_that_a_binding_empties_gives_no_error_and_no_code(node):
     plan = copyplan.SelectCopies(symbols={"N": 0}).apply(graph(ARRAYS, loop(node, i="0:N"), symbols="N"))
     assert {choice.implementation for choice in plan.copies} <= {"NoOp"}
     assert "// map" not in copyplan.emit(plan).host
+
+
+def test_a_tasklet_may_end_in_a_backslash():
+    tasklet = compute("b[0]", "", x="a[0]") | {"code": "y = x; // in C:\\"}
+    assert_matches_reference(graph(ARRAYS, tasklet))
 
 
 def test_names_of_macros_and_helpers_compile():

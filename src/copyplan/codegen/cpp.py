@@ -152,6 +152,9 @@ class Lines:
         """Add code as it was written."""
         first, *rest = code.split("\n")
         self._lines += ["  " * self._depth + first, *rest]
+        # A backslash at the end would take the next line into a comment.
+        if code.rstrip().endswith("\\"):
+            self._lines.append("")
 
     @contextmanager
     def block(self, head: str = "", tail: str = "") -> Iterator[None]:

@@ -87,6 +87,7 @@ def _body(graph: Graph, tasklet: Tasklet, variables: list[str]) -> str:
         f"if ({step}.certainty != ::reference::undefined) [&] {{",
         f"#line {_FIRST_LINE}",
         tasklet.code or "",
+        "",  # For a backslash at its end.
     ]
     hide, restore = macro_guards([*connectors, *variables])
     return "\n".join([f"(reference::Step& {step}) {{", *hide, *before, *code, "}();", *after, *restore, "}"])
