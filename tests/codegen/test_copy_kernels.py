@@ -5,7 +5,9 @@ import re
 import shutil
 import subprocess
 import sys
+from contextlib import nullcontext
 from itertools import pairwise, product
+from random import Random
 from typing import get_args
 
 import numpy as np
@@ -45,6 +47,27 @@ def test_the_sample_runs_every_kernel():
     assert ran >= {f"{family}{size}" for family in ("words", "tiles") for size in WORDS.values()}
     assert ran >= {"gather1", "gather2", "quads1", "quads2"}
     assert ran >= {f"{family}{size}" for family in ("packs", "planes") for size in (1, 2, 4)}
+
+
+@pytest.mark.parametrize("dtype", ["uint8", "float16"])
+def test_small_gaps_are_read_with_their_runs(dtype, target):
+    """The source starts and ends with a run, so the simulator stops a read of a gap outside it."""
+    arrays = {
+        "a": array(DEVICE, "H", "W", "C", dtype=dtype, strides=["S", "P", 1]),
+        "b": array(DEVICE, "H", "W", "C", dtype=dtype, strides=["D", "C", 1]),
+    }
+    node = copy("a[::-1]", "b", implementation="MappedTasklet")
+    program = copyplan.compile(graph(arrays, node, symbols="H W C S P D"), target=target)
+    random, size = Random(dtype), np.dtype(dtype).itemsize
+    for seed, (run, gap) in enumerate(product((1, 2, 3, 4, 5, 7, 16, 33), range(1, 6))):
+        width = random.choice((512, 1024, 1500)) // (run * size) + random.randint(1, 4)
+        values = {"H": random.randint(1, 4), "W": width, "C": run, "P": run + gap}
+        values |= {"S": width * (run + gap) + random.randrange(4), "D": width * run + random.randrange(4)}
+        with control.counting() if target == "sim" else nullcontext() as counted:
+            assert_call_is_right(program, values, target, seed=seed, misaligned=bool(seed % 2))
+        if target == "sim" and run % 2:
+            fits = gap * size <= {1: 1, 2: 2}.get(run * size, 4)
+            assert any("_kernel_compact" in name for name in counted) == fits, values
 
 
 @pytest.mark.gpu

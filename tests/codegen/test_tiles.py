@@ -128,16 +128,6 @@ def test_planes_of_any_pitch_and_base(dtype, target, monkeypatch):
         assert ran == {"planes"} or target != "sim" or seed % 2
 
 
-def test_small_gaps_are_read_with_their_runs(target):
-    """The source ends with its last run, so the simulator stops a read of the gap after that."""
-    arrays = {
-        "a": array(DEVICE, 838, 5008, 3, dtype="uint8", strides=[5024 * 4, 4, 1]),
-        "b": array(DEVICE, 838, 5008, 3, dtype="uint8"),
-    }
-    program = copyplan.compile(graph(arrays, copy("a", "b", implementation="MappedTasklet")), target=target)
-    assert checked_call(program, {}, target) == {"packs"} or target != "sim"
-
-
 def permuted(shape, order, dtype):
     """A copy from C order into an array whose axes, from slowest to fastest, are `order`."""
     steps = [prod(shape[later] for later in order[order.index(axis) + 1 :]) for axis in range(len(shape))]

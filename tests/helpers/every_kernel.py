@@ -60,8 +60,9 @@ def every_kernel():
     add(
         array(DEVICE, 9, 211, dtype="uint8"), "[:, 3:204]", array(DEVICE, 9, 205, dtype="uint8"), "[:, 2:203]"
     )
-    # With misaligned arrays, no kernel fits but the most general one.
-    add(array(DEVICE, 9, 70, dtype="complex128"), "[:, ::2]", array(DEVICE, 9, 35, dtype="complex128"))
+    # With misaligned arrays, only the most general kernel fits: none of narrower words has so many axes.
+    deep = array(DEVICE, 3, 3, 3, 3, 9, dtype="complex128")
+    add(deep, "[1:, 1:, 1:, 1:, ::2]", array(DEVICE, 2, 2, 2, 2, 5, dtype="complex128"))
     add(array(DEVICE, 15, 23), "[:, 1:]", array(DEVICE, 22, 16), "[:, 1:]", reshape="C")
     add(
         array(PINNED, 20, 50), "[:, 1:41]", array(DEVICE, 20, 40, layout="F"), implementation="ZeroCopyKernel"
@@ -72,6 +73,7 @@ def every_kernel():
     for dtype in ("float16", "int16"):
         turned = array(DEVICE, 24, 41, dtype=dtype, layout="F")
         add(array(DEVICE, 24, 41, dtype="float32"), "", turned, implementation="ElementKernel", convert=True)
+    add(array(DEVICE, 5, 400, 4, dtype="uint8"), "[:, 7:, 1:]", array(DEVICE, 5, 393, 3, dtype="uint8"))
 
     arrays |= {"g": array(DEVICE, 2, 3, 70), "tile": transient(SHARED, 70), "own": transient(REGISTER, 2)}
     reverse = threads(compute("g[b, k, t]", "x + z", x="tile[69-t]", z="own[1]"), t="0:70")

@@ -50,7 +50,7 @@ def walk_type(kernel: CopyKernel) -> tuple[str, int]:
     """The argument of a copy kernel and its size, as support/common/ declares it."""
     if kernel.family in _OF_ANY_RANK:
         return _OF_ANY_RANK[kernel.family]
-    name, fixed, each = ("Tiles", 416, 72) if kernel.family in TILED_FAMILIES else ("Walk", 28, 20)
+    name, fixed, each = ("Tiles", 412, 72) if kernel.family in TILED_FAMILIES else ("Walk", 28, 20)
     return f"{name}<{kernel.rank}>", -(-(fixed + each * kernel.rank) // 8) * 8
 
 

@@ -8,14 +8,11 @@ from copyplan.analysis.site import CopySite
 from copyplan.cost.shape import LONG_ROW, SECTOR, WIDEST_WORD
 from copyplan.implementations.nests import spread_steps
 from copyplan.implementations.own_code import launch
-from copyplan.ir.copy_kernels import NARROW_TILE_KERNELS, WIDE, WORDS, CopyKernel, kernel_for
+from copyplan.ir.copy_kernels import COMPACT, NARROW_TILE_KERNELS, WIDE, WORDS, CopyKernel, kernel_for
 from copyplan.ir.operands import DST, SRC
 from copyplan.ir.steps import KernelName, RunCopy, Steps
 from copyplan.layout import CopyLayout
 from copyplan.symbolic.facts import typical_value
-
-_LONGEST_PITCH = 8
-"""`kLongestPitch` of support/copy/tiles.h."""
 
 
 def word_kernels(layout: CopyLayout, *, exact: bool = True) -> frozenset[CopyKernel]:
@@ -73,13 +70,12 @@ def tile_kernels(layout: CopyLayout) -> frozenset[CopyKernel]:
 
 
 def _gap_kernels(layout: CopyLayout) -> frozenset[CopyKernel]:
-    """Those that read short runs of bytes together with the small gaps between them."""
-    if layout.knot or not layout.axes:
+    """The one that reads narrow runs with the gaps between them, if those may be small."""
+    if layout.knot or not layout.axes or layout.itemsize > 2:
         return frozenset()
-    run, pitch = layout.run.value, layout.axes[0].src.value
-    if run is None or pitch is None or not run < pitch <= min(2 * run - 1, _LONGEST_PITCH):
-        return frozenset()
-    return frozenset(k for k in NARROW_TILE_KERNELS if k.family == "packs" and k.word == layout.itemsize == 1)
+    run, gap = layout.run.value, (layout.axes[0].src - layout.run).value
+    may_suit = (run is None or run < LONG_ROW) and (gap is None or 0 < gap <= 4)
+    return frozenset([COMPACT] if may_suit else [])
 
 
 def all_kernels(layout: CopyLayout, *, exact: bool = True) -> frozenset[CopyKernel]:

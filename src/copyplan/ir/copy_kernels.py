@@ -8,6 +8,7 @@ Family: TypeAlias = Literal[
     "words",
     "gather",
     "rows",
+    "compact",
     "tiles",
     "packs",
     "quads",
@@ -39,6 +40,9 @@ class CopyKernel(NamedTuple):
 WIDE = CopyKernel("wide", 0, 0)
 """The one that can do every copy."""
 
+COMPACT = CopyKernel("compact", 0, RANKS[-1])
+"""The one that drops small gaps between short runs."""
+
 ELEMENTS = CopyKernel("elements", 0, 0)
 """The one that fills, converts and looks up indices."""
 
@@ -62,6 +66,7 @@ EVERY_KERNEL = frozenset(
         *(CopyKernel("tiles", word, rank) for word in WORDS for rank in _USUAL_RANKS[1:]),
         *NARROW_TILE_KERNELS,
         *BATCH_KERNELS,
+        COMPACT,
         ELEMENTS,
     ]
 )

@@ -14,6 +14,8 @@ constexpr int kAnyRank = 32;
 
 // The loads that a thread has in flight before its first store. More than 16 bytes slow a sparse source down.
 CP_INLINE constexpr int words_per_thread(int word) { return word == 1 ? 8 : 16 / word; }
+// The bytes that a warp writes when it compacts a row.
+constexpr int kCompactBytes = 32 * 16;
 constexpr int kMostTurns = 16;
 CP_INLINE constexpr int tile_turns(int word) { return word <= 4 ? kMostTurns : 64 / word; }
 // Half as much again as a tile holds, for the padding that spreads its columns over the banks.
@@ -46,7 +48,7 @@ struct WalkAxis {
   Offset src_stride, dst_stride;
 };
 
-// Axes are innermost first. Strides count words; in a walk of rows, bytes.
+// Axes are innermost first. Strides count words; in a walk of rows or one that compacts, bytes.
 template <int Rank>
 struct Walk {
   const char* src;
@@ -90,7 +92,6 @@ struct Tiles {
   char* dst;
   uint32_t start, outside;
   int32_t rank;
-  int32_t src_end;  // The words from `src` to the end of the source's span.
   TilePlace turn[2][kMostTurns];
   TileAxis axes[Rank];
 };

@@ -6,14 +6,14 @@
 namespace cp {
 inline namespace CP_SUPPORT {
 
-// Whether `end`, with runs of `run` bytes, falls into whole aligned packs of `width` bytes, and a pack
+// Whether `end` falls into whole aligned packs of `width` bytes, and a pack
 // starts with a run again after only a few.
-inline bool fills_packs(const Copy& copy, End end, int64_t width, int64_t run) {
+inline bool fills_packs(const Copy& copy, End end, int64_t width) {
   constexpr int64_t kLongestPeriod = 16;
   if (int64_t(copy.base[end]) % width) return false;
   int order[kMostAxes], at = 0;
   sort_axes(copy.axes, copy.rank, end, order);
-  int64_t chunk = run;
+  int64_t chunk = copy.run;
   for (; chunk % width; chunk *= copy.axes[order[at++]].extent) {
     if (at == copy.rank || copy.axes[order[at]].stride[end] != chunk) return false;
     if (chunk > kLongestPeriod * (chunk & -chunk)) return false;
@@ -31,7 +31,7 @@ inline bool turns_in_packs(const Copy& copy) {
   const int word = copy.word();
   if (word > 4 || copy.rank + (copy.run != word) > kMostPackedAxes || !permutes(copy)) return false;
   const int width = word == 4 ? kWidestWord : 4;
-  return fills_packs(copy, kSrc, width, copy.run) && fills_packs(copy, kDst, width, copy.run);
+  return fills_packs(copy, kSrc, width) && fills_packs(copy, kDst, width);
 }
 
 }  // namespace

@@ -11,16 +11,15 @@ inline namespace CP_SUPPORT {
 // The launch of one kernel of tiles, if the handle has it and it suits the copy.
 class TileLaunch {
  public:
-  // With `gap`, that many bytes after each run of the source are read with it, and dropped.
-  bool prepare(const Context& cx, const Copy& copy, Family family, int word, int64_t gap = 0) {
+  bool prepare(const Context& cx, const Copy& copy, Family family, int word) {
     if (word_axes(copy, word) > kAnyRank) return false;
     TileKernel kernel = {word, {1, 1}, {tile_turns(word), tile_turns(word)}, tiles_bytes(word)};
     if (family != Family::kTiles) {
       const int in = family == Family::kPacks ? kPackIn : 4, out = family == Family::kPacks ? pack_out(word) : 4;
-      if (!fills_packs(copy, kSrc, in, copy.run + gap) || !fills_packs(copy, kDst, out, copy.run)) return false;
+      if (!fills_packs(copy, kSrc, in) || !fills_packs(copy, kDst, out)) return false;
       kernel = {word, {in / word, out / word}, {kPackedBytes / in, kPackedBytes / out}, packs_bytes(word)};
     }
-    const TileAxes axes(copy, kernel, gap);
+    const TileAxes axes(copy, kernel);
     if (!(choice_ = narrow_kernel(cx, copy, family, word, axes.rank))) return false;
     Tiling tiling(copy, kernel, axes, choice_.rank);
     if (!tiling.plan()) return false;
@@ -53,15 +52,9 @@ CP_API int32_t run_tiles(Context& cx, Route route, const Copy& copy) {
   return launch_plain(cx, copy);
 }
 
-// Many short runs of bytes with shorter gaps, such as most channels of an image, are fetched faster with the gaps.
 CP_API int32_t run_kernel(Context& cx, Route, const Copy& copy) {
-  constexpr int64_t kLongestPitch = 8, kLeastBytes = 12 << 20;
-  const int64_t pitch = copy.rank ? copy.axes[0].stride[kSrc] : 0, gap = pitch - copy.run;
-  if (0 < gap && gap < copy.run && pitch <= kLongestPitch && copy.word() == 1 && copy.run * copy.rows() >= kLeastBytes) {
-    TileLaunch launch;
-    if (launch.prepare(cx, copy, Family::kPacks, 1, gap)) return launch.run(cx);
-  }
-  return launch_plain(cx, copy);
+  const Choice compact = compacts(copy) ? narrow_kernel(cx, copy, Family::kCompact, 0, copy.rank + 1) : Choice{};
+  return compact ? launch_compact(cx, compact, copy) : launch_plain(cx, copy);
 }
 
 // Turns tiles where that pays.

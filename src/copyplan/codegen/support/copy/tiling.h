@@ -17,20 +17,16 @@ struct TileAxes {
   int rank = 0;
   Axis axes[kAnyRank + 3];
   uint64_t whole[2] = {};  // By end, a bit for each of those few.
-  uint32_t gap;            // The words after each run of the source that are read with it.
   bool packs_fit = true;
 
   // The copy has at most `kAnyRank` axes, and both ends fill the kernel's packs.
-  TileAxes(const Copy& copy, const TileKernel& kernel, int64_t gap_bytes) : gap(uint32_t(gap_bytes / kernel.word)) {
-    if (copy.run != kernel.word || gap) axes[rank++] = words_of_run(copy, kernel.word);
+  TileAxes(const Copy& copy, const TileKernel& kernel) {
+    if (copy.run != kernel.word) axes[rank++] = words_of_run(copy, kernel.word);
     for (int from = 0; from < copy.rank; ++from) axes[rank++] = copy.axes[from];
     for (End end : {kSrc, kDst}) {
       if (kernel.parts[end] > 1) split(end, kernel.parts[end]);
     }
   }
-
-  // The words beyond an axis's extent that are read.
-  uint32_t excess(End end, int axis) const { return end == kSrc && axis == 0 ? gap : 0; }
 
  private:
   void split(End end, int64_t missing) {
@@ -38,7 +34,7 @@ struct TileAxes {
     sort_axes(axes, rank, end, order);
     for (; missing > 1; ++at) {
       Axis& axis = axes[order[at]];
-      const int64_t extent = axis.extent + excess(end, order[at]);
+      const int64_t extent = axis.extent;
       // Each axis costs time, so among many a short one is better spanned whole.
       if (extent % missing == 0 && extent > (rank < 6 ? missing : 16)) {
         whole[other(end)] |= (whole[other(end)] >> order[at] & 1) << rank;
@@ -79,7 +75,6 @@ class Tiling {
     tiles.src = copy_.base[kSrc];
     tiles.dst = copy_.base[kDst];
     tiles.rank = rank_;
-    tiles.src_end = int32_t((copy_.span(kSrc).high - int64_t(tiles.src)) / word_);
     tiles.start = 0;
     tiles.outside = kIdleThread | kIdleTurn;
     // A tile has at most 2^12 words, or 2^14 along eight axes, so its fields and their carry bits need under 30 bits.
@@ -98,7 +93,6 @@ class Tiling {
 
  private:
   bool in_packs(End end, int axis) const { return given_.whole[end] >> axis & 1; }
-  uint32_t side(End end, int axis) const { return side_[axis] + given_.excess(end, axis); }
 
   static constexpr int kTooFewToTopUp = 4;  // With so few turns, a part of one more costs what it gains.
 
@@ -106,7 +100,7 @@ class Tiling {
   int open_axis(End end, uint32_t& length) const {
     length = 1;
     for (int axis : order(end)) {
-      length *= side(end, axis);
+      length *= side_[axis];
       if (side_[axis] < axes_[axis].extent) return axis;
     }
     return -1;
@@ -146,7 +140,7 @@ class Tiling {
 
   bool can_cover() {
     int64_t words = 1;
-    for (int at = 0; at < rank_; ++at) words *= side(kSrc, at);
+    for (int at = 0; at < rank_; ++at) words *= side_[at];
     if (words > kBlockThreads * kernel_.parts[kSrc] * kernel_.turns[kSrc]) return false;
     return words <= kBlockThreads || (deal(kSrc) <= kernel_.turns[kSrc] && deal(kDst) <= kernel_.turns[kDst]);
   }
@@ -156,7 +150,7 @@ class Tiling {
   int deal(End end) {
     uint32_t room = kBlockThreads * kernel_.parts[end], turns = 1;
     for (int axis : order(end)) {
-      const uint32_t length = side(end, axis), threads = threads_[end][axis] = min(length, room);
+      const uint32_t length = side_[axis], threads = threads_[end][axis] = min(length, room);
       room /= threads;
       turns *= (length + threads - 1) / threads;
     }
@@ -179,7 +173,7 @@ class Tiling {
     for (int axis : order(kSrc)) {
       if (padded && within_warp[axis] && bytes >= 4 * bank) bytes = ((bytes + bank - 1) / bank | 1) * bank;
       shared_[axis] = bytes;
-      bytes *= side(kSrc, axis);
+      bytes *= side_[axis];
     }
     return int(bytes);
   }

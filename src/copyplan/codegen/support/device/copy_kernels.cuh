@@ -124,6 +124,53 @@ CP_DEVICE void move_rows(const Walk<Rank>& walk) {
   move_slot(dst, src, at, length);
 }
 
+// Rows whose runs have small gaps in the source and none in the destination. Axis 0 counts a row's threads, and axis 1 has
+// the run's length and its pitch. An aligned word of the destination is picked from eight bytes of the source, gaps
+// included. No byte outside a row is read or written.
+template <int Rank>
+CP_DEVICE void move_compact(const Walk<Rank>& walk) {
+  constexpr int kEach = kCompactBytes / 128;
+  const uint32_t index = blockIdx.x * kBlockThreads + threadIdx.x;
+  if (index >= walk.count) return;
+  const uint32_t row = quotient(index, walk.axes[0].extent), thread = index - row * walk.axes[0].extent.value;
+  int32_t src_row = 0, dst_row = 0;
+  locate<2, Rank>(walk, row, src_row, dst_row);
+  const char* const src = walk.src + src_row;
+  char* const dst = walk.dst + dst_row;
+  const Divisor<uint32_t>& run = walk.axes[1].extent;
+  const uint32_t gap = walk.axes[1].src_stride - run.value;
+  const uint32_t first = thread / 32 * kCompactBytes + thread % 32 * 4 - uint32_t(uint64_t(dst) % 4);
+  // Three aligned words from its first byte on lie within the source's row.
+  const auto is_inner = [&](uint32_t at) { return at - 4 <= walk.row_bytes - 16; };
+  uint32_t in[kEach][3] = {}, skew[kEach] = {}, picks[kEach] = {};
+#pragma unroll
+  for (int n = 0; n < kEach; ++n) {
+    const uint32_t at = first + n * 128;
+    if (!is_inner(at)) continue;
+    const uint32_t runs = quotient(at, run), left = (runs + 1) * run.value - at;
+    const auto skips_after = [&](uint32_t bytes) { return gap * (0x1111u << 4 * min(bytes, 4u)); };
+    const char* const from = src + (at + runs * gap);
+    picks[n] = 0x3210 + skips_after(left) + skips_after(left + run.value) + skips_after(left + 2 * run.value);
+    skew[n] = uint64_t(from) % 4;
+    in[n][0] = load<4>(from - skew[n]);
+    in[n][1] = load<4>(from - skew[n] + 4);
+    if (skew[n] + (picks[n] >> 12 & 7) >= 8) in[n][2] = load<4>(from - skew[n] + 8);
+  }
+#pragma unroll
+  for (int n = 0; n < kEach; ++n) {
+    const uint32_t at = first + n * 128;
+    if (is_inner(at)) {
+      const auto window = [&](int half) { return __funnelshift_r(in[n][half], in[n][half + 1], 8 * skew[n]); };
+      store<4>(dst + at, __byte_perm(window(0), window(1), picks[n]));
+    } else if (at + 3 < walk.row_bytes + 3) {
+#pragma unroll 1
+      for (uint32_t byte = at; byte != at + 4; ++byte) {
+        if (byte < walk.row_bytes) store<1>(dst + byte, load<1>(src + (byte + quotient(byte, run) * gap)));
+      }
+    }
+  }
+}
+
 // Any size, any offsets and any alignment.
 CP_DEVICE void move_wide(const WideWalk& walk) {
   const uint64_t threads = uint64_t(gridDim.x) * kBlockThreads;

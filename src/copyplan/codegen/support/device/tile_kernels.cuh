@@ -112,13 +112,11 @@ CP_DEVICE void move_packs(const Tiles<Rank>& tiles, char* shared) {
   constexpr int kParts = Out / Size;
   const TileStart start = start_of_tile(tiles);
   const TilePlace reader = place_of_word<Rank>(tiles, kReadPass, start.reader, threadIdx.x * (In / Size));
-  // Where gaps are read too, the one after the last run is no part of the source.
-  const auto overhangs = [&](const TilePlace& turn) { return Size == 1 && In > 4 && word_at(reader, turn) > tiles.src_end - In / Size; };
   Word<In> packs[kPackedBytes / In];
 #pragma unroll
   for (int n = 0; n < kPackedBytes / In; ++n) {
     const TilePlace& turn = tiles.turn[kReadPass][n];
-    if (inside(tiles, reader, turn) && !overhangs(turn)) packs[n] = load<In>(tiles.src + int64_t(word_at(reader, turn)) * Size);
+    if (inside(tiles, reader, turn)) packs[n] = load<In>(tiles.src + int64_t(word_at(reader, turn)) * Size);
   }
   const TilePlace writer = place_of_word<Rank>(tiles, kWritePass, start.writer, threadIdx.x * kParts);
   const auto within_pack = [&](int part) { return place_of_word<kPackAxes>(tiles, kWritePass, {}, threadIdx.x * kParts + part).shared; };
@@ -128,14 +126,7 @@ CP_DEVICE void move_packs(const Tiles<Rank>& tiles, char* shared) {
 #pragma unroll
   for (int n = 0; n < kPackedBytes / In; ++n) {
     const TilePlace& turn = tiles.turn[kReadPass][n];
-    if (!inside(tiles, reader, turn)) continue;
-    char* to = shared + (reader.shared + turn.shared);
-    if (overhangs(turn)) {
-#pragma unroll 1
-      for (int32_t at = word_at(reader, turn); at < tiles.src_end; ++at, to += Size) store<Size>(to, load<Size>(tiles.src + int64_t(at) * Size));
-    } else {
-      store_parts(to, packs[n]);
-    }
+    if (inside(tiles, reader, turn)) store_parts(shared + (reader.shared + turn.shared), packs[n]);
   }
   __syncthreads();
 #pragma unroll

@@ -6,7 +6,7 @@
 namespace cp {
 inline namespace CP_SUPPORT {
 
-enum class Family { kWords, kGather, kRows, kTiles, kPacks, kQuads, kPlanes, kBatch, kInlineBatch, kElements, kWide };
+enum class Family { kWords, kGather, kRows, kCompact, kTiles, kPacks, kQuads, kPlanes, kBatch, kInlineBatch, kElements, kWide };
 
 // A kernel of some rank serves every copy of at most that many axes.
 constexpr int kKernelRanks[] = {1, 2, 3, 4, 6, 8, 32};
