@@ -10,7 +10,7 @@ from pathlib import Path
 from statistics import geometric_mean, median
 from typing import Any
 
-from benchmarks.copies.names import METHODS, PEERS
+from benchmarks.copies.names import METHODS, PEERS, REPLAYED
 from copyplan.files import write_atomic
 
 SHORT = dict(zip(METHODS, ("1D", "2D", "3D", "St", "Zc", "Mp", "Tt"), strict=True))
@@ -20,6 +20,8 @@ SPEEDUP_CELLS = [
 SHORT_US = 200
 """In longer cells, the noise is more than the cost of a call."""
 _MOST_LISTED = 8
+_CALLED_PEERS = [name for name in PEERS if name not in REPLAYED]
+"""A replay saves microseconds that a call pays, so it is compared only with another."""
 
 
 @dataclass(frozen=True)
@@ -112,7 +114,7 @@ def figures(table: Sequence[Row]) -> Iterator[tuple[str, str, str, bool]]:
     short = [row for row in table if (row.us("tuned") or SHORT_US) < SHORT_US]
     on_device = [row for row in table if row.route == "gpu-gpu"]
     for label, cells, over, under, sign, goal in (
-        ("best peer / tuned", table, PEERS, ["tuned"], ">=", 2.0),
+        ("best peer / tuned", table, _CALLED_PEERS, ["tuned"], ">=", 2.0),
         ("tuned / limit", table, ["tuned"], ["limit"], "<=", 1.55),
         ("PyTorch / tuned, device to device", on_device, ["torch"], ["tuned"], ">=", 1.15),
         ("torch.compile / tuned, both replayed", on_device, ["inductor"], ["tuned-graph"], ">=", 1.0),
@@ -132,7 +134,7 @@ def figures(table: Sequence[Row]) -> Iterator[tuple[str, str, str, bool]]:
         label = f"copy - tuned in the {len(extra)} cells under {SHORT_US} us"
         yield label, f"median {middle:.1f} us, most {most:.1f} us ({where})", "<= 15 us", most <= 15
     if raced := [
-        (row, ours, peer) for row in table if (ours := row.us("tuned")) and (peer := row.us(*PEERS))
+        (row, ours, peer) for row in table if (ours := row.us("tuned")) and (peer := row.us(*_CALLED_PEERS))
     ]:
         lost = [f"{row} {ours / peer:.2f}" for row, ours, peer in raced if ours > 1.1 * peer + 3]
         value = f"{len(lost)} of {len(raced)}" + (f" ({_listed(lost)})" if lost else "")
