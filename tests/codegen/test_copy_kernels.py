@@ -60,7 +60,7 @@ def test_small_gaps_are_read_with_their_runs(dtype, target):
     program = copyplan.compile(graph(arrays, node, symbols="H W C S P D"), target=target)
     random, size = Random(dtype), np.dtype(dtype).itemsize
     for seed, (run, gap) in enumerate(product((1, 2, 3, 4, 5, 7, 16, 33), range(1, 6))):
-        width = random.choice((512, 1024, 1500)) // (run * size) + random.randint(1, 4)
+        width = random.choice((1536, 2048, 2500)) // (run * size) + random.randint(1, 4)
         values = {"H": random.randint(1, 4), "W": width, "C": run, "P": run + gap}
         values |= {"S": width * (run + gap) + random.randrange(4), "D": width * run + random.randrange(4)}
         with control.counting() if target == "sim" else nullcontext() as counted:

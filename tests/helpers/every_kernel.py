@@ -73,7 +73,7 @@ def every_kernel():
     for dtype in ("float16", "int16"):
         turned = array(DEVICE, 24, 41, dtype=dtype, layout="F")
         add(array(DEVICE, 24, 41, dtype="float32"), "", turned, implementation="ElementKernel", convert=True)
-    add(array(DEVICE, 5, 400, 4, dtype="uint8"), "[:, 7:, 1:]", array(DEVICE, 5, 393, 3, dtype="uint8"))
+    add(array(DEVICE, 5, 600, 4, dtype="uint8"), "[:, 7:, 1:]", array(DEVICE, 5, 593, 3, dtype="uint8"))
 
     arrays |= {"g": array(DEVICE, 2, 3, 70), "tile": transient(SHARED, 70), "own": transient(REGISTER, 2)}
     reverse = threads(compute("g[b, k, t]", "x + z", x="tile[69-t]", z="own[1]"), t="0:70")

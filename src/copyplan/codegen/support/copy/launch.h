@@ -74,10 +74,11 @@ inline int32_t launch_wide(Context& cx, const Copy& copy) {
 // Whether long rows lose small gaps between narrow runs, as an image does a channel. Any four bytes of such a row must
 // come from within eight.
 inline bool compacts(const Copy& copy) {
+  constexpr int64_t kLeastRow = 3 * kCompactBytes;  // In shorter ones, the two ends cost what the rest gains.
   if (copy.rank == 0 || copy.run >= kLongRow || copy.aligned_word() > 2) return false;
   const Axis& runs = copy.axes[0];
   const int64_t gap = runs.stride[kSrc] - copy.run;
-  return runs.stride[kDst] == copy.run && runs.extent * copy.run >= kCompactBytes && gap > 0 && gap * divide_up(3, copy.run) <= 4;
+  return runs.stride[kDst] == copy.run && runs.extent * copy.run >= kLeastRow && gap > 0 && gap * divide_up(3, copy.run) <= 4;
 }
 
 inline int32_t launch_compact(Context& cx, Choice kernel, const Copy& copy) {

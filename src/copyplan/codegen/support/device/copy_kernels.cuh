@@ -163,9 +163,14 @@ CP_DEVICE void move_compact(const Walk<Rank>& walk) {
       const auto window = [&](int half) { return __funnelshift_r(in[n][half], in[n][half + 1], 8 * skew[n]); };
       store<4>(dst + at, __byte_perm(window(0), window(1), picks[n]));
     } else if (at + 3 < walk.row_bytes + 3) {
-#pragma unroll 1
-      for (uint32_t byte = at; byte != at + 4; ++byte) {
-        if (byte < walk.row_bytes) store<1>(dst + byte, load<1>(src + (byte + quotient(byte, run) * gap)));
+      Word<1> bytes[4] = {};
+#pragma unroll
+      for (uint32_t k = 0; k < 4; ++k) {
+        if (at + k < walk.row_bytes) bytes[k] = load<1>(src + (at + k + quotient(at + k, run) * gap));
+      }
+#pragma unroll
+      for (uint32_t k = 0; k < 4; ++k) {
+        if (at + k < walk.row_bytes) store<1>(dst + (at + k), bytes[k]);
       }
     }
   }
