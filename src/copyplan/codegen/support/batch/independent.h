@@ -121,9 +121,14 @@ struct Schedules {
   }
 };
 
-CP_API int32_t run_where_independent(Context& cx, int site, const Table& table, bool zero_copy) {
+// Null if there is no memory.
+inline const Schedule* schedule_of(Context& cx, int site, const Table& table) {
   Schedules* const schedules = cx.schedules.get<Schedules>();
-  const Schedule* const schedule = schedules ? schedules->of(site, table) : nullptr;
+  return schedules ? schedules->of(site, table) : nullptr;
+}
+
+CP_API int32_t run_where_independent(Context& cx, int site, const Table& table, bool zero_copy) {
+  const Schedule* const schedule = schedule_of(cx, site, table);
   return schedule ? schedule->run(cx, site, zero_copy) : run_rows(cx, table, zero_copy);
 }
 

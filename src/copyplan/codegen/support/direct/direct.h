@@ -9,8 +9,7 @@ namespace cp {
 inline namespace CP_SUPPORT {
 
 inline int32_t run_pairs(Context& cx, const Table& table) {
-  Schedules* const schedules = cx.schedules.get<Schedules>();
-  const Schedule* const schedule = schedules ? schedules->of(0, table) : nullptr;
+  const Schedule* const schedule = schedule_of(cx, 0, table);
   cx.sides_meet = !schedule || !schedule->sides_apart();
   return schedule ? schedule->run(cx, 0, true, run_variants) : run_any_in_turn(cx, table, true);
 }

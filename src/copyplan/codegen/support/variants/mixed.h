@@ -17,8 +17,7 @@ CP_API int32_t run_any_in_turn(Context& cx, const Table& table, bool zero_copy) 
 }
 
 CP_API int32_t run_any_where_independent(Context& cx, int site, const Table& table, bool zero_copy) {
-  Schedules* const schedules = cx.schedules.get<Schedules>();
-  const Schedule* const schedule = schedules ? schedules->of(site, table) : nullptr;
+  const Schedule* const schedule = schedule_of(cx, site, table);
   return schedule ? schedule->run(cx, site, zero_copy, run_variants) : run_any_in_turn(cx, table, zero_copy);
 }
 
