@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from pathlib import Path
 
 from copyplan.codegen import abi, names
 from copyplan.codegen.cost_formulas import profile_table
@@ -24,16 +25,7 @@ from copyplan.plan import Plan
 
 __all__ = ["Code", "KernelSignature", "emit"]
 
-# Functions of one kind share their parameters, and the support declares routines that a program may not hold.
-# Under nvcc the text may be part of another compiler's file, whose warnings stay as they are.
-_QUIET = marked(
-    "warnings",
-    """#ifndef __CUDACC__
-#pragma GCC diagnostic ignored "-Wunused-function"
-#pragma GCC diagnostic ignored "-Wunused-parameter"
-#endif
-""",
-)
+_QUIET = marked("warnings", Path(__file__).with_name("warnings.h").read_text(encoding="utf-8"))
 
 
 @dataclass(frozen=True)
