@@ -16,7 +16,7 @@ from copyplan.ir import steps as s
 
 _ROUTINES = {
     "memcpy": "copy/transfer.h",
-    "kernel": "copy/tiles.h",
+    "kernel": "copy/on_device.h",
     "tiles": "copy/tiles.h",
     "zero_copy": "copy/zero_copy.h",
     "staged": "staging/staging.h",

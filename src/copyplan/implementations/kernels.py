@@ -1,4 +1,4 @@
-"""Which of the support code's kernels a copy may want. The runtime picks among them (copy/tiles.h)."""
+"""Which of the support code's kernels a copy may want. The runtime picks among them (support/copy/)."""
 
 from __future__ import annotations
 
@@ -70,7 +70,7 @@ def tile_kernels(layout: CopyLayout) -> frozenset[CopyKernel]:
 
 
 def _gap_kernels(layout: CopyLayout) -> frozenset[CopyKernel]:
-    """The one that reads narrow runs with the gaps between them, if those may be small."""
+    """The one that reads gaps with their runs, where `compacts` of copy/on_device.h may hold."""
     if layout.knot or not layout.axes or layout.itemsize > 2:
         return frozenset()
     run, gap = layout.run.value, (layout.axes[0].src - layout.run).value

@@ -2,6 +2,7 @@
 #ifndef COPYPLAN_DISPATCH_H
 #define COPYPLAN_DISPATCH_H
 #include "copy/formulas.h"
+#include "copy/on_device.h"
 #include "copy/zero_copy.h"
 #include "staging/staging.h"
 

@@ -71,28 +71,6 @@ inline int32_t launch_wide(Context& cx, const Copy& copy) {
   return cx.launch_over(copy_kernel(Family::kWide, 0, 0), walk.count, 4 * kBlockThreads, kBlockThreads, arguments);
 }
 
-// Whether long rows lose small gaps between narrow runs, as an image does a channel. Any four bytes of such a row must
-// come from within eight.
-inline bool compacts(const Copy& copy) {
-  constexpr int64_t kLeastRow = 3 * kCompactBytes;  // In shorter ones, the two ends cost what the rest gains.
-  if (copy.rank == 0 || copy.run >= kLongRow || copy.aligned_word() > 2) return false;
-  const Axis& runs = copy.axes[0];
-  const int64_t gap = runs.stride[kSrc] - copy.run;
-  return runs.stride[kDst] == copy.run && runs.extent * copy.run >= kLeastRow && gap > 0 && gap * divide_up(3, copy.run) <= 4;
-}
-
-inline int32_t launch_compact(Context& cx, Choice kernel, const Copy& copy) {
-  const Axis& runs = copy.axes[0];
-  const int64_t row_bytes = runs.extent * copy.run, threads = divide_up(row_bytes + 3, kCompactBytes) * 32;
-  Walk<kAnyRank> walk;
-  fill_walk(walk, kernel.rank, copy, {threads, {0, 0}}, 1);
-  set_divisor(walk.axes[1].extent, copy.run);
-  walk.count = uint32_t(threads * (copy.rows() / runs.extent));
-  walk.row_bytes = uint32_t(row_bytes);
-  void* arguments[] = {&walk};
-  return cx.launch(kernel.slot, divide_up(walk.count, kBlockThreads), kBlockThreads, arguments);
-}
-
 // Launches the best of the handle's kernels that suits the copy's alignment and size.
 inline int32_t launch_plain(Context& cx, const Copy& copy) {
   const int widest = copy.aligned_word();

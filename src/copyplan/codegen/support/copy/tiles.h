@@ -52,11 +52,6 @@ CP_API int32_t run_tiles(Context& cx, Route route, const Copy& copy) {
   return launch_plain(cx, copy);
 }
 
-CP_API int32_t run_kernel(Context& cx, Route, const Copy& copy) {
-  const Choice compact = compacts(copy) ? narrow_kernel(cx, copy, Family::kCompact, 0, copy.rank + 1) : Choice{};
-  return compact ? launch_compact(cx, compact, copy) : launch_plain(cx, copy);
-}
-
 // Turns tiles where that pays.
 inline int32_t launch_best(Context& cx, Route route, const Copy& copy) {
   return worth_tiling(copy) ? run_tiles(cx, route, copy) : launch_plain(cx, copy);
